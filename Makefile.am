@@ -1,0 +1,20 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARN_CFLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+CLEANFILES =
+TESTS =
+EXTRA_DIST = autogen.sh scripts
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_braid.h
+
+include prov/braid/Makefile.include
+include prov/braid/test/Makefile.include
+include fabtests-ext/Makefile.include

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The braid provider's public extension: the lane count of one endpoint, and
+ * where an endpoint lives and what its lanes have carried.
+ */
+#ifndef FI_EXT_BRAID_H
+#define FI_EXT_BRAID_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include <rdma/fabric.h>
+#include <rdma/fi_endpoint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FI_BRAID_MAX_LANES 16
+
+/*
+ * fi_setopt() and fi_getopt() at level FI_OPT_ENDPOINT; the value is a size_t
+ * from 1 to FI_BRAID_MAX_LANES.  Set it before fi_connect() or fi_accept() on
+ * a MSG endpoint, and before fi_enable() on an RDM endpoint.  On a connected
+ * MSG endpoint it reads as the count that the two sides agreed.
+ */
+#define FI_OPT_BRAID_LANES (-(0xb1d << 16))
+
+struct fi_braid_ep_info {
+	char device[64];
+	char netdev[16]; /* empty until the endpoint has an address */
+	uint32_t port; /* 0 until the endpoint has an address */
+	uint32_t lanes; /* that lane_stats() accepts; 1 on DGRAM */
+	uint64_t peers; /* connections that are up */
+	uint64_t rx_foreign; /* DGRAM: dropped, addressed to another netdev */
+};
+
+/* On an RDM endpoint, the sum over that lane of all its connections. */
+struct fi_braid_lane_stats {
+	uint64_t bytes; /* payload of the work that this side posted */
+	uint64_t operations; /* work requests that this side posted */
+	uint64_t errors; /* of those, how many failed, flushes aside */
+	uint32_t qp_num; /* 0 if there is no QP, and on RDM */
+	uint32_t port;
+};
+
+/* fi_open_ops(&ep->fid, FI_BRAID_EP_OPS_1, 0, (void **)&ops, NULL) */
+#define FI_BRAID_EP_OPS_1 "braid_ep_ops_1"
+
+/* Both calls follow the endpoint's threading rules and return 0 or -FI_E*. */
+struct fi_braid_ep_ops {
+	size_t size;
+	int (*query)(struct fid_ep *ep, struct fi_braid_ep_info *info);
+	int (*lane_stats)(struct fid_ep *ep, unsigned int lane,
+			  struct fi_braid_lane_stats *stats);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* FI_EXT_BRAID_H */
