@@ -4,7 +4,7 @@
 # shellcheck disable=SC2154
 
 out=/run/braid/$BRAID_HOST
-export BRAID_SYNC=/run/braid/sync
+export BRAID_SYNC=/run/braid/sync PATH=$root/scripts/guest/bin:$PATH
 
 set_up_files() {
 	local i
@@ -25,6 +25,8 @@ set_up_files() {
 		echo '127.0.1.1 guest0' >>/etc/hosts
 	fi
 	echo "guest$BRAID_HOST" >/proc/sys/kernel/hostname
+	# libfabric reads all of this at every start: a second, under emulation.
+	mount --bind /dev/null /proc/kallsyms
 	mount --bind /tmp /tmp
 	mount -o remount,bind,ro /
 	for i in "${!shares[@]}"; do
@@ -68,7 +70,7 @@ set_up_files
 modprobe -a crc32_generic rdma_rxe rdma_ucm ib_uverbs
 ip link set lo up
 "topology_$BRAID_TOPOLOGY"
-"$root/scripts/guest/barrier" boot
+barrier boot
 set +e
 run_command
 # The host ends the guest; until then it still acknowledges its peer's packets.
