@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Installs the build's dependencies, and builds braid in $build.
+# shellcheck disable=SC2154 # common.sh sets the paths
 
 need_toolchain() {
 	need_packages gcc libc6-dev make autoconf automake libtool pkg-config \

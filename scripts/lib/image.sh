@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Provides the guest's emulator, kernel and initramfs for this architecture.
+# shellcheck disable=SC2034,SC2154 # shares variables with common.sh and vm
 
 case $(uname -m) in
 x86_64)

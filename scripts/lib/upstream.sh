@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Provides other people's software in the cache: libfabric 2.1 and its
+# shellcheck disable=SC2154 # common.sh sets the paths
 # fabtests from Debian's source package, and conda-forge's libfabric and MPICH.
 
 upstream=$cache/libfabric-2.1.0
