@@ -121,13 +121,7 @@ void fx_link(struct fx_side *a, struct fx_side *b)
 
 fi_addr_t fx_insert(struct fx_side *side, struct fid_ep *ep)
 {
-	char name[FX_NAME_SIZE];
-	size_t len = sizeof(name);
-	fi_addr_t addr;
-
-	CHECK_OK(fi_getname(&ep->fid, name, &len));
-	CHECK_EQ(fi_av_insert(side->av, name, 1, &addr, 0, NULL), 1);
-	return addr;
+	return fx_insert_name(side, fx_name_of(ep).bytes);
 }
 
 void fx_pair_prepare(struct fx_pair *pair, const struct fx_config *a,

@@ -5,6 +5,7 @@
 
 #include <netinet/in.h>
 
+#include "name.h"
 #include "wait.h"
 
 union fx_sockaddr {

@@ -14,7 +14,7 @@
 struct card {
 	union {
 		union fx_sockaddr listener;
-		char name[FX_NAME_SIZE];
+		struct fx_name name;
 	};
 	uint64_t buf, key;
 };
@@ -102,7 +102,6 @@ static void connect_to(struct fx_side *side, union fx_sockaddr *listener)
 void fx_remote_join(const struct fx_remote *remote, struct fx_side *side)
 {
 	const char *addr = side->config.addr;
-	size_t len = FX_NAME_SIZE;
 	struct card mine, theirs;
 
 	memset(&mine, 0, sizeof(mine));
@@ -110,7 +109,7 @@ void fx_remote_join(const struct fx_remote *remote, struct fx_side *side)
 	mine.key = fi_mr_key(side->mr);
 	if (side->av) {
 		side->ep = fx_endpoint(side, side->info);
-		CHECK_OK(fi_getname(&side->ep->fid, mine.name, &len));
+		mine.name = fx_name_of(side->ep);
 	} else if (!remote->first) {
 		mine.listener = fx_sockaddr(addr, fx_listen(side, addr));
 	}
@@ -119,9 +118,7 @@ void fx_remote_join(const struct fx_remote *remote, struct fx_side *side)
 	side->peer_key = theirs.key;
 
 	if (side->av)
-		CHECK_EQ(fi_av_insert(side->av, theirs.name, 1,
-				      &side->peer_addr, 0, NULL),
-			 1);
+		side->peer_addr = fx_insert_name(side, theirs.name.bytes);
 	else if (remote->first)
 		connect_to(side, &theirs.listener);
 	else

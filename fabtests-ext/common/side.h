@@ -22,7 +22,6 @@
 #define FX_API FI_VERSION(1, 17)
 #define FX_KIB ((size_t)1024)
 #define FX_MIB (FX_KIB * FX_KIB)
-#define FX_NAME_SIZE 128
 
 /* Above braid's default stripe threshold, and no multiple of anything. */
 #define FX_LARGE (300 * FX_KIB + 7)

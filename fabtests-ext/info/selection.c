@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "../common/inspect.h"
+#include "../common/pair.h"
 
 #define NOBODY 65534
 
