@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The braid provider's public extension: the lane count of one endpoint, and
- * where an endpoint lives and what its lanes have carried.
+ * The braid provider's public extension: the lane count of one endpoint, the
+ * causes of errors, where an endpoint lives and what its lanes have carried.
  */
 #ifndef FI_EXT_BRAID_H
 #define FI_EXT_BRAID_H
@@ -25,6 +25,21 @@ extern "C" {
  * MSG endpoint it reads as the count that the two sides agreed.
  */
 #define FI_OPT_BRAID_LANES (-(0xb1d << 16))
+
+/*
+ * The prov_errno of an error entry.  fi_eq_strerror() and fi_cq_strerror()
+ * turn it, with err_data, into a sentence.
+ */
+enum fi_braid_cause {
+	FI_BRAID_CAUSE_NONE = 0,
+	FI_BRAID_CAUSE_TEXT = 1, /* err_data is a string */
+	FI_BRAID_CAUSE_REJECTED = 2, /* err_data is what fi_reject() sent */
+	FI_BRAID_CAUSE_NO_LISTENER = 3,
+	FI_BRAID_CAUSE_UNKNOWN_SOURCE = 4, /* err_data is the sender's name */
+	FI_BRAID_CAUSE_CANCELED = 5,
+	FI_BRAID_CAUSE_TRUNCATED = 6,
+	FI_BRAID_CAUSE_NO_MATCH = 7,
+};
 
 struct fi_braid_ep_info {
 	char device[64];

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The device rule: every address and every QP of a domain is on the domain's
+ * device.  A breach is FI_EDOMAIN, with a text that names the address and both
+ * devices.  These calls fill `error` and log nothing; any thread may call them.
+ */
+#ifndef BRAID_DEVICE_CHECK_H
+#define BRAID_DEVICE_CHECK_H
+
+#include "device/survey.h"
+
+/* Checks the device that rdma_cm chose for the local address `addr`. */
+int braid_check_device(const struct braid_device *device,
+		       const struct braid_device_id *found,
+		       const union braid_addr *addr, struct braid_error *error);
+
+/* Finds a local address on the device; a wildcard gives its best one. */
+int braid_check_source(const struct braid_device *device,
+		       const union braid_addr *source, struct braid_site *site,
+		       struct braid_error *error);
+
+/* Checks that `peer` can be reached from a site of the device. */
+int braid_check_peer(const struct braid_site *site,
+		     const union braid_addr *peer, struct braid_error *error);
+
+/* Both checks.  The route picks the site when `source` is a wildcard. */
+int braid_check_path(const struct braid_device *device,
+		     const union braid_addr *source,
+		     const union braid_addr *peer, struct braid_site *site,
+		     struct braid_error *error);
+
+#endif

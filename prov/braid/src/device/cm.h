@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * rdma_cm ids, all on one channel that the control thread reads.
+ * Every call here, and every handler, holds the control lock.
+ */
+#ifndef BRAID_DEVICE_CM_H
+#define BRAID_DEVICE_CM_H
+
+#include <rdma/rdma_cma.h>
+
+#include "device/device.h"
+#include "util/addr.h"
+
+struct braid_cm;
+
+/*
+ * The event is a copy and has been acknowledged, so the handler may close the
+ * id.  A request goes to its listener's handler, which must pass event->id to
+ * braid_cm_adopt() or braid_cm_turn_away().
+ */
+typedef void braid_cm_handler(struct braid_cm *cm,
+			      const struct rdma_cm_event *event);
+
+struct braid_cm {
+	struct rdma_cm_id *id; /* NULL while closed */
+	braid_cm_handler *handler;
+};
+
+int braid_cm_open(struct braid_cm *cm, enum rdma_port_space space,
+		  braid_cm_handler *handler, struct braid_error *error);
+void braid_cm_adopt(struct braid_cm *cm, struct rdma_cm_id *id,
+		    braid_cm_handler *handler);
+void braid_cm_turn_away(struct rdma_cm_id *id, const void *data, size_t len);
+
+/* Hands an open id to a new owner, and leaves `from` closed. */
+void braid_cm_move(struct braid_cm *to, struct braid_cm *from,
+		   braid_cm_handler *handler);
+
+/* Harmless on a closed id. */
+void braid_cm_close(struct braid_cm *cm);
+
+/* Opens an id and binds it; port 0 in `addr` becomes the port that it got. */
+int braid_cm_bind(struct braid_cm *cm, enum rdma_port_space space,
+		  union braid_addr *addr, braid_cm_handler *handler,
+		  struct braid_error *error);
+int braid_cm_listen(struct braid_cm *cm, int backlog,
+		    struct braid_error *error);
+
+/* The device rule, for an id that has been bound to a device. */
+int braid_cm_check(const struct rdma_cm_id *id,
+		   const struct braid_device *device,
+		   struct braid_error *error);
+
+union braid_addr braid_cm_local(const struct rdma_cm_id *id);
+union braid_addr braid_cm_peer(const struct rdma_cm_id *id);
+
+/* Describes an event that says `peer` could not be resolved or reached. */
+void braid_cm_event_error(struct braid_error *error,
+			  const struct rdma_cm_event *event,
+			  const union braid_addr *peer);
+
+/* Describes the errno of a librdmacm call.  Returns the negative code. */
+int braid_cm_error(struct braid_error *error, const char *action,
+		   const union braid_addr *addr);
+
+#endif

@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Route look-ups over rtnetlink.  They send no packet and do not block. */
+#include "device/route.h"
+
+#include <linux/netlink.h>
+#include <linux/rtnetlink.h>
+#include <string.h>
+#include <unistd.h>
+
+struct message {
+	struct nlmsghdr header;
+	struct rtmsg route;
+	char attrs[2048];
+};
+
+struct route {
+	bool local; /* the address is this host's */
+	unsigned int ifindex; /* 0: several next hops */
+	union braid_addr source;
+};
+
+static void put_attr(struct message *msg, unsigned short type, const void *data,
+		     size_t len)
+{
+	struct rtattr attr = { .rta_type = type,
+			       .rta_len = (unsigned short)RTA_LENGTH(len) };
+	char *end = msg->attrs +
+		    (msg->header.nlmsg_len - offsetof(struct message, attrs));
+
+	memcpy(end, &attr, sizeof(attr));
+	memcpy(end + sizeof(attr), data, len);
+	msg->header.nlmsg_len += RTA_SPACE(len);
+}
+
+static unsigned char put_ip(struct message *msg, unsigned short type,
+			    const union braid_addr *addr)
+{
+	if (addr->sa.sa_family == AF_INET) {
+		put_attr(msg, type, &addr->in.sin_addr, 4);
+		return 32;
+	}
+	put_attr(msg, type, &addr->in6.sin6_addr, 16);
+	return 128;
+}
+
+static void parse(struct message *msg, struct route *route)
+{
+	unsigned int left = RTM_PAYLOAD(&msg->header);
+
+	*route = (struct route){ .local = msg->route.rtm_type == RTN_LOCAL };
+	for (struct rtattr *attr = (struct rtattr *)msg->attrs;
+	     RTA_OK(attr, left); attr = RTA_NEXT(attr, left)) {
+		if (attr->rta_type == RTA_OIF) {
+			memcpy(&route->ifindex, RTA_DATA(attr),
+			       sizeof(route->ifindex));
+		} else if (attr->rta_type == RTA_PREFSRC &&
+			   RTA_PAYLOAD(attr) == 4) {
+			route->source.in.sin_family = AF_INET;
+			memcpy(&route->source.in.sin_addr, RTA_DATA(attr), 4);
+		} else if (attr->rta_type == RTA_PREFSRC) {
+			braid_addr_from_ip(&route->source, RTA_DATA(attr));
+		}
+	}
+}
+
+/* `source` may be NULL and `ifindex` 0.  False if there is no route. */
+static bool look_up(const union braid_addr *peer,
+		    const union braid_addr *source, unsigned int ifindex,
+		    struct route *route)
+{
+	struct message msg = {
+		.header = { .nlmsg_len = offsetof(struct message, attrs),
+			    .nlmsg_type = RTM_GETROUTE,
+			    .nlmsg_flags = NLM_F_REQUEST },
+		.route.rtm_family = (unsigned char)peer->sa.sa_family,
+	};
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	bool found;
+
+	if (fd < 0)
+		return false;
+	msg.route.rtm_dst_len = put_ip(&msg, RTA_DST, peer);
+	if (source)
+		msg.route.rtm_src_len = put_ip(&msg, RTA_SRC, source);
+	if (ifindex) {
+		/* Without this flag IPv4 assumes that the peer is on the link.
+		 */
+		msg.route.rtm_flags = RTM_F_FIB_MATCH;
+		put_attr(&msg, RTA_OIF, &ifindex, sizeof(ifindex));
+	}
+	found = send(fd, &msg, msg.header.nlmsg_len, 0) > 0 &&
+		recv(fd, &msg, sizeof(msg), 0) >=
+			(ssize_t)offsetof(struct message, attrs) &&
+		msg.header.nlmsg_type == RTM_NEWROUTE &&
+		msg.header.nlmsg_len <= sizeof(msg);
+	close(fd);
+	if (found)
+		parse(&msg, route);
+	return found;
+}
+
+static bool on_link(const struct braid_site *site, const union braid_addr *peer)
+{
+	union braid_addr ours = braid_addr_subnet(&site->addr, site->prefix);
+	union braid_addr theirs = braid_addr_subnet(peer, site->prefix);
+
+	return braid_addr_same_ip(&ours, &theirs);
+}
+
+static bool leaves_by(const struct braid_site *site,
+		      const union braid_addr *peer,
+		      const union braid_addr *source)
+{
+	struct route route;
+
+	return look_up(peer, source, site->ifindex, &route) &&
+	       (route.ifindex == site->ifindex ||
+		(!route.ifindex && !route.local));
+}
+
+bool braid_route_reaches(const struct braid_site *site,
+			 const union braid_addr *peer)
+{
+	if (site->addr.sa.sa_family != peer->sa.sa_family)
+		return false;
+	if (on_link(site, peer))
+		return true;
+	if (braid_addr_is_link_local(peer) ||
+	    braid_addr_is_link_local(&site->addr))
+		return false;
+
+	/* Rules by source need the source; IPv6 heeds the netdev only without.
+	 */
+	return leaves_by(site, peer, &site->addr) ||
+	       leaves_by(site, peer, NULL);
+}
+
+static bool scope_fits(const struct braid_site *site,
+		       const union braid_addr *peer)
+{
+	return braid_addr_is_link_local(peer) &&
+	       peer->in6.sin6_scope_id == site->ifindex;
+}
+
+const struct braid_site *braid_route_choose(const struct braid_survey *survey,
+					    const union braid_addr *peer)
+{
+	const struct braid_site *best = braid_survey_find(survey, peer);
+	struct route route = { 0 };
+	int best_score = 0;
+
+	if (best)
+		return best;
+	if (!braid_addr_is_link_local(peer))
+		look_up(peer, NULL, 0, &route);
+	for (size_t i = 0; i < survey->site_count; i++) {
+		const struct braid_site *site = &survey->sites[i];
+		bool chosen = site->ifindex == route.ifindex ||
+			      scope_fits(site, peer);
+		int score = 1 + 2 * chosen +
+			    braid_addr_same_ip(&site->addr, &route.source);
+
+		if (score > best_score && braid_route_reaches(site, peer)) {
+			best = site;
+			best_score = score;
+		}
+	}
+	return best;
+}
+
+void braid_route_scope(const struct braid_site *site, union braid_addr *peer)
+{
+	if (braid_addr_is_link_local(peer))
+		peer->in6.sin6_scope_id = site->ifindex;
+}

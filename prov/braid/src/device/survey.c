@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Matches the host's IP addresses with the devices' ports and GID tables. */
+#include "device/survey.h"
+
+#include <endian.h>
+#include <ifaddrs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/rdma_cma.h>
+
+struct gid_table {
+	struct ibv_gid_entry *entries;
+	size_t count;
+	bool needs_bind; /* a port's GIDs are not IP addresses */
+};
+
+static int read_gids(const struct braid_device *device, struct gid_table *table)
+{
+	size_t room = 1;
+	ssize_t count;
+
+	table->needs_bind = device->iwarp;
+	for (unsigned int port = 1; port <= device->attr.phys_port_cnt;
+	     port++) {
+		struct ibv_port_attr attr;
+		int ret = ibv_query_port(device->context, (uint8_t)port, &attr);
+
+		if (ret)
+			return braid_negate(ret);
+		room += (size_t)attr.gid_tbl_len;
+		table->needs_bind |= attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+	}
+	table->entries = calloc(room, sizeof(*table->entries));
+	if (!table->entries)
+		return -FI_ENOMEM;
+	count = ibv_query_gid_table(device->context, table->entries, room, 0);
+	if (count < 0)
+		return (int)count;
+	table->count = (size_t)count;
+	return 0;
+}
+
+static void take_gid(struct braid_site *site, const struct ibv_gid_entry *entry)
+{
+	site->port = (uint8_t)entry->port_num;
+	site->gid = entry->gid;
+	site->gid_index = entry->gid_index;
+	site->gid_type = (enum ibv_gid_type)entry->gid_type;
+}
+
+/* A VLAN shares its parent's link-local GID, so the ifindex is in the key. */
+static bool place_roce(struct braid_site *site, const struct gid_table *table)
+{
+	struct in6_addr ip = braid_addr_ip(&site->addr);
+	const struct ibv_gid_entry *best = NULL;
+
+	for (size_t i = 0; i < table->count; i++) {
+		const struct ibv_gid_entry *entry = &table->entries[i];
+
+		if (entry->gid_type != IBV_GID_TYPE_IB &&
+		    entry->ndev_ifindex == site->ifindex &&
+		    !memcmp(entry->gid.raw, ip.s6_addr, sizeof(ip.s6_addr)) &&
+		    (!best || entry->gid_type > best->gid_type))
+			best = entry;
+	}
+	if (best)
+		take_gid(site, best);
+	return best != NULL;
+}
+
+static bool take_binding(struct braid_site *site,
+			 const struct braid_device *device,
+			 const struct gid_table *table,
+			 const struct rdma_cm_id *id)
+{
+	const struct rdma_ib_addr *ib = &id->route.addr.addr.ibaddr;
+	struct braid_device_id bound = braid_device_identify(id->verbs->device);
+	int pkey_index;
+
+	if (!braid_device_same(&bound, &device->id))
+		return false;
+	site->port = id->port_num;
+	if (device->iwarp)
+		return true;
+	pkey_index = ibv_get_pkey_index(device->context, site->port, ib->pkey);
+	if (pkey_index < 0) /* a limited member of the partition */
+		pkey_index = ibv_get_pkey_index(device->context, site->port,
+						ib->pkey & htobe16(0x7fff));
+	site->pkey = be16toh(ib->pkey);
+	site->pkey_index = (uint16_t)pkey_index;
+	for (size_t i = 0; i < table->count; i++) {
+		const struct ibv_gid_entry *entry = &table->entries[i];
+
+		if (entry->port_num == site->port &&
+		    entry->gid_type == IBV_GID_TYPE_IB &&
+		    !memcmp(entry->gid.raw, ib->sgid.raw,
+			    sizeof(entry->gid.raw))) {
+			take_gid(site, entry);
+			return pkey_index >= 0;
+		}
+	}
+	return false;
+}
+
+/* On InfiniBand and iWARP only rdma_cm knows where an address belongs. */
+static bool place_by_bind(struct braid_site *site,
+			  const struct braid_device *device,
+			  const struct gid_table *table)
+{
+	struct rdma_cm_id *id;
+	bool placed;
+
+	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
+		return false;
+	placed = !rdma_bind_addr(id, &site->addr.sa) && id->verbs &&
+		 take_binding(site, device, table, id);
+	rdma_destroy_id(id);
+	return placed;
+}
+
+static bool describe_netdev(struct braid_site *site, const struct ifaddrs *ifa)
+{
+	union braid_addr mask;
+	struct in6_addr bits;
+
+	if (!ifa->ifa_addr || !ifa->ifa_netmask ||
+	    ifa->ifa_flags & IFF_LOOPBACK ||
+	    (ifa->ifa_addr->sa_family != AF_INET &&
+	     ifa->ifa_addr->sa_family != AF_INET6))
+		return false;
+	if (braid_addr_import(&site->addr, ifa->ifa_addr, BRAID_ADDR_UNSIZED) ||
+	    braid_addr_import(&mask, ifa->ifa_netmask, BRAID_ADDR_UNSIZED))
+		return false;
+	bits = braid_addr_ip(&mask);
+	for (size_t i = mask.sa.sa_family == AF_INET ? 12 : 0; i < 16; i++)
+		site->prefix +=
+			(unsigned int)__builtin_popcount(bits.s6_addr[i]);
+
+	/* "eth0:1" is a label of an address of eth0. */
+	memcpy(site->netdev, ifa->ifa_name,
+	       braid_min(strcspn(ifa->ifa_name, ":"), IF_NAMESIZE - 1));
+	site->ifindex = if_nametoindex(site->netdev);
+	return site->ifindex != 0;
+}
+
+static int append(struct braid_survey *survey, const struct braid_site *site)
+{
+	struct braid_site *sites = reallocarray(
+		survey->sites, survey->site_count + 1, sizeof(*sites));
+
+	if (!sites)
+		return -FI_ENOMEM;
+	sites[survey->site_count++] = *site;
+	survey->sites = sites;
+	return 0;
+}
+
+static int add_device(struct braid_survey *survey,
+		      const struct braid_device *device,
+		      const struct ifaddrs *addrs, struct braid_error *error)
+{
+	struct gid_table table = { 0 };
+	int ret = read_gids(device, &table);
+
+	for (const struct ifaddrs *ifa = addrs; ifa && !ret;
+	     ifa = ifa->ifa_next) {
+		struct braid_site site = { .device = device->id,
+					   .pkey = 0xffff };
+
+		if (!describe_netdev(&site, ifa))
+			continue;
+		if (!place_roce(&site, &table) &&
+		    !(table.needs_bind && place_by_bind(&site, device, &table)))
+			continue;
+		ret = ibv_query_port(device->context, site.port,
+				     &site.port_attr);
+		if (!ret)
+			ret = append(survey, &site);
+	}
+	free(table.entries);
+	if (ret)
+		return braid_error_set(
+			error, ret, "cannot read the ports and GIDs of %s: %s",
+			device->id.name, fi_strerror(-braid_negate(ret)));
+	return 0;
+}
+
+static int rank(const struct braid_site *site)
+{
+	return !braid_site_active(site) * 4 +
+	       braid_addr_is_link_local(&site->addr) * 2 +
+	       (site->addr.sa.sa_family == AF_INET6);
+}
+
+static int compare_sites(const void *left, const void *right)
+{
+	const struct braid_site *a = left, *b = right;
+	int order = rank(a) - rank(b);
+
+	if (!order)
+		order = strverscmp(a->device.name, b->device.name);
+	if (!order)
+		order = a->port - b->port;
+	if (!order)
+		order = strverscmp(a->netdev, b->netdev);
+	return order ? order : braid_addr_compare(&a->addr, &b->addr);
+}
+
+static int start(struct braid_survey *survey, struct ifaddrs **addrs,
+		 struct braid_error *error)
+{
+	*survey = (struct braid_survey){ 0 };
+	if (getifaddrs(addrs))
+		return braid_error_set(error, errno,
+				       "cannot list the network interfaces: %s",
+				       fi_strerror(errno));
+	return 0;
+}
+
+static int finish(struct braid_survey *survey, struct ifaddrs *addrs, int ret)
+{
+	freeifaddrs(addrs);
+	if (ret)
+		braid_survey_free(survey);
+	else if (survey->sites)
+		qsort(survey->sites, survey->site_count, sizeof(*survey->sites),
+		      compare_sites);
+	return ret;
+}
+
+int braid_survey_one(struct braid_survey *survey,
+		     const struct braid_device *device,
+		     struct braid_error *error)
+{
+	struct ifaddrs *addrs;
+	int ret = start(survey, &addrs, error);
+
+	return ret ? ret
+		   : finish(survey, addrs,
+			    add_device(survey, device, addrs, error));
+}
+
+/* A device that fails is kept, with its reason, and hides no other. */
+static int add_devices(struct braid_survey *survey, struct ibv_device **list,
+		       size_t count, const struct ifaddrs *addrs)
+{
+	survey->devices = calloc(count, sizeof(*survey->devices));
+	if (!survey->devices)
+		return -FI_ENOMEM;
+	survey->device_count = count;
+	for (size_t i = 0; i < count; i++) {
+		struct braid_survey_device *found = &survey->devices[i];
+		size_t before = survey->site_count;
+
+		if (braid_device_open(&found->device, list[i], &found->error) ||
+		    add_device(survey, &found->device, addrs, &found->error)) {
+			survey->site_count = before;
+			braid_device_close(&found->device);
+		}
+	}
+	return 0;
+}
+
+int braid_survey_all(struct braid_survey *survey, struct braid_error *error)
+{
+	struct ibv_device **list;
+	struct ifaddrs *addrs;
+	int count = 0;
+	int ret = start(survey, &addrs, error);
+
+	if (ret)
+		return ret;
+	list = ibv_get_device_list(&count);
+	if (!list)
+		return finish(
+			survey, addrs,
+			braid_error_set(
+				error, FI_ENODEV,
+				"there is no RDMA device: %s; is the ib_uverbs module loaded?",
+				fi_strerror(errno)));
+	if (!count)
+		ret = braid_error_set(error, FI_ENODEV,
+				      "there is no RDMA device");
+	else if (add_devices(survey, list, (size_t)count, addrs))
+		ret = braid_error_set(error, FI_ENOMEM,
+				      "no memory for the device list");
+	ibv_free_device_list(list);
+	return finish(survey, addrs, ret);
+}
+
+void braid_survey_free(struct braid_survey *survey)
+{
+	for (size_t i = 0; i < survey->device_count; i++)
+		braid_device_close(&survey->devices[i].device);
+	free(survey->devices);
+	free(survey->sites);
+	*survey = (struct braid_survey){ 0 };
+}
+
+bool braid_site_has(const struct braid_site *site, const union braid_addr *addr)
+{
+	return braid_addr_same_ip(&site->addr, addr) &&
+	       (!braid_addr_is_link_local(addr) || !addr->in6.sin6_scope_id ||
+		addr->in6.sin6_scope_id == site->ifindex);
+}
+
+const struct braid_site *braid_survey_find(const struct braid_survey *survey,
+					   const union braid_addr *addr)
+{
+	for (size_t i = 0; i < survey->site_count; i++)
+		if (braid_site_has(&survey->sites[i], addr))
+			return &survey->sites[i];
+	return NULL;
+}

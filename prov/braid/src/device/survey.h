@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Which IP address stands on which device, port, netdev and GID.  A survey is
+ * a snapshot, taken when it is needed; nothing is kept that could go stale.
+ */
+#ifndef BRAID_DEVICE_SURVEY_H
+#define BRAID_DEVICE_SURVEY_H
+
+#include <net/if.h>
+
+#include "device/device.h"
+#include "util/addr.h"
+
+/* One IP address of one netdev on one port. */
+struct braid_site {
+	struct braid_device_id device;
+	uint8_t port;
+	struct ibv_port_attr port_attr;
+	unsigned int ifindex;
+	char netdev[IF_NAMESIZE];
+	union braid_addr addr; /* port 0 */
+	unsigned int prefix;
+	union ibv_gid gid;
+	uint32_t gid_index;
+	enum ibv_gid_type gid_type;
+	uint16_t pkey_index;
+	uint16_t pkey;
+};
+
+/* Active ports, routable addresses and IPv4 come first; then by name. */
+struct braid_survey {
+	struct braid_site *sites;
+	size_t site_count;
+
+	/* Filled by braid_survey_all() alone. */
+	struct braid_survey_device {
+		struct braid_device device; /* no context if it did not open */
+		struct braid_error error; /* why not */
+	} * devices;
+	size_t device_count;
+};
+
+/* Both leave an empty survey when they fail. */
+int braid_survey_all(struct braid_survey *survey, struct braid_error *error);
+int braid_survey_one(struct braid_survey *survey,
+		     const struct braid_device *device,
+		     struct braid_error *error);
+void braid_survey_free(struct braid_survey *survey);
+
+/* The first site with this IP and, if the address has a scope, that netdev. */
+const struct braid_site *braid_survey_find(const struct braid_survey *survey,
+					   const union braid_addr *addr);
+
+bool braid_site_has(const struct braid_site *site,
+		    const union braid_addr *addr);
+
+static inline bool braid_site_active(const struct braid_site *site)
+{
+	return site->port_attr.state == IBV_PORT_ACTIVE;
+}
+
+static inline bool braid_site_infiniband(const struct braid_site *site)
+{
+	return site->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+}
+
+#endif

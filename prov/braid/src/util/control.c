@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The control thread's loop. */
+#include "util/control.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "util/error.h"
+#include "util/log.h"
+#include "util/thread.h"
+
+static struct {
+	pthread_mutex_t refs_lock;
+	unsigned int refs;
+	pthread_t thread;
+	int epoll_fd;
+	int bell;
+
+	pthread_mutex_t lock;
+	struct braid_list timers; /* soonest first */
+	bool stopping;
+} control = {
+	.refs_lock = PTHREAD_MUTEX_INITIALIZER,
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.timers = { &control.timers, &control.timers },
+};
+
+void braid_control_lock(void)
+{
+	pthread_mutex_lock(&control.lock);
+}
+
+void braid_control_unlock(void)
+{
+	pthread_mutex_unlock(&control.lock);
+}
+
+static struct braid_timer *timer_of(struct braid_list *entry)
+{
+	return container_of(entry, struct braid_timer, entry);
+}
+
+/* Returns how long the thread may sleep. */
+static int run_timers(void)
+{
+	while (!braid_list_empty(&control.timers)) {
+		struct braid_timer *timer = timer_of(control.timers.next);
+		int left = braid_time_left(timer->deadline);
+
+		if (left)
+			return left;
+		braid_list_del(&timer->entry);
+		timer->expired(timer);
+	}
+	return -1;
+}
+
+/*
+ * The thread sleeps on the epoll descriptor but takes events from it only
+ * under the lock and one at a time, so it never holds one for a stopped watch.
+ */
+static void *run(void *unused)
+{
+	struct pollfd fds[] = {
+		{ .fd = control.epoll_fd, .events = POLLIN },
+		{ .fd = control.bell, .events = POLLIN },
+	};
+
+	braid_control_lock();
+	while (!control.stopping) {
+		struct epoll_event event;
+		int timeout = run_timers();
+
+		braid_control_unlock();
+		if (poll(fds, count_of(fds), timeout) > 0 && fds[1].revents)
+			braid_bell_clear(control.bell);
+		braid_control_lock();
+		if (epoll_wait(control.epoll_fd, &event, 1, 0) == 1) {
+			struct braid_watch *watch = event.data.ptr;
+
+			watch->ready(watch);
+		}
+	}
+	braid_control_unlock();
+	return NULL;
+}
+
+static int start(void)
+{
+	int ret;
+
+	control.bell = braid_bell_open();
+	if (control.bell < 0)
+		return control.bell;
+	control.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (control.epoll_fd < 0) {
+		ret = braid_errno();
+		braid_warn("cannot open an epoll descriptor: %s",
+			   fi_strerror(-ret));
+		goto close_bell;
+	}
+	control.stopping = false;
+	ret = braid_thread_start(&control.thread, "braid-control", run, NULL);
+	if (!ret)
+		return 0;
+	close(control.epoll_fd);
+close_bell:
+	close(control.bell);
+	return ret;
+}
+
+static void stop(void)
+{
+	braid_control_lock();
+	control.stopping = true;
+	braid_control_unlock();
+	braid_bell_ring(control.bell);
+	pthread_join(control.thread, NULL);
+	close(control.epoll_fd);
+	close(control.bell);
+}
+
+int braid_control_get(void)
+{
+	int ret = 0;
+
+	pthread_mutex_lock(&control.refs_lock);
+	if (!control.refs)
+		ret = start();
+	if (!ret)
+		control.refs++;
+	pthread_mutex_unlock(&control.refs_lock);
+	return ret;
+}
+
+void braid_control_put(void)
+{
+	pthread_mutex_lock(&control.refs_lock);
+	if (!--control.refs)
+		stop();
+	pthread_mutex_unlock(&control.refs_lock);
+}
+
+int braid_watch_start(struct braid_watch *watch)
+{
+	int ret = braid_fd_nonblock(watch->fd);
+
+	if (!ret)
+		ret = braid_epoll_add(control.epoll_fd, watch->fd, watch);
+	if (ret)
+		braid_warn("cannot watch descriptor %d: %s", watch->fd,
+			   fi_strerror(-ret));
+	return ret;
+}
+
+void braid_watch_stop(struct braid_watch *watch)
+{
+	epoll_ctl(control.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+}
+
+void braid_timer_init(struct braid_timer *timer,
+		      void (*expired)(struct braid_timer *timer))
+{
+	braid_list_init(&timer->entry);
+	timer->expired = expired;
+}
+
+void braid_timer_start(struct braid_timer *timer, size_t delay_ms)
+{
+	struct braid_list *pos = &control.timers;
+
+	braid_list_del(&timer->entry);
+	timer->deadline = braid_now_ms() + delay_ms;
+	while (pos->prev != &control.timers &&
+	       timer_of(pos->prev)->deadline > timer->deadline)
+		pos = pos->prev;
+	braid_list_add(pos, &timer->entry);
+	if (control.timers.next == &timer->entry)
+		braid_bell_ring(control.bell);
+}
+
+void braid_timer_stop(struct braid_timer *timer)
+{
+	braid_list_del(&timer->entry);
+}

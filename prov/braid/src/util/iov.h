@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Copies between an I/O vector and a flat buffer. */
+#ifndef BRAID_UTIL_IOV_H
+#define BRAID_UTIL_IOV_H
+
+#include "util/base.h"
+
+#include <string.h>
+#include <sys/uio.h>
+
+/* SIZE_MAX if the sum overflows. */
+static inline size_t braid_iov_len(const struct iovec *iov, size_t count)
+{
+	size_t len = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (__builtin_add_overflow(len, iov[i].iov_len, &len))
+			return SIZE_MAX;
+	return len;
+}
+
+/* Moves up to `len` bytes, from `offset` into the vector on; says how many. */
+static inline size_t braid_iov_copy(const struct iovec *iov, size_t count,
+				    size_t offset, void *flat, size_t len,
+				    bool into_iov)
+{
+	size_t done = 0;
+
+	for (size_t i = 0; i < count && done < len; i++) {
+		char *part;
+		size_t size;
+
+		if (offset >= iov[i].iov_len) {
+			offset -= iov[i].iov_len;
+			continue;
+		}
+		part = (char *)iov[i].iov_base + offset;
+		size = braid_min(iov[i].iov_len - offset, len - done);
+		if (into_iov)
+			memcpy(part, (char *)flat + done, size);
+		else
+			memcpy((char *)flat + done, part, size);
+		done += size;
+		offset = 0;
+	}
+	return done;
+}
+
+static inline size_t braid_iov_gather(void *to, const struct iovec *iov,
+				      size_t count, size_t offset, size_t len)
+{
+	return braid_iov_copy(iov, count, offset, to, len, false);
+}
+
+static inline size_t braid_iov_scatter(const struct iovec *iov, size_t count,
+				       size_t offset, const void *from,
+				       size_t len)
+{
+	return braid_iov_copy(iov, count, offset, (void *)from, len, true);
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Hands log lines to libfabric, formatting only those that it will print. */
+#include "util/log.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void braid_log(enum fi_log_level level, const char *func, int line,
+	       const char *fmt, ...)
+{
+	int saved = errno;
+	char text[512];
+	va_list args;
+
+	if (!fi_log_enabled(&braid_provider, level, FI_LOG_CORE))
+		return;
+	va_start(args, fmt);
+	vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	fi_log(&braid_provider, level, FI_LOG_CORE, func, line, "%s\n", text);
+	errno = saved;
+}

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The table of FI_BRAID_* variables, and their parsing. */
+#include "util/params.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/fi_ext_braid.h>
+
+#include "util/log.h"
+
+#define SEPARATORS ", \t"
+
+struct braid_params braid_params;
+
+static struct number {
+	const char *name;
+	const char *variable;
+	size_t *value;
+	size_t initial, min, max;
+	const char *help;
+	const char *rejected;
+} numbers[] = {
+	{ "lanes", "FI_BRAID_LANES", &braid_params.lanes, 2, 1,
+	  FI_BRAID_MAX_LANES, "RC queue pairs in one connection", NULL },
+	{ "stripe_min", "FI_BRAID_STRIPE_MIN", &braid_params.stripe_min,
+	  256 << 10, 1024, SIZE_MAX,
+	  "Bytes from which a transfer is spread over all lanes", NULL },
+	{ "timeout", "FI_BRAID_TIMEOUT", &braid_params.timeout_ms, 10000, 100,
+	  3600000, "Milliseconds after which a silent peer is given up", NULL },
+	{ "layered", "FI_BRAID_LAYERED", &braid_params.layered, 0, 0, 1,
+	  "1 offers ofi_rxm and ofi_rxd over braid although FI_PROVIDER does not name them",
+	  NULL },
+	{ "cache_size", "FI_BRAID_CACHE_SIZE", &braid_params.cache_size,
+	  1 << 30, 0, SIZE_MAX,
+	  "Bytes of idle registrations that a domain keeps for RDM endpoints; 0 keeps none",
+	  NULL },
+	{ "unexpected_size", "FI_BRAID_UNEXPECTED_SIZE",
+	  &braid_params.unexpected_size, 64 << 20, 0, SIZE_MAX,
+	  "Bytes of unmatched messages from which an RDM endpoint holds its senders back",
+	  NULL },
+};
+
+bool braid_parse_size(const char *text, size_t *value)
+{
+	static const char units[] = "KMG";
+	unsigned long long number;
+	unsigned int shift = 0;
+	char *end;
+
+	if (!isdigit((unsigned char)*text))
+		return false;
+	errno = 0;
+	number = strtoull(text, &end, 10);
+	if (*end) {
+		const char *unit = strchr(units, toupper((unsigned char)*end));
+
+		if (!unit || end[1])
+			return false;
+		shift = 10 * (unsigned int)(unit - units + 1);
+	}
+	if (errno || number > SIZE_MAX >> shift)
+		return false;
+	*value = (size_t)number << shift;
+	return true;
+}
+
+bool braid_list_allows(const char *list, const char *name)
+{
+	bool empty = true;
+
+	while (list && *(list += strspn(list, SEPARATORS))) {
+		size_t len = strcspn(list, SEPARATORS);
+
+		if (len == strlen(name) && !strncmp(list, name, len))
+			return true;
+		empty = false;
+		list += len;
+	}
+	return empty;
+}
+
+static const char *read_string(const char *name)
+{
+	char *text = NULL;
+
+	return fi_param_get_str(&braid_provider, name, &text) ? NULL : text;
+}
+
+/* Numbers are read as strings: libfabric would take "two" for 0. */
+static void load_number(struct number *number)
+{
+	const char *text;
+	size_t value;
+
+	fi_param_define(&braid_provider, number->name, FI_PARAM_STRING,
+			"%s (default: %zu)", number->help, number->initial);
+	text = read_string(number->name);
+	*number->value = number->initial;
+	number->rejected = NULL;
+	if (!text)
+		return;
+	if (braid_parse_size(text, &value) && value >= number->min &&
+	    value <= number->max)
+		*number->value = value;
+	else
+		number->rejected = text;
+}
+
+void braid_params_load(void)
+{
+	for (size_t i = 0; i < count_of(numbers); i++)
+		load_number(&numbers[i]);
+	fi_param_define(
+		&braid_provider, "iface", FI_PARAM_STRING,
+		"Network interfaces to offer, parted by commas or spaces (default: all)");
+	fi_param_define(
+		&braid_provider, "device", FI_PARAM_STRING,
+		"RDMA devices to offer, parted by commas or spaces (default: all)");
+	braid_params.iface = read_string("iface");
+	braid_params.device = read_string("device");
+}
+
+int braid_params_check(void)
+{
+	for (size_t i = 0; i < count_of(numbers); i++)
+		if (numbers[i].rejected)
+			return braid_refuse(
+				FI_EINVAL,
+				"%s=%s is not a number from %zu to %zu",
+				numbers[i].variable, numbers[i].rejected,
+				numbers[i].min, numbers[i].max);
+	return 0;
+}

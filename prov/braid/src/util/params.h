@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The FI_BRAID_* variables, read once when the provider is loaded. */
+#ifndef BRAID_UTIL_PARAMS_H
+#define BRAID_UTIL_PARAMS_H
+
+#include "util/base.h"
+
+struct braid_params {
+	size_t lanes;
+	size_t stripe_min;
+	size_t timeout_ms;
+	size_t layered;
+	size_t cache_size;
+	size_t unexpected_size;
+	const char *iface; /* NULL: all */
+	const char *device; /* NULL: all */
+};
+
+extern struct braid_params braid_params;
+
+/* Makes the variables known to libfabric, and reads them. */
+void braid_params_load(void);
+
+/* -FI_EINVAL, naming the variable in the log, if one has a bad value. */
+int braid_params_check(void);
+
+/* Decimal, with an optional K, M or G.  False if `text` is anything else. */
+bool braid_parse_size(const char *text, size_t *value);
+
+/* Whether a list of names, parted by commas or spaces, is empty or has one. */
+bool braid_list_allows(const char *list, const char *name);
+
+#endif

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Slabs for object pools. */
+#include "util/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CACHE_LINE 64
+
+struct braid_slab {
+	struct braid_slab *next;
+	void *handle;
+	_Alignas(CACHE_LINE) char objects[];
+};
+
+void braid_pool_init(struct braid_pool *pool, size_t size, size_t per_slab,
+		     const struct braid_pool_ops *ops)
+{
+	*pool = (struct braid_pool){
+		.size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE,
+		.per_slab = per_slab,
+		.ops = ops,
+	};
+}
+
+void braid_pool_fini(struct braid_pool *pool)
+{
+	while (pool->slabs) {
+		struct braid_slab *slab = pool->slabs;
+
+		pool->slabs = slab->next;
+		if (pool->ops && pool->ops->retire)
+			pool->ops->retire(slab->handle);
+		free(slab);
+	}
+	pool->free = NULL;
+}
+
+int braid_pool_grow(struct braid_pool *pool)
+{
+	size_t bytes = sizeof(struct braid_slab) + pool->size * pool->per_slab;
+	struct braid_slab *slab = aligned_alloc(CACHE_LINE, bytes);
+
+	if (!slab)
+		return -FI_ENOMEM;
+	memset(slab, 0, bytes);
+	if (pool->ops) {
+		int ret =
+			pool->ops->prepare(pool, slab->objects, &slab->handle);
+
+		if (ret) {
+			free(slab);
+			return ret;
+		}
+	}
+	slab->next = pool->slabs;
+	pool->slabs = slab;
+	for (size_t i = pool->per_slab; i > 0; i--)
+		braid_pool_put(pool, slab->objects + (i - 1) * pool->size);
+	return 0;
+}
