@@ -10,7 +10,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 CLEANFILES =
 TESTS =
-EXTRA_DIST = autogen.sh scripts
+EXTRA_DIST = COPYING LICENSES README.md autogen.sh docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_braid.h

@@ -15,7 +15,7 @@ dnl BRAID_NEED(prefix, module, Debian package)
 AC_DEFUN([BRAID_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
 	[AC_MSG_ERROR([$2 was not found by pkg-config (Debian package: $3)])])])
 BRAID_NEED([FABRIC], [libfabric >= 1.17], [libfabric-dev])
-BRAID_NEED([VERBS], [libibverbs >= 1.11], [libibverbs-dev])
+BRAID_NEED([VERBS], [libibverbs >= 1.14], [libibverbs-dev])
 BRAID_NEED([RDMACM], [librdmacm >= 1.2], [librdmacm-dev])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no
