@@ -135,6 +135,15 @@ bool braid_route_reaches(const struct braid_site *site,
 	       leaves_by(site, peer, NULL);
 }
 
+unsigned int braid_route_egress(const union braid_addr *source,
+				const union braid_addr *peer)
+{
+	struct route route;
+
+	return look_up(peer, source, 0, &route) && !route.local ? route.ifindex
+								: 0;
+}
+
 static bool scope_fits(const struct braid_site *site,
 		       const union braid_addr *peer)
 {

@@ -9,6 +9,10 @@
 bool braid_route_reaches(const struct braid_site *site,
 			 const union braid_addr *peer);
 
+/* The netdev that the routes alone pick; 0 if none, or if `peer` is local. */
+unsigned int braid_route_egress(const union braid_addr *source,
+				const union braid_addr *peer);
+
 /*
  * The site by which the host would choose to reach `peer`; if its choice is on
  * none of the survey's devices, the first site that reaches it; else NULL.
