@@ -27,8 +27,11 @@ struct fi_info *fx_hints(const struct fx_config *config)
 		hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 		hints->ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT;
 	}
-	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR |
-				      FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (!config->no_desc)
+		hints->domain_attr->mr_mode |= FI_MR_LOCAL;
+	if (!config->own_keys)
+		hints->domain_attr->mr_mode |=
+			FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->domain_attr->threading = config->threading;
 	hints->domain_attr->data_progress =
 		config->progress ? config->progress : FI_PROGRESS_MANUAL;
@@ -138,7 +141,7 @@ void fx_open(struct fx_side *side, const struct fx_config *config)
 	if (side->info->caps & FI_RMA)
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	side->mr = fx_register(side, side->buf, config->buf_size, access);
-	side->desc = fi_mr_desc(side->mr);
+	side->desc = config->no_desc ? NULL : fi_mr_desc(side->mr);
 }
 
 static void bind_queues(struct fx_side *side, struct fid_ep *ep)

@@ -45,6 +45,8 @@ struct fx_config {
 	bool selective; /* FI_SELECTIVE_COMPLETION on the transmit CQ */
 	bool counters;
 	bool shared; /* shared receive and transmit contexts */
+	bool no_desc; /* no FI_MR_LOCAL, and transfers pass no descriptor */
+	bool own_keys; /* the application's keys, and offsets as addresses */
 };
 
 struct fx_event {
@@ -77,6 +79,7 @@ struct fx_side {
 
 	/* If the peer is in this thread, waiting here progresses it too. */
 	struct fx_side *peer;
+	struct fx_side *ring; /* likewise, round a group of sides */
 	fi_addr_t peer_addr;
 	uint64_t peer_buf, peer_key;
 

@@ -14,6 +14,8 @@ void fx_progress(struct fx_side *side)
 	progress_domain(side);
 	if (side->peer)
 		progress_domain(side->peer);
+	for (struct fx_side *s = side->ring; s && s != side; s = s->ring)
+		progress_domain(s);
 }
 
 static void read_eq_error(struct fid_eq *eq, struct fx_event *event)

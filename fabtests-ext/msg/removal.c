@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* A device that is deleted while endpoints of each type are using it. */
+#include "../common/rdm.h"
+
+#define DOOMED_ADDR "203.0.113.1"
+#define DOOMED "doomed_rxe"
+#define WINDOW 4
+
+static struct fx_pair pair;
+static struct fx_side *const a = &pair.a, *const b = &pair.b;
+
+static void add_device(void)
+{
+	fx_sh("ip link add doomed0 mtu 4200 up type dummy");
+	fx_undo("ip link delete doomed0");
+	fx_sh("ip address add " DOOMED_ADDR "/24 dev doomed0; "
+	      "rdma link add " DOOMED " type rxe netdev doomed0");
+	fx_await_domain(DOOMED_ADDR, DOOMED);
+}
+
+/* Whether the operation is outstanding: a dead endpoint may refuse it. */
+static bool post(struct fx_side *side, enum fx_op op, size_t at, size_t len)
+{
+	const struct fx_request request = { .op = op, .at = at, .len = len };
+	double since = 0;
+	ssize_t ret;
+
+	while ((ret = fx_try(side, &request)) == -FI_EAGAIN) {
+		fx_progress(side);
+		fx_idle(&since, "room for an operation");
+	}
+	return !ret;
+}
+
+/* Every operation completes once, and with success only if it is right. */
+static bool window_succeeds(size_t len, uint64_t seed)
+{
+	bool receiving[WINDOW], sending[WINDOW], good = true;
+
+	for (size_t i = 0; i < WINDOW; i++) {
+		fx_fill(a->buf + i * len, len, seed);
+		receiving[i] = post(b, FX_RECV, i * len, len);
+		sending[i] = post(a, FX_SEND, i * len, len);
+	}
+	for (size_t i = 0; i < WINDOW; i++) {
+		if (!sending[i] || fx_find(a, a->tx_cq, a->buf + i * len).err)
+			good = false;
+		if (!receiving[i] || fx_find(b, b->rx_cq, b->buf + i * len).err)
+			good = false;
+		else
+			CHECK_PAYLOAD(b->buf + i * len, len, seed);
+	}
+	return good;
+}
+
+static void delete_under_load(struct fx_config config, size_t len)
+{
+	uint64_t seed = 0;
+	double since = 0;
+
+	fx_need_braid();
+	add_device();
+	config.addr = DOOMED_ADDR;
+	config.buf_size = WINDOW * len;
+	fx_pair_open(&pair, &config);
+	CHECK(window_succeeds(len, seed++));
+
+	/* The command waits for the device's users, this process among them. */
+	fx_sh("rdma link delete " DOOMED " >&2 &");
+	while (window_succeeds(len, seed++))
+		fx_idle(&since, "an operation to fail");
+	CHECK(!window_succeeds(len, seed));
+	fx_rdm_close(&pair);
+
+	for (since = 0;
+	     fx_sh("ls /sys/class/infiniband | grep " DOOMED " | wc -l");)
+		fx_idle(&since, "the device to go");
+	config.addr = NULL;
+	fx_pair_open(&pair, &config);
+	fx_checked_exchange(a, len);
+	fx_rdm_close(&pair);
+}
+
+static void msg(void)
+{
+	delete_under_load((struct fx_config){ .lanes = 4 }, FX_LARGE);
+}
+
+static void dgram(void)
+{
+	delete_under_load((struct fx_config){ .type = FI_EP_DGRAM }, 1000);
+}
+
+static void rdm(void)
+{
+	delete_under_load(fx_rdm((struct fx_config){ .no_desc = true }),
+			  FX_LARGE);
+}
+
+static const struct fx_case cases[] = {
+	FX_CASE(msg),
+	FX_CASE(dgram),
+	FX_CASE(rdm),
+};
+
+FX_MAIN(cases)

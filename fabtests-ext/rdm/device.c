@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The device rule for RDM endpoints, on a host that has two devices. */
+#include "../common/rdm.h"
+
+static struct fx_pair first, second;
+
+static void expect_other_device(struct fx_side *side, const char *addr,
+				const char *other)
+{
+	struct fi_cq_err_entry entry =
+		fx_expect(side, side->tx_cq, side->buf, FI_EDOMAIN);
+	char buf[256];
+	const char *text = fi_cq_strerror(side->tx_cq, entry.prov_errno,
+					  entry.err_data, buf, sizeof(buf));
+
+	CHECK_TEXT(text, addr);
+	CHECK_TEXT(text, side->info->domain_attr->name);
+	CHECK_TEXT(text, other);
+}
+
+static void peer_on_another_device(void)
+{
+	struct fx_side *a = &first.a, *far = &second.b;
+	fi_addr_t near;
+
+	fx_need_braid();
+	fx_rdm_open(&second,
+		    (struct fx_config){ .addr = fx_env("BRAID_ADDR2") });
+	fx_rdm_open(&first, (struct fx_config){ 0 });
+	near = a->peer_addr;
+	a->peer_addr = fx_insert(a, far->ep);
+	fx_recv(far, 0, 8);
+	for (int again = 0; again < 2; again++) {
+		fx_send(a, 0, 8, 1);
+		expect_other_device(a, far->config.addr,
+				    far->info->domain_attr->name);
+	}
+	fx_expect_quiet(far);
+	CHECK_EQ(fx_count_qps(), 0);
+
+	a->peer_addr = near;
+	fx_checked_exchange(a, FX_LARGE);
+	fx_send(&second.a, 0, 8, 2);
+	fx_find_tx(&second.a, 0);
+	fx_find_rx(far, 0, 8, 2);
+	CHECK_TEXT(fx_ep_info(a->ep).device, "rxe0");
+	CHECK_TEXT(fx_ep_info(far->ep).device, "rxe1");
+	fx_rdm_close(&first);
+	fx_rdm_close(&second);
+}
+
+/* The refusal may come from either call, but the endpoint never starts. */
+static void source_on_another_device(void)
+{
+	const struct fx_config config = fx_rdm((struct fx_config){ 0 });
+	union fx_sockaddr other = fx_sockaddr(fx_env("BRAID_ADDR2"), 0);
+	struct fx_side *a = &first.a;
+	int ret;
+
+	fx_need_braid();
+	fx_open(a, &config);
+	memcpy(a->info->src_addr, &other, a->info->src_addrlen);
+	ret = fi_endpoint(a->domain, a->info, &a->ep, NULL);
+	if (!ret) {
+		CHECK_OK(fi_ep_bind(a->ep, &a->av->fid, 0));
+		CHECK_OK(fi_ep_bind(a->ep, &a->tx_cq->fid,
+				    FI_TRANSMIT | FI_RECV));
+		ret = fi_enable(a->ep);
+	}
+	CHECK_EQ(ret, -FI_EDOMAIN);
+	CHECK_TEXT(fx_log_take(), "rxe1");
+	fx_close(a);
+}
+
+static void flip_bond(const char *netdev, const char *device)
+{
+	fx_sh("ip link set bond0 type bond active_slave %s", netdev);
+	fx_await_domain(fx_env("BRAID_ADDR"), device);
+}
+
+static void bond_moves_the_address(void)
+{
+	struct fx_side *a = &first.a;
+
+	fx_need_braid();
+	if (strcmp(fx_env("BRAID_TOPOLOGY"), "bond") != 0)
+		fx_skip("the case needs a bond");
+	fx_await_domain(fx_env("BRAID_ADDR"), "rxe0");
+	fx_rdm_open(&first, (struct fx_config){ 0 });
+	fx_undo("ip link set bond0 type bond active_slave d0");
+	flip_bond("d1", "rxe1");
+	fx_send(a, 0, 8, 1);
+	expect_other_device(a, a->config.addr, "rxe1");
+
+	flip_bond("d0", "rxe0");
+	fx_checked_exchange(a, FX_LARGE);
+	fx_rdm_close(&first);
+}
+
+static const struct fx_case cases[] = {
+	FX_CASE(peer_on_another_device),
+	FX_CASE(source_on_another_device),
+	FX_CASE(bond_moves_the_address),
+};
+
+FX_MAIN(cases)
