@@ -1,0 +1,284 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Protection domains, regions, windows and address handles. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#undef ibv_reg_mr
+
+#define REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+#define REMOTE (REMOTE_CHANGE | IBV_ACCESS_REMOTE_READ)
+
+/* What one key allows. */
+struct grant {
+	struct braid_list entry;
+	const struct ibv_pd *pd;
+	uint32_t lkey, rkey; /* a window has no lkey */
+	uint64_t iova;
+	char *start;
+	size_t len;
+	unsigned int access;
+};
+
+struct region {
+	struct ibv_mr ibv;
+	struct grant grant;
+	unsigned int windows;
+};
+
+struct window {
+	struct ibv_mw ibv;
+	struct grant grant;
+	struct region *region;
+};
+
+static struct braid_list grants = { &grants, &grants };
+
+/* Keys are far apart, so that one which is slightly wrong matches nothing. */
+static uint32_t new_key(void)
+{
+	static uint32_t last;
+
+	return last += 0x300;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct sim_pd *pd;
+	SIM_LOCKED;
+
+	if (sim_refuses(context, __func__))
+		return NULL;
+	pd = sim_new(SIM_PD, sizeof(*pd));
+	pd->ibv.context = context;
+	SIM_OF(context, sim_context)->users++;
+	return &pd->ibv;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	struct sim_pd *own = SIM_OF(pd, sim_pd);
+	SIM_LOCKED;
+
+	SIM_REQUIRE(!own->users, "a PD is freed with %u objects in it",
+		    own->users);
+	SIM_OF(pd->context, sim_context)->users--;
+	sim_delete(SIM_PD, own);
+	return 0;
+}
+
+static int check_region(char *addr, size_t length, unsigned int access)
+{
+	size_t lead = (uintptr_t)addr % (size_t)getpagesize();
+
+	if (!length || length > SIZE_MAX / 2 ||
+	    (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE)))
+		return EINVAL;
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return EOPNOTSUPP;
+	return msync(addr - lead, lead + length, MS_ASYNC) ? EFAULT : 0;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+				uint64_t iova, unsigned int access)
+{
+	struct region *region;
+	SIM_LOCKED;
+
+	if (sim_refuses(pd->context, "ibv_reg_mr") ||
+	    (errno = check_region(addr, length, access)))
+		return NULL;
+	region = sim_new(SIM_MR, sizeof(*region));
+	region->ibv = (struct ibv_mr){
+		.context = pd->context, .pd = pd, .addr = addr, .length = length
+	};
+	region->grant = (struct grant){ .pd = pd,
+					.iova = iova,
+					.start = addr,
+					.len = length,
+					.access = access };
+	region->ibv.lkey = region->grant.lkey = new_key();
+	region->ibv.rkey = region->grant.rkey = new_key();
+	braid_list_add(&grants, &region->grant.entry);
+	SIM_OF(pd, sim_pd)->users++;
+	return &region->ibv;
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
+			  int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	struct region *region = SIM_OF(mr, region);
+	SIM_LOCKED;
+
+	if (region->windows)
+		return EBUSY;
+	sim_settle(NULL);
+	braid_list_del(&region->grant.entry);
+	SIM_OF(mr->pd, sim_pd)->users--;
+	sim_delete(SIM_MR, region);
+	return 0;
+}
+
+static struct grant *find_grant(const struct ibv_pd *pd, uint32_t key,
+				bool remote)
+{
+	braid_list_for_each(node, &grants) {
+		struct grant *grant = SIM_ENTRY(node, grant);
+
+		if (key && key == (remote ? grant->rkey : grant->lkey))
+			return grant->pd == pd ? grant : NULL;
+	}
+	return NULL;
+}
+
+static void *within(const struct grant *grant, uint64_t addr, size_t len,
+		    unsigned int access)
+{
+	if (!grant || access & ~grant->access || addr < grant->iova ||
+	    len > grant->len || addr - grant->iova > grant->len - len)
+		return NULL;
+	return grant->start + (addr - grant->iova);
+}
+
+/* An iWARP READ sink is named by its lkey, and asks for both kinds of write. */
+void *sim_reach(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
+		size_t len, unsigned int access)
+{
+	bool remote = access & REMOTE && !(access & IBV_ACCESS_LOCAL_WRITE);
+
+	return within(find_grant(pd, key, remote), addr, len, access);
+}
+
+struct ibv_mw *sim_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	struct window *window;
+	SIM_LOCKED;
+
+	SIM_REQUIRE(type == IBV_MW_TYPE_1, "only type 1 windows are simulated");
+	if (sim_refuses(pd->context, "ibv_alloc_mw"))
+		return NULL;
+	window = sim_new(SIM_MW, sizeof(*window));
+	window->ibv = (struct ibv_mw){ .context = pd->context,
+				       .pd = pd,
+				       .rkey = new_key(),
+				       .type = type };
+	window->grant = (struct grant){ .pd = pd, .rkey = window->ibv.rkey };
+	braid_list_add(&grants, &window->grant.entry);
+	SIM_OF(pd, sim_pd)->users++;
+	return &window->ibv;
+}
+
+static void unbind(struct window *window)
+{
+	sim_settle(NULL);
+	if (window->region)
+		window->region->windows--;
+	window->region = NULL;
+	window->grant.access = 0;
+}
+
+int sim_dealloc_mw(struct ibv_mw *mw)
+{
+	struct window *window = SIM_OF(mw, window);
+	SIM_LOCKED;
+
+	unbind(window);
+	braid_list_del(&window->grant.entry);
+	SIM_OF(mw->pd, sim_pd)->users--;
+	sim_delete(SIM_MW, window);
+	return 0;
+}
+
+static struct window *find_window(const struct ibv_pd *pd, uint32_t rkey)
+{
+	braid_list_for_each(node, &grants) {
+		struct grant *grant = SIM_ENTRY(node, grant);
+
+		if (!grant->lkey && grant->pd == pd &&
+		    grant->rkey >> 8 == rkey >> 8)
+			return container_of(grant, struct window, grant);
+	}
+	return NULL;
+}
+
+/* Both objects go by key, since either may be gone by now. */
+enum ibv_wc_status sim_apply_bind(struct sim_qp *qp,
+				  const struct ibv_send_wr *wr)
+{
+	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+	struct window *window = find_window(qp->ibv.pd, wr->bind_mw.rkey);
+	struct grant *under =
+		find_grant(qp->ibv.pd, wr->invalidate_rkey, false);
+	unsigned int needs = IBV_ACCESS_MW_BIND;
+	char *start;
+
+	if (info->mw_access_flags & REMOTE_CHANGE)
+		needs |= IBV_ACCESS_LOCAL_WRITE;
+	start = within(under, info->addr, info->length, needs);
+	if (!window || (info->length && !start))
+		return IBV_WC_MW_BIND_ERR;
+	unbind(window);
+	window->grant.rkey = wr->bind_mw.rkey;
+	if (!info->length)
+		return IBV_WC_SUCCESS;
+	window->region = container_of(under, struct region, grant);
+	window->region->windows++;
+	window->grant.iova = info->addr;
+	window->grant.start = start;
+	window->grant.len = info->length;
+	window->grant.access = info->mw_access_flags & REMOTE;
+	return IBV_WC_SUCCESS;
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	struct sim_port *target;
+	struct sim_ah *ah;
+	SIM_LOCKED;
+
+	SIM_REQUIRE(!sim.profile->iwarp, "iWARP has no address handles");
+	if (sim_refuses(pd->context, __func__) ||
+	    (errno = sim_follow(sim_device(pd->context), attr, &target)))
+		return NULL;
+	if (sim_roce() && !target) {
+		errno = ETIMEDOUT; /* no neighbour answers */
+		return NULL;
+	}
+	ah = sim_new(SIM_AH, sizeof(*ah));
+	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	ah->attr = *attr;
+	SIM_OF(pd, sim_pd)->users++;
+	return &ah->ibv;
+}
+
+static bool names_ah(struct braid_list *wqes, const struct ibv_ah *ah)
+{
+	braid_list_for_each(node, wqes)
+		if (SIM_ENTRY(node, sim_wqe)->wr.wr.ud.ah == ah)
+			return true;
+	return false;
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	SIM_LOCKED;
+
+	braid_list_for_each(node, &sim.qps) {
+		struct sim_qp *qp = SIM_ENTRY(node, sim_qp);
+
+		SIM_REQUIRE(qp->ibv.qp_type != IBV_QPT_UD ||
+				    sim_device(ah->context)->removed ||
+				    !(names_ah(&qp->waiting, ah) ||
+				      names_ah(&qp->done, ah)),
+			    "the AH of an unfinished send is destroyed");
+	}
+	SIM_OF(ah->pd, sim_pd)->users--;
+	sim_delete(SIM_AH, SIM_OF(ah, sim_ah));
+	return 0;
+}

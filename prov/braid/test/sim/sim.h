@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Controls of the simulated RDMA devices.  There are two, sim0 and sim1, of the
+ * profile that $BRAID_SIM names, on one switch.  Port P of device D has the
+ * netdev sDpP, with the addresses 192.0.2.DP and 2001:db8::DP.
+ *
+ * A misuse of verbs aborts the process with a message.  Any thread may call.
+ */
+#ifndef SIM_H
+#define SIM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define SIM0_ADDR "192.0.2.1"
+#define SIM0_ADDR6 "2001:db8::1"
+#define SIM0_PORT2_ADDR "192.0.2.2"
+#define SIM1_ADDR "192.0.2.11"
+#define SIM1_ADDR6 "2001:db8::11"
+
+enum sim_kind {
+	SIM_LIST, /* of devices, or of addresses */
+	SIM_CONTEXT,
+	SIM_PD,
+	SIM_MR,
+	SIM_MW,
+	SIM_CHANNEL,
+	SIM_CQ,
+	SIM_QP,
+	SIM_SRQ,
+	SIM_AH,
+	SIM_CM_CHANNEL,
+	SIM_CM_ID,
+	SIM_KINDS
+};
+
+/* What becomes of the requests on a broken path.  None is acknowledged. */
+enum sim_break {
+	SIM_INTACT,
+	SIM_LOSE_REQUESTS,
+	SIM_LOSE_ACKS, /* they are carried out */
+	SIM_STALE_WRITES, /* WRITEs land after the sender has given up */
+};
+
+enum sim_traffic {
+	SIM_CM_DATA, /* of a request, an accept or a reject */
+	SIM_SEND_DATA,
+	SIM_WRITE_DATA,
+};
+
+/* May change the bytes.  Runs under the simulation's lock. */
+typedef void sim_tamperer(enum sim_traffic kind, uint8_t *data, size_t len);
+
+struct sim_qp_info {
+	uint32_t qp_num;
+	unsigned int device, port;
+	bool datagram;
+	bool ready; /* to send */
+	bool armed; /* for path migration */
+	unsigned int migrations;
+	uint8_t traffic_class;
+};
+
+#pragma GCC visibility push(default)
+
+/* Starts afresh with this profile.  No object may be alive. */
+void sim_reset(const char *profile);
+
+size_t sim_live(enum sim_kind kind);
+
+/* The name of a kind of which an object is alive, or NULL. */
+const char *sim_leak(void);
+
+/* Describes up to `max` QPs, oldest first, and says how many it did. */
+size_t sim_list_qps(struct sim_qp_info *qps, size_t max);
+
+/* How long a request or a CM message is retried; 500 ms at first. */
+void sim_set_retry(unsigned int ms);
+
+/* Holds every request back for a seeded time of up to `max_us`. */
+void sim_jitter(uint64_t seed, unsigned int max_us);
+
+/* These three return false if there is no such QP. */
+bool sim_delay_qp(uint32_t qp_num, unsigned int ms);
+bool sim_break_qp(uint32_t qp_num, enum sim_break how);
+
+/* WRITEs are acknowledged, but placed only after `ms` or by a READ or SEND. */
+bool sim_place_late(uint32_t qp_num, unsigned int ms);
+
+/* The WRITEs, late or stale, that are still on their way. */
+size_t sim_writes_in_flight(void);
+
+void sim_set_port(unsigned int device, unsigned int port, bool up);
+
+/* Gives every RoCE GID of the device another index. */
+void sim_move_gids(unsigned int device);
+void sim_remove_device(unsigned int device);
+
+/* Lets `skip` CM messages through, then loses `count`, retries and all. */
+void sim_lose_cm(unsigned int skip, unsigned int count);
+
+/* Shows this function all that is about to be delivered; NULL stops it. */
+void sim_tamper(sim_tamperer *tamperer);
+
+/* A socket takes this TCP port, which only iWARP minds. */
+void sim_take_tcp_port(uint16_t port);
+
+/* Fails the Nth call or allocation from now, counted from 1; 0 fails none. */
+void sim_fail_call(long nth);
+
+/* The name of the call that has failed since then, or NULL. */
+const char *sim_failed_call(void);
+
+#pragma GCC visibility pop
+
+#endif
