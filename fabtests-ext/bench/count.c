@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Sends 8-byte messages between two endpoints of one process under callgrind,
- * which writes one dump for each window, labelled "WINDOW MESSAGES".  The count
+ * Sends messages between two endpoints of one process under callgrind, which
+ * writes one dump for each batch, labelled "MESSAGES W=WINDOW".  The count
  * takes in both sides, all threads, this loop and the device's user driver.
  */
 #include "count.h"
@@ -12,9 +12,10 @@
 #include "../common/harness.h"
 #include "../common/payload.h"
 
-#define WARM_UP 256
-#define MESSAGES 1024
-#define ATTEMPTS 4
+#define BATCH 128
+#define WARM_UP_BATCHES 2
+#define COUNTED_BATCHES 8
+#define BATCH_LIMIT 60
 #define MESSAGE_MICROSECONDS 300
 #define WINDOW_MICROSECONDS 1500
 
@@ -28,9 +29,9 @@ void count_wait(void)
 	fx_idle(&waiting_since, "a completion");
 }
 
-static void run(size_t first, size_t end, size_t window, useconds_t pause)
+static void run_batch(size_t window, useconds_t pause)
 {
-	for (; first < end; first += window) {
+	for (size_t first = 0; first < BATCH; first += window) {
 		count_post(first, window);
 		/* Sleep until all are delivered, so that no poll spins. */
 		usleep(pause);
@@ -38,44 +39,51 @@ static void run(size_t first, size_t end, size_t window, useconds_t pause)
 	}
 }
 
+/* A batch that had to wait measures the machine's load, and is run again. */
 static void measure(const struct count_arrays *arrays, size_t window)
 {
-	const size_t bytes = (WARM_UP + MESSAGES) * sizeof(uint64_t);
 	useconds_t pause = WINDOW_MICROSECONDS + window * MESSAGE_MICROSECONDS;
 	char label[32];
 
-	snprintf(label, sizeof(label), "%zu %d", window, MESSAGES);
-	/* Empty polls are counted too, so try again if there were many. */
-	for (int attempt = 0; attempt < ATTEMPTS; attempt++, pause *= 2) {
-		fx_fill(arrays->from, bytes, window + attempt);
-		waiting_since = 0;
-		run(0, WARM_UP, window, pause);
+	snprintf(label, sizeof(label), "%d W=%zu", BATCH, window);
+	for (int batch = 0, counted = 0; counted < COUNTED_BATCHES; batch++) {
+		if (batch == BATCH_LIMIT)
+			FAIL("too many polls were empty: the machine is busy");
+		fx_fill(arrays->from, BATCH * sizeof(uint64_t), window + batch);
 		empty_polls = 0;
 		waiting_since = 0;
 
 		CALLGRIND_ZERO_STATS;
-		run(WARM_UP, WARM_UP + MESSAGES, window, pause);
-		if (empty_polls <= MESSAGES / 200) {
+		run_batch(window, pause);
+		if (batch >= WARM_UP_BATCHES && !empty_polls) {
 			CALLGRIND_DUMP_STATS_AT(label);
-			CHECK_PAYLOAD(arrays->to, bytes, window + attempt);
-			return;
+			counted++;
+		} else if (batch >= WARM_UP_BATCHES) {
+			pause += pause / 4;
 		}
+		CHECK_PAYLOAD(arrays->to, BATCH * sizeof(uint64_t),
+			      window + batch);
 	}
-	FAIL("%zu polls were empty: the machine is too busy", empty_polls);
 }
 
 int main(int argc, char **argv)
 {
 	struct count_arrays arrays;
 
-	if (argc != 2 || !count_open(argv[1], WARM_UP + MESSAGES, &arrays)) {
-		fprintf(stderr, "usage: %s %s\nscripts/bench runs this.\n",
+	if (argc < 3 || !count_open(argv[1], BATCH, &arrays)) {
+		fprintf(stderr,
+			"usage: %s %s WINDOW...\nscripts/bench runs this.\n",
 			argv[0], count_modes);
 		return 2;
 	}
 	CALLGRIND_START_INSTRUMENTATION;
-	measure(&arrays, 1);
-	measure(&arrays, 64);
+	for (int i = 2; i < argc; i++) {
+		size_t window = strtoul(argv[i], NULL, 10);
+
+		if (!window || BATCH % window)
+			FAIL("a window must divide %d", BATCH);
+		measure(&arrays, window);
+	}
 	CALLGRIND_STOP_INSTRUMENTATION;
 	count_close();
 	return 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The instruction benchmark's loop, and the transport that it drives: libfabric
- * in one program and bare libibverbs in another.
+ * in one program, bare libibverbs in another and UCX in a third.
  */
 #ifndef FX_COUNT_H
 #define FX_COUNT_H

@@ -7,7 +7,13 @@
 
 #define WORD sizeof(uint64_t)
 
-const char count_modes[] = "msg-send|msg-write|dgram-send|rdm-tagged";
+/* Long enough that no provider copies it to avoid a registration. */
+#define BULK (32 * FX_KIB)
+#define DEEP_QUEUE 16384
+
+const char count_modes[] =
+	"msg-send|msg-write|dgram-send|rdm-tagged|match-10|match-10000|"
+	"registered|cached";
 
 static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
@@ -36,35 +42,57 @@ static void post_tagged(size_t first, size_t end)
 		CHECK_OK(fi_trecv(b->ep, b->buf + at, WORD, b->desc,
 				  FI_ADDR_UNSPEC, at, 0, NULL));
 	for (size_t at = first; at < end; at += WORD)
-		CHECK_OK(fi_tsend(a->ep, a->buf + at, WORD, a->desc,
-				  a->peer_addr, at, NULL));
+		FX_POST(a, fi_tsend(a->ep, a->buf + at, WORD, a->desc,
+				    a->peer_addr, at, NULL));
 }
+
+/* One write covers the whole array. */
+static void post_bulk_writes(size_t first, size_t end)
+{
+	for (size_t at = first; at < end; at += WORD)
+		FX_POST(a, fi_write(a->ep, a->buf, BULK, a->desc, a->peer_addr,
+				    a->peer_buf, a->peer_key, NULL));
+}
+
+#define RDM(...)                                                               \
+	{                                                                      \
+		.type = FI_EP_RDM, __VA_ARGS__                                 \
+	}
 
 static const struct mode {
 	const char *name;
-	enum fi_ep_type type;
-	uint64_t caps;
 	void (*post)(size_t first, size_t end);
+	struct fx_config config;
+	size_t idle_receives; /* posted first, with tags that nothing matches */
 } modes[] = {
-	{ "msg-send", FI_EP_MSG, 0, post_sends },
-	{ "msg-write", FI_EP_MSG, 0, post_writes },
-	{ "dgram-send", FI_EP_DGRAM, 0, post_sends },
-	{ "rdm-tagged", FI_EP_RDM, FI_TAGGED, post_tagged },
+	{ "msg-send", post_sends, { .type = FI_EP_MSG }, 0 },
+	{ "msg-write", post_writes, { .type = FI_EP_MSG }, 0 },
+	{ "dgram-send", post_sends, { .type = FI_EP_DGRAM }, 0 },
+	{ "rdm-tagged", post_tagged, RDM(.caps = FI_TAGGED), 0 },
+	{ "match-10", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10 },
+	{ "match-10000", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10000 },
+	{ "registered", post_bulk_writes, RDM(.caps = FI_RMA), 0 },
+	{ "cached", post_bulk_writes, RDM(.caps = FI_RMA, .no_desc = true), 0 },
 }, *mode;
 
 bool count_open(const char *name, size_t messages, struct count_arrays *arrays)
 {
+	struct fx_config config;
+
 	for (mode = modes; strcmp(mode->name, name) != 0;)
 		if (++mode == modes + FX_COUNT(modes))
 			return false;
-	fx_pair_open(&pair,
-		     &(struct fx_config){ .type = mode->type,
-					  .caps = mode->caps,
-					  .threading = FI_THREAD_DOMAIN,
-					  .cq_format = FI_CQ_FORMAT_CONTEXT,
-					  .buf_size = messages * WORD });
+	CHECK(messages * WORD <= BULK);
+	config = mode->config;
+	config.threading = FI_THREAD_DOMAIN;
+	config.cq_format = FI_CQ_FORMAT_CONTEXT;
+	config.buf_size = BULK;
+	fx_pair_open(&pair, &config);
 	/* An RDM endpoint connects on first use. */
 	fx_checked_send(a, WORD);
+	for (size_t i = 0; i < mode->idle_receives; i++)
+		CHECK_OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC,
+				  BULK + i, 0, NULL));
 	*arrays = (struct count_arrays){ (void *)a->buf, (void *)b->buf };
 	return true;
 }
@@ -94,11 +122,14 @@ static void reap(struct fid_cq *cq, size_t left)
 void count_reap(size_t window)
 {
 	reap(a->tx_cq, window);
-	if (mode->post != post_writes)
+	if (mode->post == post_sends || mode->post == post_tagged)
 		reap(b->rx_cq, window);
 }
 
 void count_close(void)
 {
+	/* ofi_rxm 1.17 crashes if it is closed with work left to do. */
+	fx_expect_quiet(a);
+	fx_expect_quiet(b);
 	fx_pair_close(&pair);
 }
