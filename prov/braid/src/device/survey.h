@@ -59,6 +59,11 @@ static inline bool braid_site_active(const struct braid_site *site)
 	return site->port_attr.state == IBV_PORT_ACTIVE;
 }
 
+static inline size_t braid_site_mtu(const struct braid_site *site)
+{
+	return (size_t)128 << site->port_attr.active_mtu;
+}
+
 static inline bool braid_site_infiniband(const struct braid_site *site)
 {
 	return site->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET;

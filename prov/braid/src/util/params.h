@@ -9,6 +9,7 @@ struct braid_params {
 	size_t lanes;
 	size_t stripe_min;
 	size_t timeout_ms;
+	size_t spread_ports;
 	size_t layered;
 	size_t cache_size;
 	size_t unexpected_size;

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A chunk is any request that is not an operation's own.  Chunks are signalled,
+ * and have queue slots and CQ entries that operations cannot take.
+ */
+#ifndef BRAID_CONN_CHUNK_H
+#define BRAID_CONN_CHUNK_H
+
+#include "conn/internal.h"
+
+struct braid_chunk;
+
+struct braid_chunk_kind {
+	bool receive;
+
+	/*
+	 * Returns whether the chunk is still in use.  After a failure the lane
+	 * or the connection has been failed already; `wc` is NULL if it never
+	 * came.
+	 */
+	bool (*done)(struct braid_chunk *chunk, const struct ibv_wc *wc);
+};
+
+struct braid_chunk {
+	struct braid_list entry;
+	struct braid_wr wr;
+	const struct braid_chunk_kind *kind;
+	struct braid_lane *lane;
+	uint64_t seq;
+	uint32_t lkey; /* of `word` */
+	uint64_t word;
+	struct braid_bulk *bulk;
+	size_t offset, len;
+	struct braid_op *op;
+	struct ibv_mw *window;
+};
+
+static inline bool braid_wc_ok(const struct ibv_wc *wc)
+{
+	return wc && wc->status == IBV_WC_SUCCESS;
+}
+
+/* One slot stays free for the marker that drains the queue. */
+static inline bool braid_lane_has_room(const struct braid_lane *lane)
+{
+	return lane && lane->usable && lane->chunks < BRAID_LANE_SLACK - 1;
+}
+
+/* NULL if the lane is full or the stock empty; a pump follows either way. */
+struct braid_chunk *braid_chunk_get(struct braid_lane *lane,
+				    const struct braid_chunk_kind *kind);
+void braid_chunk_put(struct braid_chunk *chunk);
+
+/* Each of these ends in the kind's done(), even if the device refuses. */
+void braid_chunk_post(struct braid_chunk *chunk, struct ibv_send_wr *wr);
+void braid_chunk_bind(struct braid_chunk *chunk,
+		      const struct ibv_mw_bind_info *info);
+void braid_chunk_receive(struct braid_chunk *chunk);
+
+/* A READ of the peer's word, which returns once all before it is placed. */
+void braid_chunk_flush(struct braid_chunk *chunk);
+
+/* Posts such a barrier on lane 0, if one is due. */
+void braid_conn_settle(struct braid_conn *conn);
+
+/* The side lane with the least work that has room; NULL if none has. */
+struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn);
+
+void braid_chunk_done(struct braid_wr *wr, const struct ibv_wc *wc);
+
+/* Ends the chunks of a lane whose QP has been destroyed. */
+void braid_chunks_drop(struct braid_lane *lane);
+
+#endif

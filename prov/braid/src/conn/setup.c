@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The control half of a connection.
+ *
+ *   IDLE      dial -> DIALING           accept -> JOINING
+ *   DIALING   accepted -> JOINING       crossed -> AWAITING   accept -> JOINING
+ *   AWAITING  accept -> JOINING
+ *   JOINING   every lane that is wanted is up -> UP
+ *   any       an error, a time-out, a close or the loss of lane 0 -> DOWN
+ */
+#include <string.h>
+#include <sys/random.h>
+
+#include "conn/lend.h"
+#include "device/check.h"
+#include "util/params.h"
+
+/* The kernel moves a GID some time after it says that an address changed. */
+#define DOUBT_MS 200
+
+/* A MSG request waits for an application, not only for its provider. */
+#define ANSWER_TIMEOUTS 6
+
+static struct braid_domain *domain_of(const struct braid_conn *conn)
+{
+	return conn->ep->domain;
+}
+
+static bool breaks_device_rule(const struct braid_conn *conn,
+			       struct braid_error *error)
+{
+	struct braid_site site;
+
+	return conn->path_count && !domain_of(conn)->lost &&
+	       braid_check_source(&domain_of(conn)->device,
+				  &conn->paths[0].source, &site,
+				  error) == -FI_EDOMAIN;
+}
+
+static bool is_orderly(const struct braid_error *error)
+{
+	return error->code == FI_ECANCELED || error->code == FI_ECONNRESET ||
+	       error->cause == FI_BRAID_CAUSE_REJECTED;
+}
+
+void braid_conn_end(struct braid_conn *conn, const struct braid_error *error)
+{
+	bool was_up = conn->state == BRAID_CONN_UP;
+
+	if (conn->state == BRAID_CONN_DOWN)
+		return;
+	conn->state = BRAID_CONN_DOWN;
+	braid_lane_hang_up(&conn->first);
+	braid_join_end(conn);
+	braid_timer_stop(&conn->timer);
+	braid_timer_stop(&conn->doubt_timer);
+	braid_list_del(&conn->observer.entry);
+
+	/* An address that has moved shows as all kinds of other failure. */
+	if (is_orderly(error) || error->code == FI_EDOMAIN ||
+	    !breaks_device_rule(conn, &conn->error))
+		conn->error = *error;
+	if (!is_orderly(&conn->error))
+		braid_warn("the connection with %s has failed: %s",
+			   braid_addr_text(&conn->paths[0].peer).s,
+			   braid_error_text(&conn->error));
+	braid_task_post(domain_of(conn), &conn->task);
+	conn->ops->down(conn, was_up);
+}
+
+static void on_timeout(struct braid_timer *timer)
+{
+	struct braid_conn *conn = container_of(timer, struct braid_conn, timer);
+	struct braid_error error;
+
+	braid_error_format(
+		&error, FI_ETIMEDOUT,
+		"connecting with %s timed out (see FI_BRAID_TIMEOUT)",
+		braid_addr_text(&conn->paths[0].peer).s);
+	braid_conn_end(conn, &error);
+}
+
+static void on_doubt(struct braid_timer *timer)
+{
+	struct braid_conn *conn =
+		container_of(timer, struct braid_conn, doubt_timer);
+	struct braid_error error;
+
+	if (breaks_device_rule(conn, &error))
+		braid_conn_end(conn, &error);
+}
+
+void braid_conn_doubt(struct braid_conn *conn)
+{
+	braid_timer_start(&conn->doubt_timer, DOUBT_MS);
+}
+
+static void on_device_event(struct braid_observer *observer,
+			    const struct ibv_async_event *event)
+{
+	struct braid_conn *conn =
+		container_of(observer, struct braid_conn, observer);
+	struct braid_error error;
+
+	if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
+		braid_async_lost_error(domain_of(conn), &error);
+		braid_conn_end(conn, &error);
+	} else if (event->event_type == IBV_EVENT_PORT_ERR ||
+		   event->event_type == IBV_EVENT_PORT_ACTIVE) {
+		braid_ports_changed(conn, (uint8_t)event->element.port_num,
+				    event->event_type == IBV_EVENT_PORT_ACTIVE);
+	}
+}
+
+void braid_conn_init_control(struct braid_conn *conn)
+{
+	braid_timer_init(&conn->timer, on_timeout);
+	braid_timer_init(&conn->doubt_timer, on_doubt);
+	braid_timer_init(&conn->mend_timer, braid_join_mend);
+	braid_list_init(&conn->observer.entry);
+	conn->observer.notify = on_device_event;
+	conn->current[0] = &conn->first;
+}
+
+/* What a request and an acceptance have in common. */
+static int prepare(struct braid_conn *conn, struct braid_hello *hello,
+		   const void *data, size_t len, struct braid_error *error)
+{
+	int ret = 0;
+
+	if (domain_of(conn)->lost)
+		return braid_async_lost_error(domain_of(conn), error);
+	if (!braid_list_linked(&conn->observer.entry))
+		braid_list_add(&domain_of(conn)->observers,
+			       &conn->observer.entry);
+	conn->path_count = 1;
+	conn->wide |= conn->ops->direct;
+	*hello = (struct braid_hello){
+		.kind = conn->active ? conn->ops->kind : BRAID_HELLO_ACCEPT,
+		.lanes = (uint8_t)conn->lane_count,
+		.addr = (uintptr_t)&conn->hub->word,
+		.key = conn->hub->word_mr->rkey,
+		.data_len = (uint8_t)len,
+	};
+	if (len)
+		memcpy(hello->data, data, len);
+	if (conn->lane_count == 1)
+		return 0;
+	if (conn->ops->direct && !domain_of(conn)->device.iwarp)
+		ret = braid_lending_open(conn, hello, error);
+	return ret ? ret : braid_join_listen(conn, &hello->join_port, error);
+}
+
+void braid_conn_dial(struct braid_conn *conn, const union braid_addr *source,
+		     const union braid_addr *peer, const void *data, size_t len)
+{
+	struct braid_path *path = &conn->paths[0];
+	struct braid_error error;
+
+	*path = (struct braid_path){ *source, *peer };
+	conn->active = true;
+	conn->state = BRAID_CONN_DIALING;
+	conn->lane_count = (unsigned int)conn->ep->lanes;
+	braid_timer_start(&conn->timer,
+			  braid_params.timeout_ms *
+				  (conn->ops->direct ? ANSWER_TIMEOUTS : 1));
+	if (prepare(conn, &conn->greeting, data, len, &error) ||
+	    (!conn->first.cm.id &&
+	     braid_lane_bind(&conn->first, &path->source, &error)) ||
+	    braid_lane_dial(&conn->first, peer, &error))
+		braid_conn_end(conn, &error);
+}
+
+void braid_conn_call(struct braid_lane *lane, struct braid_hello *hello)
+{
+	struct braid_conn *conn = lane->conn;
+
+	if (lane->index) {
+		*hello = (struct braid_hello){
+			.kind = BRAID_HELLO_JOIN,
+			.lanes = (uint8_t)lane->index,
+			.token = conn->token ^ !conn->active,
+			.epoch = conn->epochs[lane->index],
+		};
+		return;
+	}
+	*hello = conn->greeting;
+	hello->alternate_lid = braid_migrate_choose(conn);
+}
+
+void braid_conn_crossed(struct braid_conn *conn)
+{
+	braid_cm_close(&conn->first.cm);
+	conn->first.state = BRAID_LANE_IDLE;
+	conn->state = BRAID_CONN_AWAITING;
+}
+
+static int draw_token(uint64_t *token, struct braid_error *error)
+{
+	if (getrandom(token, sizeof(*token), 0) != sizeof(*token))
+		return braid_error_set(error, errno,
+				       "cannot draw a random token: %s",
+				       fi_strerror(errno));
+	return 0;
+}
+
+void braid_conn_accept(struct braid_conn *conn, struct braid_cm *request,
+		       const struct rdma_conn_param *asked,
+		       const struct braid_hello *hello, const void *data,
+		       size_t len)
+{
+	struct braid_path *path = &conn->paths[0];
+	struct braid_hello accept;
+	struct braid_error error;
+
+	*path = (struct braid_path){ braid_cm_local(request->id),
+				     braid_cm_peer(request->id) };
+	if (braid_addr_is_link_local(&path->source))
+		path->source.in6.sin6_scope_id = path->peer.in6.sin6_scope_id =
+			conn->ep->site.ifindex;
+	conn->active = false;
+	conn->state = BRAID_CONN_JOINING;
+	conn->lane_count =
+		(unsigned int)braid_min(conn->ep->lanes, hello->lanes);
+	conn->greeting = *hello;
+	conn->first.port = request->id->port_num;
+	braid_timer_start(&conn->timer, braid_params.timeout_ms);
+	if (prepare(conn, &accept, data, len, &error) ||
+	    draw_token(&accept.token, &error)) {
+		braid_reject_error(request->id, BRAID_REJECT_BUSY, &error);
+		braid_cm_close(request);
+		braid_conn_end(conn, &error);
+		return;
+	}
+	accept.alternate_lid = braid_migrate_choose(conn);
+	braid_ports_offer(conn, &accept);
+	braid_join_publish(conn, accept.token);
+	if (braid_lane_answer(&conn->first, request, asked, &accept, &error))
+		braid_conn_end(conn, &error);
+}
+
+static bool all_lanes_reach(const struct braid_conn *conn,
+			    enum braid_lane_state state)
+{
+	for (unsigned int i = 0; i < (conn->ops->direct ? conn->lane_count : 1);
+	     i++)
+		if (!conn->current[i] || conn->current[i]->state < state)
+			return false;
+	return true;
+}
+
+static void come_up(struct braid_conn *conn)
+{
+	conn->state = BRAID_CONN_UP;
+	braid_timer_stop(&conn->timer);
+
+	/* Before the event, so that whoever acts on it finds the task. */
+	braid_task_post(domain_of(conn), &conn->task);
+	conn->ops->up(conn, &conn->greeting);
+}
+
+static void take_accept(struct braid_conn *conn,
+			const struct braid_hello *accept)
+{
+	conn->state = BRAID_CONN_JOINING;
+	conn->greeting = *accept;
+	conn->lane_count =
+		(unsigned int)braid_min(conn->lane_count, accept->lanes);
+	braid_timer_start(&conn->timer, braid_params.timeout_ms);
+	braid_ports_pair(conn, accept);
+	braid_join_publish(conn, accept->token);
+}
+
+void braid_conn_lane_up(struct braid_lane *lane,
+			const struct braid_hello *accept)
+{
+	struct braid_conn *conn = lane->conn;
+	bool first = !lane->index;
+
+	if (!first)
+		braid_join_up(lane);
+	else if (accept)
+		take_accept(conn, accept);
+	braid_migrate_start(lane);
+	if (conn->state == BRAID_CONN_JOINING &&
+	    all_lanes_reach(conn, BRAID_LANE_UP))
+		come_up(conn);
+	if (first && conn->wide && (conn->active || !conn->ops->direct))
+		braid_join_dial(conn);
+}
+
+void braid_conn_lane_down(struct braid_lane *lane,
+			  const struct braid_error *error, bool confirmed)
+{
+	struct braid_conn *conn = lane->conn;
+
+	/* The caller connected, did its work and left before we heard of it. */
+	if (confirmed && conn->state == BRAID_CONN_JOINING && !conn->active &&
+	    all_lanes_reach(conn, BRAID_LANE_ANSWERED))
+		come_up(conn);
+	if (!lane->index || error->code == FI_EDOMAIN ||
+	    (conn->state == BRAID_CONN_JOINING && conn->ops->direct))
+		braid_conn_end(conn, error);
+	else
+		braid_join_lose(lane, error, confirmed);
+}

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Registrations that the provider makes over user memory, and their cache.
+ * None is remotely writable.  One is kept only while every way of losing its
+ * pages is reported; otherwise it ends with its last use.
+ */
+#ifndef BRAID_CORE_CACHE_H
+#define BRAID_CORE_CACHE_H
+
+#include "core/domain.h"
+#include "util/unmap.h"
+
+enum braid_use {
+	BRAID_USE_SOURCE, /* the device reads it */
+	BRAID_USE_SINK, /* the device writes it */
+	BRAID_USE_OFFER, /* a peer reads it */
+};
+
+struct braid_pin {
+	struct ibv_mr *mr;
+	struct braid_range range;
+	unsigned int access;
+	unsigned int users;
+	bool cached;
+	struct braid_map_node node; /* by first page */
+	struct braid_list entry; /* least recently used first */
+};
+
+/* NULL if the memory cannot be registered, so that it must be copied. */
+struct braid_pin *braid_cache_pin(struct braid_domain *domain, const void *buf,
+				  size_t len, enum braid_use use);
+void braid_cache_unpin(struct braid_domain *domain, struct braid_pin *pin);
+
+/* ibv_reg_mr(), but idle cached registrations give way when memory is short. */
+struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
+				    size_t len, unsigned int access);
+
+void braid_cache_close(struct braid_domain *domain);
+
+#endif

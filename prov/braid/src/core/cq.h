@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Completion queues.  While fi_cq_read() makes progress, completions go
+ * straight into its caller's array; all others wait in a list that grows.
+ */
+#ifndef BRAID_CORE_CQ_H
+#define BRAID_CORE_CQ_H
+
+#include "core/wait.h"
+#include "util/pool.h"
+
+struct braid_cq {
+	struct fid_cq fid;
+	struct braid_domain *domain;
+	size_t entry_size;
+	char *out; /* the reader's array, */
+	size_t room; /* which takes this many more entries */
+
+	size_t backlog;
+	struct braid_cq_entry *head, **tail;
+	struct braid_pool entries;
+	bool overrun; /* an entry was dropped for lack of memory */
+	atomic_bool signalled;
+	atomic_uint users;
+	struct braid_wait wait;
+	struct braid_error lent;
+};
+
+int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
+		  struct fid_cq **fid, void *context);
+
+/* Enters the domain itself. */
+int braid_cq_trywait(struct braid_cq *cq);
+
+/* Queues an entry, or with `error` an error entry. */
+void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
+		    fi_addr_t source, const struct braid_error *error,
+		    size_t overflow);
+
+/* Every format is a prefix of the tagged one. */
+static BRAID_INLINE void braid_cq_store(void *to, size_t size,
+					struct fi_cq_tagged_entry entry)
+{
+	*(void **)to = entry.op_context;
+	if (size == sizeof(struct fi_cq_entry))
+		return;
+	((struct fi_cq_msg_entry *)to)->flags = entry.flags;
+	((struct fi_cq_msg_entry *)to)->len = entry.len;
+	if (size == sizeof(struct fi_cq_msg_entry))
+		return;
+	((struct fi_cq_data_entry *)to)->buf = entry.buf;
+	((struct fi_cq_data_entry *)to)->data = entry.data;
+	if (size == sizeof(struct fi_cq_tagged_entry))
+		((struct fi_cq_tagged_entry *)to)->tag = entry.tag;
+}
+
+/* For a caller that has seen cq->room above zero. */
+static BRAID_INLINE void braid_cq_hand_over(struct braid_cq *cq,
+					    struct fi_cq_tagged_entry entry)
+{
+	char *out = cq->out;
+	size_t size = cq->entry_size;
+
+	cq->room--;
+	cq->out = out + size;
+	braid_cq_store(out, size, entry);
+}
+
+static inline void braid_cq_write(struct braid_cq *cq,
+				  const struct fi_cq_tagged_entry *entry,
+				  fi_addr_t source)
+{
+	if (cq->room)
+		braid_cq_hand_over(cq, *entry);
+	else
+		braid_cq_queue(cq, entry, source, NULL, 0);
+}
+
+#endif

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The hardware CQ, the task list and the progress thread. */
+#include "core/progress.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "core/async.h"
+#include "util/thread.h"
+
+#define FIRST_CQ_SIZE 32767
+
+/* Outside the budgets, for the markers with which queues are drained. */
+#define SPARE_ENTRIES 2
+
+void braid_task_init(struct braid_task *task,
+		     void (*run)(struct braid_task *task))
+{
+	braid_list_init(&task->entry);
+	task->run = run;
+}
+
+void braid_task_post(struct braid_domain *domain, struct braid_task *task)
+{
+	pthread_mutex_lock(&domain->task_lock);
+	if (!braid_list_linked(&task->entry)) {
+		braid_list_add(&domain->tasks, &task->entry);
+		domain->task_count++;
+		domain->has_tasks = true;
+	}
+	if (domain->sleepy)
+		braid_bell_ring(domain->bell);
+	domain->sleepy = false;
+	pthread_mutex_unlock(&domain->task_lock);
+}
+
+static void unlist(struct braid_domain *domain, struct braid_task *task)
+{
+	braid_list_del(&task->entry);
+	domain->has_tasks = --domain->task_count != 0;
+}
+
+void braid_task_cancel(struct braid_domain *domain, struct braid_task *task)
+{
+	pthread_mutex_lock(&domain->task_lock);
+	if (braid_list_linked(&task->entry))
+		unlist(domain, task);
+	pthread_mutex_unlock(&domain->task_lock);
+}
+
+/* A task that posts itself again runs in the next round, not in this one. */
+void braid_progress_tasks(struct braid_domain *domain)
+{
+	pthread_mutex_lock(&domain->task_lock);
+	for (size_t left = domain->task_count; left && domain->task_count;
+	     left--) {
+		struct braid_task *task = container_of(
+			domain->tasks.next, struct braid_task, entry);
+
+		unlist(domain, task);
+		pthread_mutex_unlock(&domain->task_lock);
+		task->run(task);
+		pthread_mutex_lock(&domain->task_lock);
+	}
+	pthread_mutex_unlock(&domain->task_lock);
+}
+
+void braid_progress_broken(struct braid_domain *domain)
+{
+	if (domain->lost)
+		return;
+	braid_control_lock();
+	braid_async_lose(domain, "its completion queue cannot be read");
+	braid_control_unlock();
+}
+
+/* The bound keeps a flood of new completions from holding the caller. */
+void braid_progress_drain(struct braid_domain *domain)
+{
+	size_t batches = domain->hw_size / BRAID_POLL_BATCH + 1;
+
+	while (braid_progress_poll(domain) == BRAID_POLL_BATCH && batches--)
+		;
+}
+
+void braid_progress_until(struct braid_domain *domain,
+			  bool (*settled)(void *arg), void *arg,
+			  size_t limit_ms, bool tasks)
+{
+	uint64_t deadline = braid_now_ms() + limit_ms;
+
+	while (!settled(arg) && !domain->lost && braid_now_ms() < deadline) {
+		if (!braid_progress_poll(domain))
+			sched_yield();
+		if (tasks)
+			braid_progress_tasks(domain);
+	}
+}
+
+void braid_progress_arm(struct braid_domain *domain)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	while (!ibv_get_cq_event(domain->channel, &cq, &context))
+		ibv_ack_cq_events(cq, 1);
+	if (ibv_req_notify_cq(domain->hw_cq, 0))
+		braid_progress_broken(domain);
+	braid_progress_drain(domain);
+	braid_progress_tasks(domain);
+
+	pthread_mutex_lock(&domain->task_lock);
+	if (domain->task_count)
+		braid_bell_ring(domain->bell);
+	else if (!domain->sleepy)
+		braid_bell_clear(domain->bell);
+	domain->sleepy = !domain->task_count;
+	pthread_mutex_unlock(&domain->task_lock);
+}
+
+static void share_out(struct braid_domain *domain, size_t entries)
+{
+	domain->hw_size += entries;
+	domain->room[BRAID_BUDGET_CONTROL] += entries / 8;
+	domain->room[BRAID_BUDGET_TRANSMIT] += entries / 4;
+	domain->room[BRAID_BUDGET_RECEIVE] +=
+		entries - entries / 8 - entries / 4;
+}
+
+bool braid_progress_reserve(struct braid_domain *domain,
+			    enum braid_budget budget, size_t count)
+{
+	while (domain->room[budget] < count) {
+		size_t size = domain->hw_size + SPARE_ENTRIES;
+		size_t larger = braid_min(2 * size + 1,
+					  (size_t)domain->device.attr.max_cqe);
+
+		if (larger == size || ibv_resize_cq(domain->hw_cq, (int)larger))
+			return false;
+		share_out(domain, larger - size);
+	}
+	domain->room[budget] -= count;
+	return true;
+}
+
+static void *run(void *arg)
+{
+	struct braid_domain *domain = arg;
+	struct pollfd fds[] = {
+		{ .fd = domain->bell, .events = POLLIN },
+		{ .fd = domain->channel->fd, .events = POLLIN },
+	};
+
+	braid_domain_enter(domain);
+	while (!domain->stopping) {
+		braid_progress_arm(domain);
+		braid_domain_leave(domain);
+		poll(fds, domain->lost ? 1 : 2, -1);
+		braid_domain_enter(domain);
+	}
+	braid_domain_leave(domain);
+	return NULL;
+}
+
+static void close_queue(struct braid_domain *domain)
+{
+	if (domain->hw_cq)
+		ibv_destroy_cq(domain->hw_cq);
+	if (domain->channel)
+		ibv_destroy_comp_channel(domain->channel);
+	close(domain->bell);
+	pthread_mutex_destroy(&domain->task_lock);
+}
+
+static int open_queue(struct braid_domain *domain)
+{
+	struct ibv_context *context = domain->device.context;
+	size_t size =
+		braid_min(FIRST_CQ_SIZE, (size_t)domain->device.attr.max_cqe);
+
+	domain->channel = ibv_create_comp_channel(context);
+	if (!domain->channel || braid_fd_nonblock(domain->channel->fd))
+		return braid_domain_refuse(domain, "a completion channel");
+	domain->hw_cq =
+		ibv_create_cq(context, (int)size, NULL, domain->channel, 0);
+	if (!domain->hw_cq)
+		return braid_domain_refuse(domain, "a completion queue");
+	share_out(domain, size - SPARE_ENTRIES);
+	return 0;
+}
+
+int braid_progress_start(struct braid_domain *domain)
+{
+	int ret;
+
+	domain->bell = braid_bell_open();
+	if (domain->bell < 0)
+		return domain->bell;
+	pthread_mutex_init(&domain->task_lock, NULL);
+	braid_list_init(&domain->tasks);
+	ret = open_queue(domain);
+	if (!ret && domain->automatic)
+		ret = braid_thread_start(&domain->thread, "braid-progress", run,
+					 domain);
+	if (ret)
+		close_queue(domain);
+	return ret;
+}
+
+void braid_progress_stop(struct braid_domain *domain)
+{
+	if (domain->automatic) {
+		braid_domain_enter(domain);
+		domain->stopping = true;
+		braid_bell_ring(domain->bell);
+		braid_domain_leave(domain);
+		pthread_join(domain->thread, NULL);
+	}
+	close_queue(domain);
+}

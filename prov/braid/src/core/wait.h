@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sleeping until a CQ or a counter has news, while progress goes on. */
+#ifndef BRAID_CORE_WAIT_H
+#define BRAID_CORE_WAIT_H
+
+#include "core/progress.h"
+#include "util/thread.h"
+
+struct braid_wait {
+	bool armed; /* someone wants the bell rung */
+	bool led; /* a thread sleeps on the descriptor; others follow it */
+	enum fi_wait_obj kind;
+	int bell;
+	int fd; /* readable for the bell, and when the domain needs progress */
+	pthread_cond_t followers;
+};
+
+int braid_wait_check(enum fi_wait_obj kind);
+
+/* FI_GETWAIT and FI_GETWAITOBJ for an object that this descriptor wakes. */
+int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
+
+int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
+		    enum fi_wait_obj kind);
+void braid_wait_close(struct braid_wait *wait);
+
+/*
+ * To sleep: arm, which makes progress; look at the object; then sleep, or let
+ * the application sleep on the descriptor.
+ */
+void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain);
+
+/* Leaves the domain meanwhile.  False if the time is up or a signal came. */
+bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
+		      uint64_t deadline);
+
+static inline void braid_wait_wake(struct braid_wait *wait)
+{
+	if (braid_unlikely(wait->armed)) {
+		wait->armed = false;
+		braid_bell_ring(wait->bell);
+	}
+}
+
+#endif
