@@ -23,6 +23,9 @@ static struct ibv_qp *sender, *receiver;
 static uint64_t *from, *to;
 static struct ibv_grh *grh;
 static bool datagrams, writes;
+static struct ibv_sge send_sge, receive_sge[2];
+static struct ibv_send_wr send_wr;
+static struct ibv_recv_wr receive_wr;
 
 /* The path from the port that holds $BRAID_ADDR back to itself. */
 static struct ibv_ah_attr loopback_path(const struct ibv_port_attr *port)
@@ -113,6 +116,29 @@ static void open_qps(void)
 	CHECK(ah);
 }
 
+/* Made once, so that the floor holds no work that a program could avoid. */
+static void prepare_requests(void)
+{
+	send_sge = receive_sge[1] = (struct ibv_sge){ 0, WORD, mr->lkey };
+	receive_sge[0] =
+		(struct ibv_sge){ (uintptr_t)grh, sizeof(*grh), mr->lkey };
+	receive_wr = (struct ibv_recv_wr){ .sg_list = receive_sge + !datagrams,
+					   .num_sge = 1 + datagrams };
+	send_wr = (struct ibv_send_wr){
+		.sg_list = &send_sge,
+		.num_sge = 1,
+		.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
+		.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
+	};
+	if (writes)
+		send_wr.wr.rdma.rkey = mr->rkey;
+	if (datagrams) {
+		send_wr.wr.ud.ah = ah;
+		send_wr.wr.ud.remote_qpn = receiver->qp_num;
+		send_wr.wr.ud.remote_qkey = QKEY;
+	}
+}
+
 bool count_open(const char *mode, size_t messages, struct count_arrays *arrays)
 {
 	size_t size = 2 * messages * WORD + sizeof(*grh);
@@ -136,49 +162,25 @@ bool count_open(const char *mode, size_t messages, struct count_arrays *arrays)
 			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 	CHECK(mr);
 	open_qps();
+	prepare_requests();
 	*arrays = (struct count_arrays){ from, to };
 	return true;
 }
 
-static void post_receives(size_t first, size_t end)
-{
-	struct ibv_sge sge[] = { { (uintptr_t)grh, sizeof(*grh), mr->lkey },
-				 { 0, WORD, mr->lkey } };
-	struct ibv_recv_wr wr = { .sg_list = sge + !datagrams,
-				  .num_sge = 1 + datagrams };
-	struct ibv_recv_wr *bad;
-
-	for (size_t n = first; n < end; n++) {
-		sge[1].addr = (uintptr_t)&to[n];
-		CHECK_OK(ibv_post_recv(receiver, &wr, &bad));
-	}
-}
-
 void count_post(size_t first, size_t window)
 {
-	struct ibv_sge sge = { 0, WORD, mr->lkey };
-	struct ibv_send_wr wr = {
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
-		.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
-	};
-	struct ibv_send_wr *bad;
+	struct ibv_send_wr *bad_send;
+	struct ibv_recv_wr *bad_receive;
 
-	if (writes)
-		wr.wr.rdma.rkey = mr->rkey;
-	else
-		post_receives(first, first + window);
-	if (datagrams) {
-		wr.wr.ud.ah = ah;
-		wr.wr.ud.remote_qpn = receiver->qp_num;
-		wr.wr.ud.remote_qkey = QKEY;
+	for (size_t n = first; !writes && n < first + window; n++) {
+		receive_sge[1].addr = (uintptr_t)&to[n];
+		CHECK_OK(ibv_post_recv(receiver, &receive_wr, &bad_receive));
 	}
 	for (size_t n = first; n < first + window; n++) {
-		sge.addr = (uintptr_t)&from[n];
+		send_sge.addr = (uintptr_t)&from[n];
 		if (writes)
-			wr.wr.rdma.remote_addr = (uintptr_t)&to[n];
-		CHECK_OK(ibv_post_send(sender, &wr, &bad));
+			send_wr.wr.rdma.remote_addr = (uintptr_t)&to[n];
+		CHECK_OK(ibv_post_send(sender, &send_wr, &bad_send));
 	}
 }
 

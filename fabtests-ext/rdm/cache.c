@@ -225,7 +225,14 @@ static void files_and_shared_memory(void)
 	use_between(punch_hole, MAP_SHARED, file);
 	use_between(truncate_file, MAP_SHARED, file);
 	use_between(truncate_file, MAP_PRIVATE, file);
-	use_between(attach_segment, MAP_SHARED | MAP_ANONYMOUS, -1);
+	fx_rdm_close(&pair);
+}
+
+/* The kernel sends no userfaultfd event for what SHM_REMAP replaces. */
+static void segment_attached_over(void)
+{
+	open_pair();
+	use_between(attach_segment, PRIVATE, -1);
 	fx_rdm_close(&pair);
 }
 
@@ -368,6 +375,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(advised_away),
 	FX_CASE(freed_and_trimmed),
 	FX_CASE(files_and_shared_memory),
+	FX_CASE(segment_attached_over),
 	FX_CASE(read_only_and_untouched_pages),
 	FX_CASE(forked),
 	FX_CASE(cache_keeps_to_its_size),
