@@ -103,10 +103,10 @@ int braid_borrow(struct braid_conn *conn, const struct braid_span *into,
 	    lending->taken - lending->released == BRAID_MAILBOX_SLOTS ||
 	    !into != !notice.source.count) {
 		braid_error_format(
-			&error, FI_EPROTO,
+			&error, EPROTO,
 			"the peer announced a large transfer wrongly");
 		braid_conn_fail(conn, &error);
-		return -FI_EPROTO;
+		return -EPROTO;
 	}
 	memset(slot, 0, sizeof(*slot));
 	*len = notice.len;

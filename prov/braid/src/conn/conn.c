@@ -139,6 +139,8 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	conn->quiet_left = 1;
 	conn->slow = true;
 	conn->tail = &conn->head;
+	conn->wr.sg_list = &conn->sge;
+	conn->wr.num_sge = 1;
 	conn->marker.done = marker_done;
 	braid_lane_init(&conn->first, conn, 0);
 	conn->lanes[0] = &conn->first;

@@ -71,6 +71,8 @@ struct braid_conn {
 	unsigned int
 		quiet_left; /* unsignalled requests before a signalled one */
 	size_t inline_size;
+	struct ibv_sge sge;
+	struct ibv_send_wr wr; /* the fast path's */
 	struct braid_lane first;
 
 	struct braid_op *next; /* the first that is not posted */
@@ -185,35 +187,22 @@ void braid_conn_pull(struct braid_conn *conn, struct braid_bulk *bulk);
 /*
  * Call for every empty message, and with no `into` for every empty write, that
  * takes a receive, in order.  If it stands for a large one: sets `*len`, pulls
- * what fits and returns 1; pulled() follows.  Else 0, or -FI_EPROTO.
+ * what fits and returns 1; pulled() follows.  Else 0, or -EPROTO.
  */
 int braid_borrow(struct braid_conn *conn, const struct braid_span *into,
 		 void *user, size_t *len);
 
+/* Fails `bad`, the requests behind it, and the connection.  Returns 0. */
+int braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
+		       int code);
+
 /*
  * The fast path, for one request that is not empty and not large: if the
- * connection is ready, take an operation, fill in a request, and post both.
+ * connection is ready, set the opcode, flags and keys in conn->wr, and post.
  */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
 {
 	return !conn->slow && conn->credits > 0 && conn->hub->ops.pool.free;
-}
-
-static BRAID_INLINE struct braid_op *braid_conn_take(struct braid_conn *conn,
-						     void *context,
-						     uint64_t flags)
-{
-	struct braid_op *op = braid_pool_pop(&conn->hub->ops.pool);
-
-	op->next = NULL;
-	op->conn = conn;
-	op->context = context;
-	op->flags = flags;
-	op->seq = ++conn->first.posted;
-	*conn->tail = op;
-	conn->tail = &op->next;
-	conn->credits--;
-	return op;
 }
 
 /* IBV_SEND_SIGNALED, now and then, for operations that nobody waits for. */
@@ -226,20 +215,27 @@ static BRAID_INLINE unsigned int braid_conn_pace(struct braid_conn *conn)
 	return IBV_SEND_SIGNALED;
 }
 
-/* Fails `bad`, the requests behind it, and the connection.  Returns 0. */
-int braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
-		       int code);
-
 static BRAID_INLINE int braid_conn_post(struct braid_conn *conn,
-					struct braid_op *op,
-					struct ibv_send_wr *wr, size_t len)
+					const void *buf, size_t len,
+					void *context, uint64_t flags)
 {
+	struct braid_op *op = braid_pool_pop(&conn->hub->ops.pool);
 	struct ibv_send_wr *bad;
 	int ret;
 
-	wr->wr_id = (uintptr_t)&op->wr;
+	op->next = NULL;
+	op->conn = conn;
+	op->context = context;
+	op->flags = flags;
+	op->seq = ++conn->first.posted;
+	*conn->tail = op;
+	conn->tail = &op->next;
+	conn->credits--;
 	conn->first.bytes += len;
-	ret = ibv_post_send(conn->first.qp, wr, &bad);
+	conn->sge.addr = (uintptr_t)buf;
+	conn->sge.length = (uint32_t)len;
+	conn->wr.wr_id = (uintptr_t)&op->wr;
+	ret = ibv_post_send(conn->first.qp, &conn->wr, &bad);
 	return braid_unlikely(ret) ? braid_conn_refused(conn, bad, ret) : 0;
 }
 

@@ -162,7 +162,7 @@ static int on_response(struct braid_lane *lane,
 	if (ret)
 		return ret;
 	if (hello.kind != BRAID_HELLO_ACCEPT)
-		return braid_error_set(error, FI_EPROTO,
+		return braid_error_set(error, EPROTO,
 				       "%s answered with no acceptance",
 				       braid_addr_text(&lane->peer).s);
 	if (!device_of(lane)->iwarp) {
@@ -366,13 +366,17 @@ int braid_lane_open(struct braid_lane *lane, struct braid_error *error)
 	conn->inline_size = braid_min(attr.cap.max_inline_data, INLINE_WISH);
 
 	/* The right port and partition follow when the peer is known. */
-	return braid_qp_modify(
-		&domain->device, lane->qp, &init,
-		IBV_QP_STATE | IBV_QP_ACCESS_FLAGS |
-			(domain->device.iwarp
-				 ? 0
-				 : IBV_QP_PORT | IBV_QP_PKEY_INDEX),
-		error);
+	if (!braid_qp_modify(
+		    &domain->device, lane->qp, &init,
+		    IBV_QP_STATE | IBV_QP_ACCESS_FLAGS |
+			    (domain->device.iwarp
+				     ? 0
+				     : IBV_QP_PORT | IBV_QP_PKEY_INDEX),
+		    error))
+		return 0;
+	ibv_destroy_qp(lane->qp);
+	lane->qp = NULL;
+	return -error->code;
 }
 
 int braid_lane_bind(struct braid_lane *lane, union braid_addr *source,
@@ -387,6 +391,12 @@ int braid_lane_bind(struct braid_lane *lane, union braid_addr *source,
 	if (ret)
 		braid_cm_close(&lane->cm);
 	return ret;
+}
+
+void braid_lane_take(struct braid_lane *lane, struct braid_cm *cm)
+{
+	braid_cm_close(&lane->cm);
+	braid_cm_move(&lane->cm, cm, on_cm_event);
 }
 
 int braid_lane_dial(struct braid_lane *lane, const union braid_addr *peer,
@@ -408,8 +418,7 @@ int braid_lane_answer(struct braid_lane *lane, struct braid_cm *request,
 	struct rdma_conn_param param = parameters(lane, asked);
 	int ret;
 
-	braid_cm_close(&lane->cm);
-	braid_cm_move(&lane->cm, request, on_cm_event);
+	braid_lane_take(lane, request);
 	lane->state = BRAID_LANE_IDLE;
 	lane->peer = braid_cm_peer(lane->cm.id);
 	lane->port = lane->cm.id->port_num;

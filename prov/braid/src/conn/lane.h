@@ -72,6 +72,9 @@ int braid_lane_open(struct braid_lane *lane, struct braid_error *error);
 int braid_lane_bind(struct braid_lane *lane, union braid_addr *source,
 		    struct braid_error *error);
 
+/* Or takes over an id that is bound already. */
+void braid_lane_take(struct braid_lane *lane, struct braid_cm *cm);
+
 /* These two end in braid_conn_lane_up() or _down(), unless they fail at once.
  */
 int braid_lane_dial(struct braid_lane *lane, const union braid_addr *peer,

@@ -4,7 +4,8 @@
 #define BRAID_CONN_OP_H
 
 #include "conn/wire.h"
-#include "core/progress.h"
+#include "core/mr.h"
+#include "core/request.h"
 
 /* Room for an inject behind an RDM header. */
 #define BRAID_OP_DATA 256
@@ -73,7 +74,7 @@ struct braid_op {
 	uint32_t lkey; /* of `data` */
 	uint64_t compare_add, swap;
 	void *user[2];
-	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* of a send's local pieces */
+	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* where windows can bind */
 	struct braid_bulk bulk; /* its spans and length are the operation's */
 	_Alignas(16) char data[BRAID_OP_DATA];
 };
@@ -84,6 +85,30 @@ static inline void braid_op_use_data(struct braid_op *op, size_t len)
 	op->bulk.local.count = 0;
 	op->bulk.len = len;
 	braid_span_add(&op->bulk.local, (uintptr_t)op->data, len, op->lkey);
+}
+
+/* Makes the request's buffers the local side, if the device knows them all. */
+static inline bool braid_op_use_regions(struct braid_op *op,
+					const struct braid_request *request)
+{
+	struct braid_span *local = &op->bulk.local;
+
+	local->count = 0;
+	op->bulk.len = request->len;
+	for (size_t i = 0; i < request->count; i++) {
+		const struct braid_mr *mr = braid_request_mr(request, i);
+
+		if (!request->iov[i].iov_len)
+			continue;
+		if (!mr || !mr->hw)
+			return false;
+		op->regions[local->count] = mr->windows ? mr->hw : NULL;
+		braid_span_add(local, (uintptr_t)request->iov[i].iov_base,
+			       request->iov[i].iov_len,
+			       request->flags & FI_READ ? mr->sink_lkey
+							: mr->lkey);
+	}
+	return true;
 }
 
 /* Call once the length is set. */

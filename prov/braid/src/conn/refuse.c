@@ -57,7 +57,7 @@ bool braid_request_read(const struct rdma_cm_event *event,
 		if (hello->kind == kind)
 			return true;
 		braid_error_format(
-			&error, FI_EPROTO,
+			&error, EPROTO,
 			"another type of endpoint listens on this port");
 	}
 	braid_turn_away(event->id, BRAID_REJECT_PROTOCOL, &error);

@@ -79,26 +79,26 @@ static int check_header(const struct header *header, size_t len,
 
 	if (len < sizeof(*header) ||
 	    memcmp(header->magic, magic, sizeof(magic)) != 0)
-		return braid_error_set(error, FI_EPROTO,
+		return braid_error_set(error, EPROTO,
 				       "the other end is not a braid endpoint");
 
 	/* Every version keeps a rejection's form, so that its reason is heard.
 	 */
 	if (header->version != BRAID_WIRE_VERSION && kind != BRAID_HELLO_REJECT)
 		return braid_error_set(
-			error, FI_EPROTO,
+			error, EPROTO,
 			"wire version %u was offered where version %u is spoken",
 			header->version, BRAID_WIRE_VERSION);
 	if (!kind || kind >= count_of(layouts) ||
 	    header->data_len > layouts[kind].data ||
 	    len < layouts[kind].fixed + header->data_len)
 		return braid_error_set(
-			error, FI_EPROTO,
+			error, EPROTO,
 			"a handshake of kind %u has a bad kind or length",
 			kind);
 	if (kind != BRAID_HELLO_REJECT &&
 	    (!header->lanes || header->lanes > FI_BRAID_MAX_LANES))
-		return braid_error_set(error, FI_EPROTO,
+		return braid_error_set(error, EPROTO,
 				       "a handshake has %u for its lanes",
 				       header->lanes);
 	return 0;
@@ -113,7 +113,7 @@ int braid_hello_decode(struct braid_hello *hello, const void *from, size_t len,
 	if (len)
 		memcpy(&wire.header, from, braid_min(len, sizeof(wire.header)));
 	if (check_header(&wire.header, len, error))
-		return -FI_EPROTO;
+		return -EPROTO;
 	fixed = layouts[wire.header.kind].fixed;
 	memcpy(&wire, from, fixed);
 	*hello = (struct braid_hello){
@@ -164,7 +164,7 @@ int braid_notice_decode(struct braid_notice *notice,
 	    le64toh(from->complement) != ~number)
 		return 0;
 	if (count > BRAID_IOV_LIMIT)
-		return -FI_EPROTO;
+		return -EPROTO;
 	*notice = (struct braid_notice){ .number = number,
 					 .len = le32toh(from->len) };
 	for (size_t i = 0; i < count; i++) {
@@ -173,5 +173,5 @@ int braid_notice_decode(struct braid_notice *notice,
 			       le32toh(from->pieces[i].key));
 		sum += le32toh(from->pieces[i].len);
 	}
-	return count && sum != notice->len ? -FI_EPROTO : 1;
+	return count && sum != notice->len ? -EPROTO : 1;
 }

@@ -54,7 +54,7 @@ struct braid_hello {
 size_t braid_hello_encode(const struct braid_hello *hello,
 			  uint8_t to[BRAID_HELLO_MAX]);
 
-/* `len` may include padding.  -FI_EPROTO, with the reason in `error`. */
+/* `len` may include padding.  -EPROTO, with the reason in `error`. */
 int braid_hello_decode(struct braid_hello *hello, const void *from, size_t len,
 		       struct braid_error *error);
 
@@ -103,7 +103,7 @@ struct braid_mailbox {
 void braid_notice_encode(const struct braid_notice *notice,
 			 struct braid_wire_notice *to);
 
-/* 1 if `from` is a notice with this number, 0 if it is not, or -FI_EPROTO. */
+/* 1 if `from` is a notice with this number, 0 if it is not, or -EPROTO. */
 int braid_notice_decode(struct braid_notice *notice,
 			const struct braid_wire_notice *from, uint64_t number);
 

@@ -105,3 +105,21 @@ void braid_async_stop(struct braid_domain *domain)
 	braid_watch_stop(&domain->watch);
 	braid_control_unlock();
 }
+
+void braid_async_observe(struct braid_domain *domain,
+			 struct braid_observer *observer,
+			 void (*notify)(struct braid_observer *observer,
+					const struct ibv_async_event *event))
+{
+	braid_control_lock();
+	observer->notify = notify;
+	braid_list_add(&domain->observers, &observer->entry);
+	braid_control_unlock();
+}
+
+void braid_async_ignore(struct braid_observer *observer)
+{
+	braid_control_lock();
+	braid_list_del(&observer->entry);
+	braid_control_unlock();
+}

@@ -23,6 +23,13 @@ struct braid_observer {
 int braid_async_start(struct braid_domain *domain);
 void braid_async_stop(struct braid_domain *domain);
 
+/* These two take the control lock themselves. */
+void braid_async_observe(struct braid_domain *domain,
+			 struct braid_observer *observer,
+			 void (*notify)(struct braid_observer *observer,
+					const struct ibv_async_event *event));
+void braid_async_ignore(struct braid_observer *observer);
+
 /* Gives the device up, once, for a reason that goes to the log. */
 void braid_async_lose(struct braid_domain *domain, const char *reason);
 

@@ -346,7 +346,7 @@ static void init_half(struct braid_half *half, uint64_t op_flags, size_t size,
 		      size_t iov_limit)
 {
 	half->op_flags = op_flags;
-	half->size = size ? size : BRAID_QUEUE_SIZE;
+	half->size = size;
 	half->iov_limit = iov_limit ? braid_min(iov_limit, BRAID_IOV_LIMIT)
 				    : BRAID_IOV_LIMIT;
 }
@@ -379,9 +379,13 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->min_multi_recv = MIN_MULTI_RECV;
 	ep->tos =
 		braid_tos(tclass ? tclass : domain->info->domain_attr->tclass);
-	init_half(&ep->tx, info->tx_attr->op_flags, info->tx_attr->size,
+	init_half(&ep->tx, info->tx_attr->op_flags,
+		  info->tx_attr->size ? info->tx_attr->size
+				      : ep->type->queue_size,
 		  info->tx_attr->iov_limit);
-	init_half(&ep->rx, info->rx_attr->op_flags, info->rx_attr->size,
+	init_half(&ep->rx, info->rx_attr->op_flags,
+		  info->rx_attr->size ? info->rx_attr->size
+				      : ep->type->queue_size,
 		  info->rx_attr->iov_limit);
 	braid_list_init(&ep->peers.entry);
 	braid_list_init(&ep->sharers);

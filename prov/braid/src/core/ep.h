@@ -10,6 +10,7 @@
 #include "core/cntr.h"
 #include "core/cq.h"
 #include "core/request.h"
+#include "device/cm.h"
 
 struct braid_ep_ops {
 	uint64_t classes; /* of BRAID_CLASS_FLAGS */
@@ -105,6 +106,20 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 				const struct fi_info *info,
 				const struct braid_ep_ops *ops);
 
+/* An address that the info lacks is a wildcard.  Logs a bad one. */
+int braid_info_addresses(const struct fi_info *info, union braid_addr *source,
+			 union braid_addr *dest);
+
+/*
+ * Sets ep->site, and binds `cm` anew to its address and to the port of
+ * `source`. For a wildcard, the route to `dest` chooses, if there is one.
+ */
+int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm *cm,
+			  enum rdma_port_space space, braid_cm_handler *handler,
+			  const union braid_addr *source,
+			  const union braid_addr *dest, union braid_addr *bound,
+			  struct braid_error *error);
+
 /* Harmless on an enabled endpoint. */
 int braid_ep_enable(struct braid_ep *ep);
 
@@ -159,12 +174,6 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 					   .flags = flags & BRAID_KIND_FLAGS });
 	else
 		braid_ep_sent(ep, context, flags, NULL);
-}
-
-/* Whether braid_cq_hand_over() on rx.cq is all that a receive needs now. */
-static BRAID_INLINE bool braid_ep_can_hand_over(const struct braid_ep *ep)
-{
-	return ep->rx.always && !ep->rx.counted && ep->rx.cq->room;
 }
 
 #endif

@@ -197,8 +197,7 @@ int braid_info_locate(struct fi_info *info, const struct braid_device *device,
 	if (info->nic)
 		fi_close(&info->nic->fid);
 	info->nic = nic_open(device, site);
-	if (info->addr_format != FI_SOCKADDR)
-		info->addr_format = braid_addr_format(&source->addr);
+	info->addr_format = braid_addr_format(&source->addr);
 	if (info->nic &&
 	    replace_text(&info->domain_attr->name, device->id.name) &&
 	    replace_text(&info->fabric_attr->name, braid_fabric_name(site).s) &&

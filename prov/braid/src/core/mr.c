@@ -25,7 +25,8 @@ static int mode_of(const struct braid_domain *domain)
 
 bool braid_mr_direct(const struct braid_domain *domain)
 {
-	return (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
+	return domain->info->ep_attr->type == FI_EP_MSG ||
+	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
 }
 
 static struct braid_mr *find(const struct braid_domain *domain, uint64_t key)
@@ -183,6 +184,7 @@ static int register_hardware(struct braid_mr *mr)
 	if (!mr->hw)
 		return braid_domain_refuse(domain, "a memory region");
 	mr->lkey = mr->sink_lkey = mr->hw->lkey;
+	mr->windows = hardware_access(domain, mr->access) & IBV_ACCESS_MW_BIND;
 	if (!domain->device.iwarp || !(mr->access & FI_READ) ||
 	    mr->access & FI_REMOTE_WRITE)
 		return 0;

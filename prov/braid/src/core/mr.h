@@ -15,6 +15,7 @@ struct braid_mr {
 	uint32_t lkey;
 	uint32_t sink_lkey; /* for the local side of a READ */
 	struct ibv_mr *hw; /* NULL if the device does not know the region */
+	bool windows; /* can be bound to it */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
 	struct braid_domain *domain;
 	struct braid_map_node node;

@@ -9,7 +9,6 @@
 
 #define BRAID_IOV_LIMIT 4
 #define BRAID_INJECT_SIZE 192
-#define BRAID_QUEUE_SIZE 384 /* unless the application asks for another */
 
 /* The mr_mode under which keys and addresses are the device's own. */
 #define BRAID_MR_HARDWARE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
@@ -29,6 +28,8 @@ struct braid_ep_type {
 	const char *(*describe)(struct fi_info *offer,
 				const struct braid_device *device,
 				const struct braid_site *site);
+
+	size_t queue_size; /* unless the application asks for another */
 
 	/* Orders that cost speed, and are kept only for those who ask. */
 	uint64_t costly_order;

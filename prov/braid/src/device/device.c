@@ -26,15 +26,29 @@ bool braid_device_same(const struct braid_device_id *a,
 	       (a->index >= 0 || !strcmp(a->name, b->name));
 }
 
+int braid_device_view(struct braid_device *device, struct ibv_context *context,
+		      struct braid_error *error)
+{
+	int ret = ibv_query_device(context, &device->attr);
+
+	device->context = context;
+	device->id = braid_device_identify(context->device);
+	device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+	if (!ret)
+		return 0;
+	return braid_error_set(error, ret, "cannot query %s: %s",
+			       device->id.name, fi_strerror(ret));
+}
+
 int braid_device_open(struct braid_device *device, struct ibv_device *verbs,
 		      struct braid_error *error)
 {
 	int ret;
 
 	device->id = braid_device_identify(verbs);
-	device->iwarp = verbs->transport_type == IBV_TRANSPORT_IWARP;
 	device->context = NULL;
-	if (!device->iwarp && verbs->transport_type != IBV_TRANSPORT_IB)
+	if (verbs->transport_type != IBV_TRANSPORT_IWARP &&
+	    verbs->transport_type != IBV_TRANSPORT_IB)
 		return braid_error_set(
 			error, FI_ENODEV,
 			"%s is not an InfiniBand, RoCE or iWARP device",
@@ -43,12 +57,10 @@ int braid_device_open(struct braid_device *device, struct ibv_device *verbs,
 	if (!device->context)
 		return braid_device_error(error, device->id.name,
 					  "a device context");
-	ret = ibv_query_device(device->context, &device->attr);
-	if (!ret)
-		return 0;
-	braid_device_close(device);
-	return braid_error_set(error, ret, "cannot query %s: %s",
-			       device->id.name, fi_strerror(ret));
+	ret = braid_device_view(device, device->context, error);
+	if (ret)
+		braid_device_close(device);
+	return ret;
 }
 
 int braid_device_open_name(struct braid_device *device, const char *name,

@@ -28,6 +28,10 @@ int braid_device_open_name(struct braid_device *device, const char *name,
 			   struct braid_error *error);
 void braid_device_close(struct braid_device *device);
 
+/* Describes a context that is another's, and so is not to be closed. */
+int braid_device_view(struct braid_device *device, struct ibv_context *context,
+		      struct braid_error *error);
+
 struct braid_device_id braid_device_identify(struct ibv_device *verbs);
 bool braid_device_same(const struct braid_device_id *a,
 		       const struct braid_device_id *b);

@@ -19,6 +19,29 @@ static inline size_t braid_iov_len(const struct iovec *iov, size_t count)
 	return len;
 }
 
+/* Copies the elements that have a buffer and a length; says how many. */
+static inline size_t braid_iov_keep(struct iovec *to, const struct iovec *from,
+				    size_t count)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (from[i].iov_base && from[i].iov_len)
+			to[kept++] = from[i];
+	return kept;
+}
+
+/* memcpy(), without the call for the sizes of most small messages. */
+static BRAID_INLINE void braid_copy(void *to, const void *from, size_t len)
+{
+	if (len - 8 <= 8) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else if (len) {
+		memcpy(to, from, len);
+	}
+}
+
 /* Moves up to `len` bytes, from `offset` into the vector on; says how many. */
 static inline size_t braid_iov_copy(const struct iovec *iov, size_t count,
 				    size_t offset, void *flat, size_t len,

@@ -36,11 +36,19 @@ static inline void braid_list_add(struct braid_list *pos,
 	pos->prev = node;
 }
 
+/* Leaves the node's own pointers stale: for one that is about to be reused. */
+static inline void braid_list_unlink(const struct braid_list *node)
+{
+	struct braid_list *prev = node->prev, *next = node->next;
+
+	prev->next = next;
+	next->prev = prev;
+}
+
 /* Harmless on a node that is on no list. */
 static inline void braid_list_del(struct braid_list *node)
 {
-	node->prev->next = node->next;
-	node->next->prev = node->prev;
+	braid_list_unlink(node);
 	braid_list_init(node);
 }
 

@@ -59,3 +59,37 @@ int braid_pool_grow(struct braid_pool *pool)
 		braid_pool_put(pool, slab->objects + (i - 1) * pool->size);
 	return 0;
 }
+
+size_t braid_pool_count_free(const struct braid_pool *pool)
+{
+	size_t count = 0;
+
+	for (void *object = pool->free; object; object = *(void **)object)
+		count++;
+	return count;
+}
+
+static bool is_free(const struct braid_pool *pool, const void *wanted)
+{
+	void *object = pool->free;
+
+	while (object && object != wanted)
+		object = *(void **)object;
+	return object != NULL;
+}
+
+void braid_pool_each_taken(struct braid_pool *pool,
+			   void (*visit)(void *object, void *arg), void *arg)
+{
+	size_t total = 0;
+
+	for (const struct braid_slab *slab = pool->slabs; slab;
+	     slab = slab->next)
+		total += pool->per_slab;
+	if (total == braid_pool_count_free(pool))
+		return;
+	for (struct braid_slab *slab = pool->slabs; slab; slab = slab->next)
+		for (size_t i = 0; i < pool->per_slab; i++)
+			if (!is_free(pool, slab->objects + i * pool->size))
+				visit(slab->objects + i * pool->size, arg);
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Gives a connectionless endpoint its one address, under the device rule. */
+#include "core/ep.h"
+#include "device/check.h"
+
+int braid_info_addresses(const struct fi_info *info, union braid_addr *source,
+			 union braid_addr *dest)
+{
+	int ret = 0;
+
+	*source = *dest = (union braid_addr){ 0 };
+	if (info->src_addr)
+		ret = braid_addr_import(source, info->src_addr,
+					info->src_addrlen);
+	else if (info->addr_format == FI_SOCKADDR_IN ||
+		 info->addr_format == FI_SOCKADDR_IN6)
+		source->sa.sa_family = info->addr_format == FI_SOCKADDR_IN
+					       ? AF_INET
+					       : AF_INET6;
+	if (!ret && info->dest_addr)
+		ret = braid_addr_import(dest, info->dest_addr,
+					info->dest_addrlen);
+	return ret;
+}
+
+int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm *cm,
+			  enum rdma_port_space space, braid_cm_handler *handler,
+			  const union braid_addr *source,
+			  const union braid_addr *dest, union braid_addr *bound,
+			  struct braid_error *error)
+{
+	const struct braid_device *device = &ep->domain->device;
+	bool routed =
+		braid_addr_is_any(source) && dest && !braid_addr_is_any(dest);
+	struct braid_site site;
+	union braid_addr addr;
+	int ret = routed ? braid_check_path(device, source, dest, &site, error)
+			 : braid_check_source(device, source, &site, error);
+
+	if (ret)
+		return ret;
+	addr = site.addr;
+	braid_addr_set_port(&addr, braid_addr_port(source));
+	braid_control_lock();
+	braid_cm_close(cm);
+	ret = braid_cm_bind(cm, space, &addr, handler, error);
+	if (!ret)
+		ret = braid_cm_check(cm->id, device, error);
+	if (ret)
+		braid_cm_close(cm);
+	braid_control_unlock();
+	if (!ret) {
+		ep->site = site;
+		*bound = addr;
+	}
+	return ret;
+}

@@ -1,0 +1,263 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Destinations and their address handles.  A handle is made on first use, from
+ * the GID of the endpoint's own address, and serves every QP of its host.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/check.h"
+#include "device/route.h"
+#include "dgram/dgram.h"
+
+#define HOP_LIMIT 64
+#define PKEY_PARTITION 0x7fff
+
+struct braid_dgram_handle {
+	struct ibv_ah *ah;
+	union ibv_gid gid;
+	uint16_t lid;
+	size_t users;
+	struct braid_map_node node;
+	struct braid_list entry; /* once retired, */
+	uint64_t last_send; /* until this one has completed */
+};
+
+static void sweep(struct braid_dgram_ep *dgram)
+{
+	braid_list_for_each_safe(pos, &dgram->retired) {
+		struct braid_dgram_handle *handle =
+			container_of(pos, struct braid_dgram_handle, entry);
+
+		if (dgram->qp && handle->last_send > dgram->reaped)
+			return;
+		braid_list_del(pos);
+		ibv_destroy_ah(handle->ah);
+		free(handle);
+	}
+}
+
+static void drop_handle(struct braid_dgram_ep *dgram,
+			struct braid_dgram_dest *dest)
+{
+	struct braid_dgram_handle *handle = dest->handle;
+
+	dest->handle = NULL;
+	dest->ah = NULL;
+	if (!handle || --handle->users)
+		return;
+	braid_map_del(&dgram->handles, &handle->node);
+	handle->last_send = dgram->posted;
+	braid_list_add(&dgram->retired, &handle->entry);
+	sweep(dgram);
+}
+
+void braid_dgram_drop_handles(struct braid_dgram_ep *dgram)
+{
+	for (size_t i = 0; i < dgram->ep.peers.size; i++)
+		if (dgram->ep.peers.slots[i])
+			drop_handle(dgram, dgram->ep.peers.slots[i]);
+}
+
+/* The address may have another GID index by now, or another device. */
+static int refresh_site(struct braid_dgram_ep *dgram, struct braid_error *error)
+{
+	struct braid_site site;
+
+	if (!dgram->stale)
+		return 0;
+	if (braid_check_source(&dgram->ep.domain->device, &dgram->ep.site.addr,
+			       &site, error))
+		return -error->code;
+	if (site.port != dgram->ep.site.port)
+		return braid_error_set(
+			error, FI_EADDRNOTAVAIL,
+			"address %s has moved from port %u to port %u",
+			braid_addr_text(&site.addr).s, dgram->ep.site.port,
+			site.port);
+	dgram->ep.site = site;
+	dgram->stale = false;
+	return 0;
+}
+
+int braid_dgram_check_peer(struct braid_dgram_ep *dgram, union braid_addr *peer,
+			   struct braid_error *error)
+{
+	int ret = refresh_site(dgram, error);
+
+	braid_route_scope(&dgram->ep.site, peer);
+	return ret ? ret : braid_check_peer(&dgram->ep.site, peer, error);
+}
+
+/* A sender that an InfiniBand datagram named has a LID and no IP address. */
+static int check_name(struct braid_dgram_ep *dgram, struct braid_name *name,
+		      struct braid_error *error)
+{
+	const struct braid_site *site = &dgram->ep.site;
+	int ret = name->lid && braid_addr_is_any(&name->addr)
+			  ? refresh_site(dgram, error)
+			  : braid_dgram_check_peer(dgram, &name->addr, error);
+
+	if (ret)
+		return ret;
+	if (braid_site_infiniband(site) != (name->lid != 0) ||
+	    (site->pkey ^ name->pkey) & PKEY_PARTITION)
+		return braid_error_set(
+			error, FI_ENETUNREACH,
+			"%s is on another link layer or partition (%#x) than %s (%#x)",
+			braid_addr_text(&name->addr).s, name->pkey,
+			site->netdev, site->pkey);
+	return 0;
+}
+
+static struct ibv_ah_attr path_to(const struct braid_dgram_ep *dgram,
+				  const struct braid_name *name)
+{
+	const struct braid_site *site = &dgram->ep.site;
+	struct in6_addr ip = braid_addr_ip(&name->addr);
+	struct ibv_ah_attr attr = {
+		.dlid = name->lid,
+		.port_num = site->port,
+		.grh.sgid_index = (uint8_t)site->gid_index,
+		.grh.hop_limit = HOP_LIMIT,
+		.grh.traffic_class =
+			dgram->ep.tos < 0 ? 0 : (uint8_t)dgram->ep.tos,
+	};
+	uint64_t prefix;
+
+	memcpy(attr.grh.dgid.raw, name->lid ? name->gid : ip.s6_addr,
+	       sizeof(attr.grh.dgid.raw));
+	prefix = attr.grh.dgid.global.subnet_prefix;
+	attr.is_global =
+		!name->lid ||
+		(prefix && (prefix != site->gid.global.subnet_prefix ||
+			    site->port_attr.flags & IBV_QPF_GRH_REQUIRED));
+	return attr;
+}
+
+static struct braid_dgram_handle *get_handle(struct braid_dgram_ep *dgram,
+					     struct ibv_ah_attr *attr,
+					     struct braid_error *error)
+{
+	uint64_t key = braid_hash_bytes(attr->grh.dgid.raw,
+					sizeof(attr->grh.dgid.raw), attr->dlid);
+	struct braid_dgram_handle *handle;
+
+	for (struct braid_map_node *node = braid_map_find(&dgram->handles, key);
+	     node; node = braid_map_next(node)) {
+		handle = container_of(node, struct braid_dgram_handle, node);
+		if (handle->lid == attr->dlid &&
+		    !memcmp(handle->gid.raw, attr->grh.dgid.raw,
+			    sizeof(handle->gid.raw)))
+			return handle;
+	}
+	handle = calloc(1, sizeof(*handle));
+	if (handle)
+		handle->ah = ibv_create_ah(dgram->ep.domain->pd, attr);
+	if (!handle || !handle->ah) {
+		braid_device_error(error, dgram->ep.site.device.name,
+				   "an address handle");
+		free(handle);
+		return NULL;
+	}
+	handle->gid = attr->grh.dgid;
+	handle->lid = attr->dlid;
+	braid_map_add(&dgram->handles, &handle->node, key);
+	return handle;
+}
+
+int braid_dgram_dest_reach(struct braid_dgram_ep *dgram,
+			   struct braid_dgram_dest *dest,
+			   struct braid_error *error)
+{
+	struct ibv_ah_attr attr;
+
+	sweep(dgram);
+	if (check_name(dgram, &dest->name, error))
+		return -error->code;
+	attr = path_to(dgram, &dest->name);
+	dest->handle = get_handle(dgram, &attr, error);
+	if (!dest->handle) {
+		struct braid_error cause = *error;
+
+		dgram->stale = true;
+		return braid_error_set(
+			error, cause.code, "cannot reach %s: %.150s",
+			braid_addr_text(&dest->name.addr).s, cause.data);
+	}
+	dest->handle->users++;
+	dest->ah = dest->handle->ah;
+	return 0;
+}
+
+int braid_dgram_dest_get(struct braid_dgram_ep *dgram, fi_addr_t addr,
+			 struct braid_dgram_dest **dest)
+{
+	const struct braid_name *name;
+
+	*dest = braid_peers_get(&dgram->ep.peers, addr);
+	if (*dest)
+		return 0;
+	name = braid_av_name(dgram->ep.av, addr);
+	if (!name)
+		return -FI_EINVAL;
+	if (braid_peers_reach(&dgram->ep.peers, addr))
+		return -FI_ENOMEM;
+	*dest = malloc(sizeof(**dest));
+	if (!*dest)
+		return braid_refuse(FI_ENOMEM, "no memory for a destination");
+	**dest = (struct braid_dgram_dest){ .name = *name, .addr = addr };
+	dgram->ep.peers.slots[addr] = *dest;
+	return 0;
+}
+
+/* An address that was given as a node and a service is known once looked up. */
+fi_addr_t braid_dgram_source(struct braid_dgram_ep *dgram,
+			     const struct braid_name *name)
+{
+	for (struct braid_map_node *node =
+		     braid_map_find(&dgram->resolved, braid_name_hash(name));
+	     node; node = braid_map_next(node)) {
+		const struct braid_dgram_dest *dest =
+			container_of(node, struct braid_dgram_dest, node);
+
+		if (braid_name_same(&dest->name, name))
+			return dest->addr;
+	}
+	return braid_av_find(dgram->ep.av, name);
+}
+
+static void dest_free(struct braid_dgram_ep *dgram,
+		      struct braid_dgram_dest *dest,
+		      const struct braid_error *error)
+{
+	if (dest->lookup)
+		braid_dgram_lookup_cancel(dest, error);
+	if (dest->looked_up)
+		braid_map_del(&dgram->resolved, &dest->node);
+	drop_handle(dgram, dest);
+	free(dest);
+}
+
+void braid_dgram_forget(struct braid_peers *peers, void *peer)
+{
+	struct braid_error error;
+
+	braid_error_format(&error, FI_ECANCELED,
+			   "the address was removed from the address vector");
+	dest_free(container_of(peers, struct braid_dgram_ep, ep.peers), peer,
+		  &error);
+}
+
+void braid_dgram_dests_close(struct braid_dgram_ep *dgram)
+{
+	for (size_t i = 0; i < dgram->ep.peers.size; i++) {
+		if (dgram->ep.peers.slots[i])
+			dest_free(dgram, dgram->ep.peers.slots[i],
+				  &dgram->error);
+		dgram->ep.peers.slots[i] = NULL;
+	}
+	sweep(dgram);
+	braid_map_fini(&dgram->handles);
+	braid_map_fini(&dgram->resolved);
+}

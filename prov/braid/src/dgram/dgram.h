@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * DGRAM endpoints: one UD QP for one address of one netdev.  Datagrams pass
+ * through the provider's own buffers both ways, so none needs a registration
+ * and a foreign one never reaches user memory.
+ */
+#ifndef BRAID_DGRAM_DGRAM_H
+#define BRAID_DGRAM_DGRAM_H
+
+#include "core/async.h"
+#include "core/ep.h"
+#include "core/stock.h"
+#include "device/cm.h"
+
+/* The largest MTU there is: a peer's may be larger than ours. */
+#define BRAID_DGRAM_MTU 4096
+
+/* The application's receives, and the datagrams that came before theirs. */
+struct braid_dgram_queue {
+	struct braid_stock stock;
+	struct braid_list posted, early;
+};
+
+struct braid_dgram_send {
+	struct braid_list entry;
+	struct braid_wr wr;
+	struct braid_dgram_ep *dgram;
+	void *context;
+	uint64_t flags;
+	uint32_t len, imm, lkey;
+	char data[BRAID_DGRAM_MTU];
+};
+
+/* What an endpoint knows of an address that it has sent to. */
+struct braid_dgram_dest {
+	struct ibv_ah *ah; /* NULL until it is needed, and after a GID change */
+	struct braid_name name;
+	struct braid_dgram_handle *handle;
+	struct braid_dgram_lookup
+		*lookup; /* while its QP number is asked for */
+	fi_addr_t addr;
+	bool looked_up;
+	struct braid_map_node node; /* then in `resolved` */
+};
+
+struct braid_dgram_ep {
+	struct braid_ep ep;
+	struct ibv_qp *qp;
+	size_t inline_size;
+	struct braid_stock sends;
+	uint64_t posted, reaped, bytes, errors;
+	struct ibv_send_wr wr;
+	struct ibv_sge sge;
+
+	struct braid_dgram_queue own, *queue;
+	struct braid_stock ring;
+	struct ibv_recv_wr *spent; /* buffers to post again, together */
+	size_t spent_count;
+
+	struct in6_addr own_ip;
+	enum braid_dgram_header {
+		BRAID_HEADER_IPV4,
+		BRAID_HEADER_IPV6, /* or the GRH of RoCE v1, which looks the
+				      same */
+		BRAID_HEADER_INFINIBAND,
+	} header;
+
+	struct braid_name name;
+	struct braid_map handles, resolved;
+	struct braid_list
+		retired; /* handles that a posted send may still use */
+	size_t lookups; /* under way */
+	bool stale; /* the site must be found again */
+	bool stopped; /* by a close or by `error` */
+	struct braid_error error;
+	struct braid_task refresh, stop;
+
+	/* Under the control lock. */
+	struct braid_cm cm; /* holds the port, and answers look-ups */
+	struct braid_observer device_observer, qp_observer;
+};
+
+extern const struct braid_ep_type braid_dgram_type;
+
+static inline struct braid_dgram_ep *braid_dgram_of(struct braid_ep *ep)
+{
+	return container_of(ep, struct braid_dgram_ep, ep);
+}
+
+/* send.c */
+void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth);
+ssize_t braid_dgram_transmit(struct braid_ep *ep,
+			     const struct braid_request *request);
+void braid_dgram_choose_transmit(struct braid_dgram_ep *dgram);
+
+/* Posts a send that holds its bytes, or with `error` fails it. */
+void braid_dgram_dispatch(struct braid_dgram_send *send,
+			  struct braid_dgram_dest *dest,
+			  const struct braid_error *error);
+
+/* receive.c */
+void braid_dgram_ring_init(struct braid_dgram_ep *dgram, size_t depth);
+int braid_dgram_receives_start(struct braid_dgram_ep *dgram);
+ssize_t braid_dgram_receive(struct braid_ep *ep,
+			    const struct braid_request *request);
+bool braid_dgram_cancel(struct braid_ep *ep, void *context);
+int braid_dgram_open_srx(struct braid_domain *domain,
+			 const struct fi_info *info, struct braid_ep **srx);
+
+/* Drops the endpoint's early datagrams, and fails receives that none can fill.
+ */
+void braid_dgram_receives_stop(struct braid_dgram_ep *dgram);
+
+/* dest.c */
+int braid_dgram_dest_get(struct braid_dgram_ep *dgram, fi_addr_t addr,
+			 struct braid_dgram_dest **dest);
+
+/* Gives a destination whose QP number is known its address handle. */
+int braid_dgram_dest_reach(struct braid_dgram_ep *dgram,
+			   struct braid_dgram_dest *dest,
+			   struct braid_error *error);
+
+/* Checks that the endpoint's netdev reaches an address, and gives it its scope.
+ */
+int braid_dgram_check_peer(struct braid_dgram_ep *dgram, union braid_addr *peer,
+			   struct braid_error *error);
+
+fi_addr_t braid_dgram_source(struct braid_dgram_ep *dgram,
+			     const struct braid_name *name);
+void braid_dgram_forget(struct braid_peers *peers, void *peer);
+void braid_dgram_drop_handles(struct braid_dgram_ep *dgram);
+
+/* Once the QP is gone. */
+void braid_dgram_dests_close(struct braid_dgram_ep *dgram);
+
+/* lookup.c.  The send waits for the answer, and ends in braid_dgram_dispatch().
+ */
+void braid_dgram_look_up(struct braid_dgram_dest *dest,
+			 struct braid_dgram_send *send);
+void braid_dgram_lookup_cancel(struct braid_dgram_dest *dest,
+			       const struct braid_error *error);
+
+bool braid_dgram_lookups_done(void *dgram);
+
+/* The handler of the endpoint's own id. */
+void braid_dgram_answer(struct braid_cm *cm, const struct rdma_cm_event *event);
+
+#endif

@@ -1,0 +1,342 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What DGRAM endpoints offer, and how they open, fail and close. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/check.h"
+#include "device/qp.h"
+#include "dgram/dgram.h"
+
+#define INLINE_WISH 188 /* fills a 256-byte UD request on mlx5 */
+#define LINGER_MS 1000
+#define BACKLOG 1024
+
+/* Queues are filled in slabs of this many. */
+#define GRAIN 16
+
+static const char *describe(struct fi_info *offer,
+			    const struct braid_device *device,
+			    const struct braid_site *site)
+{
+	if (device->iwarp)
+		return "iWARP has no datagrams";
+	if (device->attr.max_qp_wr < GRAIN)
+		return "the device's queues are too short";
+	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR;
+	offer->tx_attr->size = offer->rx_attr->size =
+		(size_t)device->attr.max_qp_wr / GRAIN * GRAIN;
+	offer->ep_attr->max_msg_size = braid_site_mtu(site);
+	offer->domain_attr->cq_data_size = sizeof(uint32_t);
+	return NULL;
+}
+
+static void fail_send(void *send, void *error)
+{
+	braid_dgram_dispatch(send, NULL, error);
+}
+
+static bool sends_are_back(void *arg)
+{
+	const struct braid_dgram_ep *dgram = arg;
+
+	return dgram->posted == dgram->reaped;
+}
+
+/* Completes all that is under way, with dgram->error where it has not ended. */
+static void halt(struct braid_dgram_ep *dgram)
+{
+	struct braid_domain *domain = dgram->ep.domain;
+
+	dgram->stopped = true;
+	dgram->ep.msg_ops = braid_msg_ops;
+	braid_progress_until(domain, sends_are_back, dgram, LINGER_MS, false);
+	braid_control_lock();
+	braid_cm_close(&dgram->cm);
+	if (dgram->qp)
+		ibv_destroy_qp(dgram->qp);
+	dgram->qp = NULL;
+	braid_control_unlock();
+	braid_progress_drain(domain);
+	braid_dgram_dests_close(dgram);
+	braid_pool_each_taken(&dgram->sends.pool, fail_send, &dgram->error);
+	if (dgram->queue)
+		braid_dgram_receives_stop(dgram);
+}
+
+static void run_stop(struct braid_task *task)
+{
+	struct braid_dgram_ep *dgram =
+		container_of(task, struct braid_dgram_ep, stop);
+
+	if (dgram->stopped)
+		return;
+	if (dgram->ep.domain->lost)
+		braid_async_lost_error(dgram->ep.domain, &dgram->error);
+	else
+		braid_error_format(&dgram->error, FI_EIO,
+				   "%s has stopped the endpoint's queue pair",
+				   dgram->ep.site.device.name);
+	braid_warn("%s", dgram->error.data);
+	halt(dgram);
+}
+
+static void run_refresh(struct braid_task *task)
+{
+	struct braid_dgram_ep *dgram =
+		container_of(task, struct braid_dgram_ep, refresh);
+
+	dgram->stale = true;
+	braid_dgram_drop_handles(dgram);
+}
+
+static void on_device_event(struct braid_observer *observer,
+			    const struct ibv_async_event *event)
+{
+	struct braid_dgram_ep *dgram =
+		container_of(observer, struct braid_dgram_ep, device_observer);
+
+	braid_task_post(dgram->ep.domain,
+			event->event_type == IBV_EVENT_DEVICE_FATAL
+				? &dgram->stop
+				: &dgram->refresh);
+}
+
+static void on_qp_event(struct braid_observer *observer,
+			const struct ibv_async_event *event)
+{
+	struct braid_dgram_ep *dgram =
+		container_of(observer, struct braid_dgram_ep, qp_observer);
+
+	braid_task_post(dgram->ep.domain, &dgram->stop);
+}
+
+static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
+{
+	const struct braid_device *device = &dgram->ep.domain->device;
+	const struct braid_site *site = &dgram->ep.site;
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = site->pkey_index,
+		.port_num = site->port,
+		.qkey = RDMA_UDP_QKEY,
+	};
+
+	if (braid_qp_modify(device, dgram->qp, &attr,
+			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+				    IBV_QP_QKEY,
+			    error))
+		return -error->code;
+	attr.qp_state = IBV_QPS_RTR;
+	if (braid_qp_modify(device, dgram->qp, &attr, IBV_QP_STATE, error))
+		return -error->code;
+	attr.qp_state = IBV_QPS_RTS;
+	return braid_qp_modify(device, dgram->qp, &attr,
+			       IBV_QP_STATE | IBV_QP_SQ_PSN, error);
+}
+
+/* The QP is made at once, because its number is part of the name. */
+static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
+{
+	struct braid_domain *domain = dgram->ep.domain;
+	size_t most = (size_t)domain->device.attr.max_qp_wr / GRAIN * GRAIN;
+	size_t sends = braid_min(
+		(dgram->ep.tx.size + GRAIN - 1) / GRAIN * GRAIN, most);
+	size_t receives = braid_min(
+		(dgram->ep.rx.size + GRAIN - 1) / GRAIN * GRAIN + GRAIN, most);
+	struct ibv_qp_init_attr attr = {
+		.qp_context = &dgram->qp_observer,
+		.send_cq = domain->hw_cq,
+		.recv_cq = domain->hw_cq,
+		.qp_type = IBV_QPT_UD,
+		.cap = { (uint32_t)sends, (uint32_t)receives, 1, 1,
+			 INLINE_WISH },
+	};
+
+	braid_dgram_sends_init(dgram, sends);
+	braid_dgram_ring_init(dgram, receives);
+	dgram->qp = braid_qp_create(&domain->device, domain->pd, &attr, error);
+	if (!dgram->qp)
+		return -error->code;
+	dgram->inline_size = braid_min(attr.cap.max_inline_data, INLINE_WISH);
+	dgram->name.qp_num = dgram->qp->qp_num;
+	return 0;
+}
+
+static int locate(struct braid_dgram_ep *dgram, const union braid_addr *source,
+		  const union braid_addr *dest)
+{
+	struct braid_site *site = &dgram->ep.site;
+	struct braid_error error;
+	int ret = braid_ep_bind_address(&dgram->ep, &dgram->cm, RDMA_PS_UDP,
+					braid_dgram_answer, source, dest,
+					&dgram->name.addr, &error);
+
+	if (ret)
+		return braid_refuse(error.code, "%s", error.data);
+	dgram->ep.max_size = braid_site_mtu(site);
+	dgram->name.lid = braid_site_infiniband(site) ? site->port_attr.lid : 0;
+	dgram->name.pkey = site->pkey;
+	memcpy(dgram->name.gid, site->gid.raw, sizeof(dgram->name.gid));
+	dgram->own_ip = braid_addr_ip(&site->addr);
+	if (braid_site_infiniband(site))
+		dgram->header = BRAID_HEADER_INFINIBAND;
+	else if (site->addr.sa.sa_family == AF_INET &&
+		 site->gid_type == IBV_GID_TYPE_ROCE_V2)
+		dgram->header = BRAID_HEADER_IPV4;
+	else
+		dgram->header = BRAID_HEADER_IPV6;
+	return 0;
+}
+
+static int dgram_enable(struct braid_ep *ep)
+{
+	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
+	struct braid_error error;
+	int ret;
+
+	if (dgram->stopped || dgram->queue || !dgram->cm.id)
+		return braid_refuse(
+			FI_EOPBADSTATE,
+			"the endpoint has failed, or has no address");
+	if (start_qp(dgram, &error))
+		return braid_refuse(error.code, "%s", error.data);
+	ret = braid_dgram_receives_start(dgram);
+	if (!ret)
+		ret = braid_stock_grow(&dgram->sends);
+	if (ret)
+		return ret;
+	braid_control_lock();
+	ret = braid_cm_listen(&dgram->cm, BACKLOG, &error);
+	braid_control_unlock();
+	if (ret)
+		return braid_refuse(error.code, "%s", error.data);
+	braid_dgram_choose_transmit(dgram);
+	return 0;
+}
+
+static void dgram_close(struct braid_ep *ep)
+{
+	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
+
+	braid_async_ignore(&dgram->device_observer);
+	if (!dgram->stopped) {
+		braid_error_format(&dgram->error, FI_ECANCELED,
+				   "the endpoint was closed");
+		braid_progress_until(ep->domain, braid_dgram_lookups_done,
+				     dgram, LINGER_MS, true);
+	}
+	if (!dgram->stopped)
+		halt(dgram);
+	braid_task_cancel(ep->domain, &dgram->refresh);
+	braid_task_cancel(ep->domain, &dgram->stop);
+	braid_stock_fini(&dgram->sends);
+	braid_stock_fini(&dgram->ring);
+	braid_stock_fini(&dgram->own.stock);
+}
+
+static void dgram_lane_stats(struct braid_ep *ep, unsigned int lane,
+			     struct fi_braid_lane_stats *stats)
+{
+	const struct braid_dgram_ep *dgram = braid_dgram_of(ep);
+
+	stats->bytes += dgram->bytes;
+	stats->operations += dgram->posted;
+	stats->errors += dgram->errors;
+	stats->qp_num = dgram->qp ? dgram->qp->qp_num : 0;
+}
+
+static int dgram_setname(struct fid *fid, void *from, size_t len)
+{
+	struct braid_dgram_ep *dgram =
+		container_of(fid, struct braid_dgram_ep, ep.fid.fid);
+	union braid_addr addr;
+	int ret = braid_addr_import(&addr, from, len);
+
+	if (ret)
+		return ret;
+	braid_domain_enter(dgram->ep.domain);
+	ret = dgram->ep.enabled
+		      ? braid_refuse(FI_EOPBADSTATE,
+				     "an enabled endpoint keeps its address")
+		      : locate(dgram, &addr, NULL);
+	braid_domain_leave(dgram->ep.domain);
+	return ret;
+}
+
+static int dgram_getname(struct fid *fid, void *to, size_t *len)
+{
+	return braid_name_export(
+		&container_of(fid, struct braid_dgram_ep, ep.fid.fid)->name, to,
+		len);
+}
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = dgram_setname,
+	.getname = dgram_getname,
+	.getpeer = braid_no_getpeer,
+	.connect = braid_no_connect,
+	.listen = braid_no_listen,
+	.accept = braid_no_accept,
+	.reject = braid_no_reject,
+	.shutdown = braid_no_shutdown,
+};
+
+static const struct braid_ep_ops ep_ops = {
+	.classes = FI_MSG,
+	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD |
+			 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE,
+	.cm = &cm_ops,
+	.enable = dgram_enable,
+	.close = dgram_close,
+	.transmit = braid_dgram_transmit,
+	.receive = braid_dgram_receive,
+	.cancel = braid_dgram_cancel,
+	.lane_stats = dgram_lane_stats,
+};
+
+static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
+		      struct braid_ep **out)
+{
+	union braid_addr source, dest;
+	struct braid_dgram_ep *dgram;
+	struct braid_error error;
+	struct braid_ep *ep;
+	int ret = braid_info_addresses(info, &source, &dest);
+
+	if (ret)
+		return ret;
+	if (domain->device.iwarp)
+		return braid_refuse(FI_EOPNOTSUPP, "iWARP has no datagrams");
+	ep = braid_ep_alloc(sizeof(*dgram), domain, info, &ep_ops);
+	if (!ep)
+		return -FI_ENOMEM;
+	dgram = braid_dgram_of(ep);
+	ep->lanes = 1;
+	ep->lanes_fixed = true;
+	ep->peers.forget = braid_dgram_forget;
+	braid_list_init(&dgram->retired);
+	braid_task_init(&dgram->refresh, run_refresh);
+	braid_task_init(&dgram->stop, run_stop);
+	dgram->qp_observer.notify = on_qp_event;
+	braid_async_observe(domain, &dgram->device_observer, on_device_event);
+	ret = locate(dgram, &source, &dest);
+	if (!ret && open_qp(dgram, &error))
+		ret = braid_refuse(error.code, "%s", error.data);
+	if (ret) {
+		dgram_close(ep);
+		free(ep);
+		return ret;
+	}
+	*out = ep;
+	return 0;
+}
+
+const struct braid_ep_type braid_dgram_type = {
+	.type = FI_EP_DGRAM,
+	.name = "DGRAM",
+	.describe = describe,
+	.queue_size = 384,
+	.open = dgram_open,
+	.open_srx = braid_dgram_open_srx,
+};

@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Chooses the sites that a call asks for, and lists their endpoint types.
+ * Whatever is left out is explained at FI_LOG_LEVEL=info.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/locate.h"
+#include "device/route.h"
+#include "info/info.h"
+#include "util/log.h"
+#include "util/params.h"
+
+/* libfabric's private flag on the calls that ofi_rxm and ofi_rxd make. */
+#define FROM_LAYERED_PROVIDER (1ULL << 59)
+
+struct listing {
+	uint32_t version;
+	bool layered;
+	const struct fi_info *hints;
+	struct braid_query query;
+	struct braid_survey survey;
+	const struct braid_site *routed[BRAID_RESOLVED_MAX]; /* for each dest */
+	struct fi_info *list, **tail;
+};
+
+static bool leave_out(const struct braid_site *site, const char *reason,
+		      const char *detail)
+{
+	braid_info("%s (%s, %s) is left out: %s%s", site->device.name,
+		   site->netdev, braid_addr_text(&site->addr).s, reason,
+		   detail);
+	return false;
+}
+
+static void explain_device(const struct braid_survey *survey,
+			   const struct braid_survey_device *found)
+{
+	const struct braid_device *device = &found->device;
+	struct ibv_port_attr port;
+	bool active = false;
+
+	if (!device->context) {
+		braid_info("%s is left out: %s", device->id.name,
+			   found->error.data);
+		return;
+	}
+	for (size_t i = 0; i < survey->site_count; i++)
+		if (braid_device_same(&survey->sites[i].device, &device->id))
+			return;
+	for (unsigned int i = 1; i <= device->attr.phys_port_cnt; i++)
+		active |= !ibv_query_port(device->context, (uint8_t)i, &port) &&
+			  port.state == IBV_PORT_ACTIVE;
+	braid_info("%s is left out: %s", device->id.name,
+		   active ? "none of its network interfaces has an IP address"
+			  : "its ports are down");
+}
+
+/* libfabric lists a layered provider first, so it would hide the native RDM. */
+static bool layers_are_wanted(void)
+{
+	const char *names = getenv("FI_PROVIDER");
+
+	return braid_params.layered ||
+	       (names && *names != '^' &&
+		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
+}
+
+static const struct braid_device *device_of(const struct listing *listing,
+					    const struct braid_site *site)
+{
+	const struct braid_survey_device *found = listing->survey.devices;
+
+	while (!braid_device_same(&found->device.id, &site->device))
+		found++;
+	return &found->device;
+}
+
+static bool is_eligible(const struct listing *listing,
+			const struct braid_site *site)
+{
+	const struct fi_info *hints = listing->hints;
+	const char *domain =
+		hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+	const char *fabric =
+		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
+
+	if (listing->layered && !layers_are_wanted() &&
+	    !device_of(listing, site)->iwarp)
+		return leave_out(
+			site,
+			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",
+			"");
+	if (!braid_list_allows(braid_params.device, site->device.name))
+		return leave_out(site, "FI_BRAID_DEVICE is ",
+				 braid_params.device);
+	if (!braid_list_allows(braid_params.iface, site->netdev))
+		return leave_out(site, "FI_BRAID_IFACE is ",
+				 braid_params.iface);
+	if (domain && strcmp(domain, site->device.name) != 0)
+		return leave_out(site, "the hints name the domain ", domain);
+	if (fabric && strcmp(fabric, braid_fabric_name(site).s) != 0)
+		return leave_out(site, "the hints name the fabric ", fabric);
+	if (listing->query.family &&
+	    listing->query.family != site->addr.sa.sa_family)
+		return leave_out(
+			site, "the hints ask for another address format", "");
+	return true;
+}
+
+/* The route chooses among the sites that are allowed. */
+static void narrow(struct listing *listing)
+{
+	struct braid_survey *survey = &listing->survey;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < survey->device_count; i++)
+		explain_device(survey, &survey->devices[i]);
+	for (size_t i = 0; i < survey->site_count; i++)
+		if (is_eligible(listing, &survey->sites[i]))
+			survey->sites[kept++] = survey->sites[i];
+	survey->site_count = kept;
+	for (size_t i = 0; i < listing->query.dest_count; i++)
+		listing->routed[i] = braid_route_choose(
+			survey, &listing->query.dests[i].addr);
+}
+
+/* `*source` becomes NULL if the call names none. */
+static bool match_source(const struct braid_query *query,
+			 const struct braid_site *site,
+			 const union braid_addr **source)
+{
+	*source = NULL;
+	for (size_t i = 0; i < query->source_count && !*source; i++) {
+		const union braid_addr *addr = &query->sources[i].addr;
+
+		if (braid_addr_is_any(addr)
+			    ? addr->sa.sa_family == site->addr.sa.sa_family
+			    : braid_site_has(site, addr))
+			*source = addr;
+	}
+	return *source || !query->source_count ||
+	       leave_out(site, "the source address is ",
+			 braid_addr_text(&query->sources[0].addr).s);
+}
+
+static bool match_dest(const struct listing *listing,
+		       const struct braid_site *site, bool pinned,
+		       struct braid_name *dest)
+{
+	const struct braid_query *query = &listing->query;
+
+	for (size_t i = 0; i < query->dest_count; i++) {
+		if (pinned ? braid_route_reaches(site, &query->dests[i].addr)
+			   : listing->routed[i] == site) {
+			*dest = query->dests[i];
+			braid_route_scope(site, &dest->addr);
+			return true;
+		}
+	}
+	return !query->dest_count ||
+	       leave_out(site, "it is not the route to ",
+			 braid_addr_text(&query->dests[0].addr).s);
+}
+
+static int add_entry(struct listing *listing, const struct braid_ep_type *type,
+		     const struct braid_site *site,
+		     const struct braid_name *source,
+		     const struct braid_name *dest)
+{
+	const struct braid_device *device = device_of(listing, site);
+	struct fi_info *info = fi_allocinfo();
+	const char *reason;
+	int ret = 0;
+
+	if (!info)
+		return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
+	if ((reason = braid_offer(info, type, device, site)))
+		braid_info("%s has no %s endpoints: %s", device->id.name,
+			   type->name, reason);
+	else if ((reason = braid_offer_fit(info, type, listing->hints,
+					   listing->version)))
+		braid_info(
+			"%s is left out for %s endpoints: braid does not offer %s",
+			device->id.name, type->name, reason);
+	else
+		ret = braid_info_locate(info, device, site, source, dest);
+	if (reason || ret) {
+		fi_freeinfo(info);
+		return ret;
+	}
+	if (listing->hints && type->open_passive)
+		info->handle = listing->hints->handle;
+	*listing->tail = info;
+	listing->tail = &info->next;
+	return 0;
+}
+
+static int add_site(struct listing *listing, const struct braid_site *site)
+{
+	const struct fi_info *hints = listing->hints;
+	enum fi_ep_type wanted =
+		hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
+	const union braid_addr *asked;
+	struct braid_name dest;
+	int ret = 0;
+
+	if (!match_source(&listing->query, site, &asked) ||
+	    !match_dest(listing, site, asked && !braid_addr_is_any(asked),
+			&dest))
+		return 0;
+	if (wanted && !braid_ep_type_of(hints))
+		leave_out(site, "the hints ask for another endpoint type", "");
+	for (size_t i = 0; braid_ep_types[i] && !ret; i++) {
+		const struct braid_ep_type *type = braid_ep_types[i];
+		struct braid_name source = { .addr = site->addr };
+
+		if (wanted && wanted != type->type)
+			continue;
+
+		/* Only a listener can have a wildcard: other names must be
+		 * reachable. */
+		if (asked && braid_addr_is_any(asked) && type->open_passive &&
+		    !listing->layered && !listing->query.dest_count)
+			source.addr = *asked;
+		else if (asked)
+			braid_addr_set_port(&source.addr,
+					    braid_addr_port(asked));
+		ret = add_entry(listing, type, site, &source,
+				listing->query.dest_count ? &dest : NULL);
+	}
+	return ret;
+}
+
+int braid_getinfo(uint32_t version, const char *node, const char *service,
+		  uint64_t flags, const struct fi_info *hints,
+		  struct fi_info **list)
+{
+	struct listing listing = { .version = version,
+				   .layered = flags & FROM_LAYERED_PROVIDER,
+				   .hints = hints };
+	struct braid_error error;
+	int ret = 0;
+
+	*list = NULL;
+	if (braid_params_check() ||
+	    braid_query_read(&listing.query, node, service, flags, hints))
+		return -FI_ENODATA;
+	if (braid_survey_all(&listing.survey, &error)) {
+		braid_info("%s", error.data);
+		return -FI_ENODATA;
+	}
+	listing.tail = &listing.list;
+	narrow(&listing);
+	for (size_t i = 0; i < listing.survey.site_count && !ret; i++)
+		ret = add_site(&listing, &listing.survey.sites[i]);
+	braid_survey_free(&listing.survey);
+	if (ret) {
+		fi_freeinfo(listing.list);
+		return ret;
+	}
+	*list = listing.list;
+	return *list ? 0 : -FI_ENODATA;
+}

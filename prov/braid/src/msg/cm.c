@@ -1,0 +1,290 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* fi_cm(3) on a MSG endpoint, and the events of its connection. */
+#include <stdlib.h>
+
+#include "device/check.h"
+#include "device/route.h"
+#include "msg/msg.h"
+#include "util/params.h"
+
+/* The peer may never post the receive that an inject waits for. */
+#define LINGER_MS 1000
+
+static struct braid_msg_ep *msg_of(struct fid *fid)
+{
+	return container_of(fid, struct braid_msg_ep, ep.fid.fid);
+}
+
+void braid_msg_up(struct braid_conn *conn, const struct braid_hello *hello)
+{
+	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+
+	braid_eq_report(msg->ep.eq, msg->connected, &msg->ep.fid.fid,
+			FI_CONNECTED, NULL, hello->data,
+			msg->called ? 0 : hello->data_len);
+	msg->connected = NULL;
+}
+
+/* FI_SHUTDOWN could not say that the domain has become the wrong one. */
+void braid_msg_down(struct braid_conn *conn, bool was_up)
+{
+	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+
+	if (!msg->started)
+		return;
+	if (was_up && conn->error.code != FI_EDOMAIN)
+		braid_eq_report(msg->ep.eq, msg->ended, &msg->ep.fid.fid,
+				FI_SHUTDOWN, NULL, NULL, 0);
+	else
+		braid_eq_report_error(msg->ep.eq, msg->ended, &msg->ep.fid.fid,
+				      &conn->error);
+	msg->ended = NULL;
+}
+
+void braid_msg_locate(struct braid_msg_ep *msg, const struct braid_site *site)
+{
+	msg->ep.site = *site;
+	msg->ep.max_size =
+		braid_min(msg->ep.max_size, site->port_attr.max_msg_sz);
+	msg->fast_limit =
+		braid_min(msg->ep.max_size, braid_params.stripe_min - 1);
+	braid_route_scope(site, &msg->source);
+}
+
+static int bind_source(struct braid_msg_ep *msg)
+{
+	struct braid_error error;
+	int ret;
+
+	if (!msg->source.sa.sa_family)
+		msg->source.sa.sa_family = msg->dest.sa.sa_family
+						   ? msg->dest.sa.sa_family
+						   : AF_INET;
+	braid_control_lock();
+	ret = braid_lane_bind(&msg->conn.first, &msg->source, &error);
+	braid_control_unlock();
+	return ret ? braid_refuse(error.code, "%s", error.data) : 0;
+}
+
+static int rename_to(struct braid_msg_ep *msg, const union braid_addr *addr)
+{
+	struct braid_error error;
+	struct braid_site site;
+
+	if (msg->started || msg->called)
+		return braid_refuse(FI_EOPBADSTATE,
+				    "the endpoint's address is fixed by now");
+	if (braid_check_source(&msg->ep.domain->device, addr, &site, &error))
+		return braid_refuse(error.code, "%s", error.data);
+	msg->source = *addr;
+	if (!braid_addr_is_any(addr))
+		braid_msg_locate(msg, &site);
+	return bind_source(msg);
+}
+
+static int msg_setname(struct fid *fid, void *from, size_t len)
+{
+	struct braid_msg_ep *msg = msg_of(fid);
+	union braid_addr addr;
+	int ret = braid_addr_import(&addr, from, len);
+
+	if (ret)
+		return ret;
+	braid_domain_enter(msg->ep.domain);
+	ret = rename_to(msg, &addr);
+	braid_domain_leave(msg->ep.domain);
+	return ret;
+}
+
+static int msg_getname(struct fid *fid, void *to, size_t *len)
+{
+	struct braid_msg_ep *msg = msg_of(fid);
+	int ret = 0;
+
+	braid_domain_enter(msg->ep.domain);
+	if (!msg->started && !msg->called && !braid_addr_port(&msg->source))
+		ret = bind_source(msg);
+	if (!ret)
+		ret = braid_addr_export(&msg->source,
+					braid_addr_size(&msg->source), to, len);
+	braid_domain_leave(msg->ep.domain);
+	return ret;
+}
+
+static int msg_getpeer(struct fid_ep *fid, void *to, size_t *len)
+{
+	struct braid_msg_ep *msg = msg_of(&fid->fid);
+
+	if (!msg->started && !msg->called)
+		return braid_refuse(FI_ENOTCONN,
+				    "the endpoint has no peer yet");
+	return braid_addr_export(&msg->dest, braid_addr_size(&msg->dest), to,
+				 len);
+}
+
+int braid_msg_check_data(const void *data, size_t len)
+{
+	if (len > BRAID_CM_DATA_SIZE || (len && !data))
+		return braid_refuse(
+			FI_EINVAL,
+			"the connection data is NULL, or its %zu bytes are over the limit of %d",
+			len, BRAID_CM_DATA_SIZE);
+	return 0;
+}
+
+/* After this, every failure is an event. */
+static int start(struct braid_msg_ep *msg, bool accepts, const void *data,
+		 size_t len)
+{
+	int ret = braid_msg_check_data(data, len);
+
+	if (ret)
+		return ret;
+	if (msg->started || msg->called != accepts)
+		return braid_refuse(
+			FI_EOPBADSTATE,
+			"an endpoint accepts the request that it was made for, or else connects, once");
+	if (!msg->ep.eq && !msg->ep.domain->eq)
+		return braid_refuse(FI_ENOEQ,
+				    "the endpoint has no event queue");
+	ret = braid_ep_enable(&msg->ep);
+	if (ret)
+		return ret;
+	if (!msg->connected)
+		msg->connected = malloc(sizeof(*msg->connected));
+	if (!msg->ended)
+		msg->ended = malloc(sizeof(*msg->ended));
+	if (!msg->connected || !msg->ended)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for the connection's events");
+	msg->started = msg->ep.lanes_fixed = true;
+	return 0;
+}
+
+static int choose_source(struct braid_msg_ep *msg, struct braid_error *error)
+{
+	uint16_t port = braid_addr_port(&msg->source);
+	struct braid_site site;
+	int ret;
+
+	if (!braid_addr_is_any(&msg->source))
+		return braid_check_peer(&msg->ep.site, &msg->dest, error);
+	ret = braid_check_path(&msg->ep.domain->device, &msg->source,
+			       &msg->dest, &site, error);
+	if (ret)
+		return ret;
+	msg->source = site.addr;
+	braid_addr_set_port(&msg->source, port);
+	braid_msg_locate(msg, &site);
+	return 0;
+}
+
+static void dial(struct braid_msg_ep *msg, const void *data, size_t len)
+{
+	struct braid_conn *conn = &msg->conn;
+	struct braid_error error;
+	int ret = choose_source(msg, &error);
+
+	braid_route_scope(&msg->ep.site, &msg->dest);
+	braid_control_lock();
+	if (ret) {
+		conn->paths[0].peer = msg->dest;
+		braid_conn_end(conn, &error);
+	} else {
+		braid_conn_dial(conn, &msg->source, &msg->dest, data, len);
+		msg->source = conn->paths[0].source;
+	}
+	braid_control_unlock();
+}
+
+static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
+		       size_t len)
+{
+	struct braid_msg_ep *msg = msg_of(&fid->fid);
+	union braid_addr dest = msg->dest;
+	int ret = to || !dest.sa.sa_family
+			  ? braid_addr_import(&dest, to, BRAID_ADDR_UNSIZED)
+			  : 0;
+
+	if (ret)
+		return ret;
+	braid_domain_enter(msg->ep.domain);
+	ret = start(msg, false, data, len);
+	if (!ret) {
+		msg->dest = dest;
+		dial(msg, data, len);
+	}
+	braid_domain_leave(msg->ep.domain);
+	return ret;
+}
+
+static void answer(struct braid_msg_ep *msg, const void *data, size_t len)
+{
+	struct braid_msg_call *call = &msg->call;
+	struct braid_error error;
+
+	braid_control_lock();
+	if (call->cm.id) {
+		braid_conn_accept(&msg->conn, &call->cm, &call->asked,
+				  &call->hello, data, len);
+	} else {
+		braid_error_format(&error, FI_ECONNABORTED,
+				   "the caller gave up before it was accepted");
+		msg->conn.paths[0].peer = call->peer;
+		braid_conn_end(&msg->conn, &error);
+	}
+	braid_control_unlock();
+}
+
+static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
+{
+	struct braid_msg_ep *msg = msg_of(&fid->fid);
+	int ret;
+
+	braid_domain_enter(msg->ep.domain);
+	ret = start(msg, true, data, len);
+	if (!ret)
+		answer(msg, data, len);
+	braid_domain_leave(msg->ep.domain);
+	return ret;
+}
+
+static bool owes_nothing(void *conn)
+{
+	return !braid_conn_owes(conn);
+}
+
+void braid_msg_disconnect(struct braid_msg_ep *msg)
+{
+	braid_progress_until(msg->ep.domain, owes_nothing, &msg->conn,
+			     LINGER_MS, true);
+	braid_conn_halt(&msg->conn);
+}
+
+static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
+{
+	struct braid_msg_ep *msg = msg_of(&fid->fid);
+
+	if (flags)
+		return braid_refuse(FI_EBADFLAGS, "fi_shutdown takes no flags");
+	if (!msg->started)
+		return braid_refuse(
+			FI_EOPBADSTATE,
+			"the endpoint has no connection to shut down");
+	braid_domain_enter(msg->ep.domain);
+	braid_msg_disconnect(msg);
+	braid_domain_leave(msg->ep.domain);
+	return 0;
+}
+
+struct fi_ops_cm braid_msg_cm = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = msg_setname,
+	.getname = msg_getname,
+	.getpeer = msg_getpeer,
+	.connect = msg_connect,
+	.listen = braid_no_listen,
+	.accept = msg_accept,
+	.reject = braid_no_reject,
+	.shutdown = msg_shutdown,
+};

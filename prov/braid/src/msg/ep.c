@@ -1,0 +1,208 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What MSG endpoints offer, and how they open and close. */
+#include <stdlib.h>
+
+#include "core/mr.h"
+#include "device/check.h"
+#include "msg/msg.h"
+
+#define LARGEST_MESSAGE (1U << 31)
+
+#define ORDER                                                                  \
+	(FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW |           \
+	 FI_ORDER_SAS | FI_ORDER_RMA_RAW)
+#define COSTLY_ORDER                                                           \
+	(FI_ORDER_RAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_WAW)
+
+static const char *describe(struct fi_info *offer,
+			    const struct braid_device *device,
+			    const struct braid_site *site)
+{
+	const struct ibv_device_attr *attr = &device->attr;
+
+	if (attr->max_qp_wr <= BRAID_LANE_SLACK || !attr->max_qp_rd_atom ||
+	    !attr->max_qp_init_rd_atom)
+		return "the device's queues are too short, or it has no RDMA READ";
+	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_WRITE |
+		      FI_REMOTE_READ | FI_REMOTE_WRITE | FI_FENCE;
+	if (braid_msg_atomic_count(device, FI_UINT64, FI_SUM))
+		offer->caps |= FI_ATOMIC;
+	offer->tx_attr->op_flags |= FI_DELIVERY_COMPLETE;
+	offer->tx_attr->msg_order = ORDER | COSTLY_ORDER;
+	offer->tx_attr->comp_order = FI_ORDER_STRICT;
+	offer->rx_attr->comp_order = FI_ORDER_STRICT;
+	offer->tx_attr->size = (size_t)attr->max_qp_wr - BRAID_LANE_SLACK;
+	offer->rx_attr->size = (size_t)attr->max_qp_wr;
+	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit =
+		braid_min(BRAID_IOV_LIMIT, (size_t)attr->max_sge);
+	offer->ep_attr->max_msg_size =
+		braid_min(site->port_attr.max_msg_sz, LARGEST_MESSAGE);
+	offer->domain_attr->mr_mode = FI_MR_LOCAL | BRAID_MR_HARDWARE;
+	offer->domain_attr->max_ep_srx_ctx = attr->max_srq != 0;
+	if (device->iwarp) {
+		/* No immediate data, and a send that finds no receive is fatal.
+		 */
+		offer->domain_attr->resource_mgmt = FI_RM_DISABLED;
+	} else {
+		offer->domain_attr->cq_data_size = sizeof(uint32_t);
+		offer->mode = FI_RX_CQ_DATA;
+	}
+	return NULL;
+}
+
+static const struct braid_conn_ops conn_ops = {
+	.kind = BRAID_HELLO_MSG,
+	.direct = true,
+	.up = braid_msg_up,
+	.down = braid_msg_down,
+	.drained = braid_msg_drained,
+	.halted = braid_msg_halted,
+	.pulled = braid_msg_pulled,
+};
+
+static int msg_enable(struct braid_ep *ep)
+{
+	struct braid_msg_ep *msg = braid_msg_of(ep);
+	struct braid_error error;
+	int ret;
+
+	if (!ep->eq)
+		return braid_refuse(FI_ENOEQ,
+				    "the endpoint has no event queue");
+	braid_msg_queue_open(msg);
+	braid_control_lock();
+	ret = braid_lane_open(&msg->conn.first, &error);
+	braid_control_unlock();
+	if (ret)
+		return braid_refuse(error.code, "%s", error.data);
+	if (ep->srx)
+		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
+			      msg->conn.first.qp->qp_num);
+	braid_msg_choose_transmit(msg);
+	braid_msg_choose_receive(msg);
+	return 0;
+}
+
+static void msg_close(struct braid_ep *ep)
+{
+	struct braid_msg_ep *msg = braid_msg_of(ep);
+
+	braid_control_lock();
+	braid_msg_call_reject(&msg->call, NULL, 0);
+	braid_control_unlock();
+	braid_msg_disconnect(msg);
+	braid_stock_fini(&msg->own.stock);
+	braid_hub_put(msg->conn.hub);
+	free(msg->connected);
+	free(msg->ended);
+}
+
+static size_t msg_peers(struct braid_ep *ep)
+{
+	return braid_msg_of(ep)->conn.open;
+}
+
+static void msg_lane_stats(struct braid_ep *ep, unsigned int lane,
+			   struct fi_braid_lane_stats *stats)
+{
+	struct braid_conn *conn = &braid_msg_of(ep)->conn;
+
+	braid_conn_sync(conn);
+	if (conn->width)
+		ep->lanes = conn->width;
+	braid_conn_stats(conn, lane, stats);
+}
+
+static const struct braid_ep_ops ep_ops = {
+	.classes = FI_MSG | FI_RMA | FI_ATOMIC,
+	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD,
+	.cm_data_size = BRAID_CM_DATA_SIZE,
+	.cm = &braid_msg_cm,
+	.enable = msg_enable,
+	.close = msg_close,
+	.transmit = braid_msg_transmit,
+	.receive = braid_msg_receive,
+	.peers = msg_peers,
+	.lane_stats = msg_lane_stats,
+};
+
+static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
+{
+	struct braid_error error;
+	struct braid_site site;
+	int ret = 0;
+
+	if (info->dest_addr)
+		ret = braid_addr_import(&msg->dest, info->dest_addr,
+					info->dest_addrlen);
+	if (!ret && info->handle)
+		ret = braid_listener_hand_over(info->handle, msg);
+	else if (!ret && info->src_addr)
+		ret = braid_addr_import(&msg->source, info->src_addr,
+					info->src_addrlen);
+	if (ret || msg->called || braid_addr_is_any(&msg->source))
+		return ret;
+	if (braid_check_source(&msg->ep.domain->device, &msg->source, &site,
+			       &error))
+		return braid_refuse(error.code, "%s", error.data);
+	braid_msg_locate(msg, &site);
+	return 0;
+}
+
+/* A request's info has its listener's sizes, which may be another device's. */
+static void clamp(struct braid_ep *ep, const struct fi_info *info)
+{
+	const struct ibv_device_attr *attr = &ep->domain->device.attr;
+	size_t largest = info->ep_attr->max_msg_size;
+
+	ep->max_size =
+		largest ? braid_min(largest, LARGEST_MESSAGE) : LARGEST_MESSAGE;
+	ep->tx.iov_limit = braid_min(ep->tx.iov_limit, (size_t)attr->max_sge);
+	ep->rx.iov_limit = braid_min(ep->rx.iov_limit, (size_t)attr->max_sge);
+}
+
+static int msg_open(struct braid_domain *domain, const struct fi_info *info,
+		    struct braid_ep **out)
+{
+	struct braid_msg_ep *msg;
+	struct braid_hub *hub;
+	struct braid_ep *ep;
+	int ret;
+
+	if (!braid_mr_direct(domain))
+		return braid_refuse(
+			FI_EINVAL,
+			"the domain's mr_mode keeps its regions from the device, where MSG endpoints need them");
+	ep = braid_ep_alloc(sizeof(*msg), domain, info, &ep_ops);
+	if (!ep)
+		return -FI_ENOMEM;
+	ret = braid_hub_get(domain, &hub);
+	if (ret) {
+		free(ep);
+		return ret;
+	}
+	clamp(ep, info);
+	msg = braid_msg_of(ep);
+	braid_list_init(&msg->held);
+	braid_conn_init(&msg->conn, &conn_ops, ep, hub, ep->tx.size);
+	ret = take_addresses(msg, info);
+	if (ret) {
+		msg_close(ep);
+		free(ep);
+		return ret;
+	}
+	*out = ep;
+	return 0;
+}
+
+const struct braid_ep_type braid_msg_type = {
+	.type = FI_EP_MSG,
+	.name = "MSG",
+	.describe = describe,
+	.queue_size = 384,
+	.costly_order = COSTLY_ORDER,
+	.open = msg_open,
+	.open_srx = braid_msg_open_srx,
+	.open_passive = braid_listener_open,
+	.atomic_count = braid_msg_atomic_count,
+};

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* MSG endpoints: one connection, and receives that go straight to the device.
+ */
+#ifndef BRAID_MSG_MSG_H
+#define BRAID_MSG_MSG_H
+
+#include "conn/conn.h"
+#include "core/eq.h"
+
+/* A request that has not been answered; `cm` is closed once the caller leaves.
+ */
+struct braid_msg_call {
+	struct braid_cm cm;
+	struct rdma_conn_param asked;
+	struct braid_hello hello;
+	struct braid_site site;
+	union braid_addr local, peer;
+};
+
+/* An endpoint's own receive queue, or a shared context's. */
+struct braid_msg_queue {
+	struct braid_stock stock;
+	struct braid_msg_ep *owner; /* NULL if it is shared */
+	struct braid_ep *context; /* the shared context */
+	struct ibv_srq *srq;
+	struct braid_map by_qp; /* the endpoints that share it */
+};
+
+struct braid_msg_ep {
+	struct braid_ep ep;
+	struct braid_msg_queue own, *queue;
+	struct braid_list
+		held; /* receives that complete in turn, behind a pull */
+	size_t fast_limit; /* the longest transfer that is never striped */
+	struct braid_conn conn;
+	struct braid_map_node by_qp;
+
+	bool called; /* made for a request */
+	bool started; /* by fi_connect() or fi_accept() */
+	union braid_addr source, dest;
+	struct braid_msg_call call;
+	struct braid_event *connected, *ended;
+};
+
+extern const struct braid_ep_type braid_msg_type;
+
+static inline struct braid_msg_ep *braid_msg_of(struct braid_ep *ep)
+{
+	return container_of(ep, struct braid_msg_ep, ep);
+}
+
+static inline struct braid_msg_ep *braid_msg_of_conn(struct braid_conn *conn)
+{
+	return container_of(conn, struct braid_msg_ep, conn);
+}
+
+/* listener.c.  These three take the control lock. */
+int braid_listener_open(struct braid_fabric *fabric, const struct fi_info *info,
+			struct fid_pep **fid, void *context);
+
+/* The address of a passive endpoint; false if `handle` is none. */
+bool braid_listener_address(const struct fid *handle, union braid_addr *addr);
+
+/* Moves a request, or a passive endpoint's address, to a new endpoint. */
+int braid_listener_hand_over(struct fid *handle, struct braid_msg_ep *msg);
+
+/* With the control lock.  Harmless if the caller has left. */
+void braid_msg_call_reject(struct braid_msg_call *call, const void *data,
+			   size_t len);
+
+int braid_msg_check_data(const void *data, size_t len);
+
+/* cm.c */
+extern struct fi_ops_cm braid_msg_cm;
+void braid_msg_up(struct braid_conn *conn, const struct braid_hello *hello);
+void braid_msg_down(struct braid_conn *conn, bool was_up);
+void braid_msg_locate(struct braid_msg_ep *msg, const struct braid_site *site);
+
+/* Gives injects and acknowledgements a moment to leave, then halts. */
+void braid_msg_disconnect(struct braid_msg_ep *msg);
+
+/* transmit.c */
+ssize_t braid_msg_transmit(struct braid_ep *ep,
+			   const struct braid_request *request);
+void braid_msg_choose_transmit(struct braid_msg_ep *msg);
+size_t braid_msg_atomic_count(const struct braid_device *device,
+			      enum fi_datatype datatype, enum fi_op op);
+
+/* receive.c */
+void braid_msg_queue_open(struct braid_msg_ep *msg);
+void braid_msg_choose_receive(struct braid_msg_ep *msg);
+int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
+		       struct braid_ep **srx);
+ssize_t braid_msg_receive(struct braid_ep *ep,
+			  const struct braid_request *request);
+void braid_msg_pulled(struct braid_conn *conn, void *user,
+		      const struct braid_error *error);
+bool braid_msg_drained(struct braid_conn *conn);
+void braid_msg_halted(struct braid_conn *conn);
+
+#endif

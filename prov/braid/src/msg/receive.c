@@ -1,0 +1,459 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Receives of MSG endpoints.  The device fills the application's buffers.  An
+ * empty message may stand for a large one, which is then pulled; the receives
+ * behind it are held, so that completions keep their order.
+ */
+#include <stdlib.h>
+
+#include "core/mr.h"
+#include "msg/msg.h"
+
+struct receive {
+	struct braid_list entry;
+	struct braid_wr wr;
+	struct braid_msg_ep *msg;
+	void *context;
+	struct ibv_recv_wr request;
+	struct ibv_sge sges[BRAID_IOV_LIMIT];
+
+	struct braid_msg_queue *queue;
+	uint64_t flags; /* FI_COMPLETION, where completions are selective */
+	bool done;
+	enum ibv_wc_status status;
+	struct fi_cq_tagged_entry result;
+	size_t sent; /* bytes; more than result.len if they were cut short */
+};
+
+struct shared_context {
+	struct braid_ep ep;
+	struct braid_msg_queue queue;
+	struct braid_observer observer;
+	struct braid_task abandon;
+};
+
+static struct receive *receive_of(struct braid_list *entry)
+{
+	return container_of(entry, struct receive, entry);
+}
+
+/* The fast call relies on one element and no flags. */
+static void recycle(struct receive *receive)
+{
+	receive->request.num_sge = 1;
+	receive->flags = 0;
+	braid_stock_put(&receive->queue->stock, receive);
+}
+
+static void report_error(struct braid_ep *ep, struct receive *receive,
+			 const struct braid_error *error)
+{
+	struct fi_cq_tagged_entry entry = { .op_context = receive->context,
+					    .flags = FI_MSG | FI_RECV };
+
+	braid_ep_received(ep, entry, FI_ADDR_NOTAVAIL, error, 0);
+	recycle(receive);
+}
+
+static void report_failure(struct braid_msg_ep *msg, struct receive *receive,
+			   enum ibv_wc_status status)
+{
+	struct braid_error error;
+
+	braid_conn_work_error(&msg->conn, status, true, &error);
+	report_error(&msg->ep, receive, &error);
+}
+
+/* A receive that has failed waits for the halt, when the cause is known. */
+static void release_held(struct braid_msg_ep *msg, bool halted)
+{
+	while (!braid_list_empty(&msg->held) &&
+	       (halted || receive_of(msg->held.next)->done)) {
+		struct receive *receive =
+			receive_of(braid_list_pop(&msg->held));
+
+		if (!receive->done) {
+			report_failure(msg, receive, receive->status);
+			continue;
+		}
+		receive->result.len =
+			braid_min(receive->result.len, receive->sent);
+		braid_ep_delivered(&msg->ep, receive->result, FI_ADDR_NOTAVAIL,
+				   receive->sent);
+		recycle(receive);
+	}
+}
+
+void braid_msg_pulled(struct braid_conn *conn, void *user,
+		      const struct braid_error *error)
+{
+	struct receive *receive = user;
+
+	receive->done = !error;
+	release_held(braid_msg_of_conn(conn), false);
+}
+
+/* Returns whether the receive is complete as it is. */
+static bool take_empty(struct braid_msg_ep *msg, struct receive *receive,
+		       bool write)
+{
+	struct braid_span into = { .count = 0 };
+
+	receive->result.len = write ? SIZE_MAX : 0;
+	for (int i = 0; i < receive->request.num_sge && !write; i++) {
+		braid_span_add(&into, receive->sges[i].addr,
+			       receive->sges[i].length, receive->sges[i].lkey);
+		receive->result.len += receive->sges[i].length;
+	}
+	return !braid_borrow(&msg->conn, write ? NULL : &into, receive,
+			     &receive->sent);
+}
+
+static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
+				  struct receive *receive,
+				  const struct ibv_wc *wc)
+{
+	bool write;
+
+	receive->done = false;
+	receive->status = wc->status;
+	braid_list_add(&msg->held, &receive->entry);
+	if (wc->status != IBV_WC_SUCCESS) {
+		braid_conn_fail_wc(&msg->conn, wc->status, true);
+		return;
+	}
+	write = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+	receive->sent = wc->byte_len;
+	receive->result = (struct fi_cq_tagged_entry){
+		.op_context = receive->context,
+		.flags = receive->flags |
+			 (write ? FI_RMA | FI_REMOTE_WRITE : FI_MSG | FI_RECV),
+		.len = wc->byte_len,
+	};
+	if (wc->wc_flags & IBV_WC_WITH_IMM) {
+		receive->result.flags |= FI_REMOTE_CQ_DATA;
+		receive->result.data = be32toh(wc->imm_data);
+	}
+	if (wc->byte_len || take_empty(msg, receive, write))
+		braid_msg_pulled(&msg->conn, receive, NULL);
+}
+
+/* For a queue whose receives are all reported, and not counted. */
+static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct receive *receive = container_of(wr, struct receive, wr);
+	struct braid_msg_ep *msg = receive->msg;
+	struct braid_cq *cq = msg->ep.rx.cq;
+
+	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
+			   wc->wc_flags & IBV_WC_WITH_IMM || !wc->byte_len ||
+			   !braid_list_empty(&msg->held) || !cq || !cq->room)) {
+		arrive(msg, receive, wc);
+		return;
+	}
+	receive->request.num_sge = 1;
+	braid_stock_put(&msg->own.stock, receive);
+	braid_cq_hand_over(
+		cq, (struct fi_cq_tagged_entry){ .op_context = receive->context,
+						 .flags = FI_MSG | FI_RECV,
+						 .len = wc->byte_len });
+}
+
+static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct receive *receive = container_of(wr, struct receive, wr);
+
+	arrive(receive->msg, receive, wc);
+}
+
+static void shared_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct receive *receive = container_of(wr, struct receive, wr);
+	struct braid_map_node *node =
+		braid_map_find(&receive->queue->by_qp, wc->qp_num);
+	struct braid_error error;
+
+	if (node) {
+		arrive(container_of(node, struct braid_msg_ep, by_qp), receive,
+		       wc);
+		return;
+	}
+	braid_error_format(&error, FI_ECANCELED,
+			   "the connection that took this receive has ended");
+	report_error(braid_ep_reporter(receive->queue->context), receive,
+		     &error);
+}
+
+static void init_receive(struct braid_stock *stock, void *object, uint32_t lkey)
+{
+	struct braid_msg_queue *queue =
+		container_of(stock, struct braid_msg_queue, stock);
+	struct receive *receive = object;
+	const struct braid_msg_ep *msg = queue->owner;
+
+	receive->queue = queue;
+	receive->msg = queue->owner;
+	receive->wr.done = !msg ? shared_done
+			   : msg->ep.rx.always && !msg->ep.rx.counted
+				   ? fast_done
+				   : own_done;
+	receive->request =
+		(struct ibv_recv_wr){ .wr_id = (uintptr_t)&receive->wr,
+				      .sg_list = receive->sges,
+				      .num_sge = 1 };
+}
+
+static const struct braid_stock_kind receive_kind = { "receives", 8,
+						      BRAID_BUDGET_RECEIVE,
+						      false, init_receive };
+
+/* Returns the depth that the device's queue needs. */
+static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
+			 int device_limit)
+{
+	size_t most = (size_t)device_limit / receive_kind.per_slab *
+		      receive_kind.per_slab;
+	size_t depth =
+		braid_min(braid_stock_round(&receive_kind, ep->rx.size), most);
+
+	braid_stock_init(&queue->stock, &receive_kind, ep->domain,
+			 sizeof(struct receive), depth);
+	return depth;
+}
+
+void braid_msg_queue_open(struct braid_msg_ep *msg)
+{
+	struct braid_ep *ep = &msg->ep;
+
+	if (ep->srx) {
+		msg->queue = &container_of(ep->srx, struct shared_context, ep)
+				      ->queue;
+		msg->conn.srq = msg->queue->srq;
+		return;
+	}
+	msg->queue = &msg->own;
+	msg->own.owner = msg;
+	msg->conn.receives =
+		queue_init(&msg->own, ep, ep->domain->device.attr.max_qp_wr);
+}
+
+static BRAID_NOINLINE ssize_t refused(struct receive *receive, int code)
+{
+	recycle(receive);
+	code = -braid_negate(code);
+	return braid_refuse(code, "the device refused a receive: %s",
+			    fi_strerror(code));
+}
+
+/* An element with no buffer and no descriptor takes no bytes. */
+static int describe(struct receive *receive,
+		    const struct braid_request *request)
+{
+	int count = 0;
+
+	for (size_t i = 0; i < request->count; i++) {
+		const struct iovec *iov = &request->iov[i];
+		const struct braid_mr *mr = braid_request_mr(request, i);
+
+		if (!iov->iov_len || (!iov->iov_base && !mr))
+			continue;
+		if (!mr)
+			return braid_refuse(
+				FI_EINVAL,
+				"a buffer of a MSG endpoint has no descriptor (see FI_MR_LOCAL)");
+		receive->sges[count++] = (struct ibv_sge){
+			(uintptr_t)iov->iov_base,
+			(uint32_t)braid_min(iov->iov_len, 1U << 31), mr->lkey
+		};
+	}
+	receive->request.num_sge = count;
+	receive->context = request->context;
+	receive->flags = request->flags & FI_COMPLETION;
+	return 0;
+}
+
+static ssize_t post(struct braid_msg_queue *queue,
+		    const struct braid_request *request)
+{
+	struct braid_msg_ep *msg = queue->owner;
+	struct receive *receive;
+	struct ibv_recv_wr *bad;
+	int ret = queue->stock.pool.free ? 0 : braid_stock_grow(&queue->stock);
+
+	if (ret)
+		return ret;
+	receive = braid_pool_pop(&queue->stock.pool);
+	ret = describe(receive, request);
+	if (ret) {
+		recycle(receive);
+		return ret;
+	}
+
+	/* As a stopped QP would: the application may not have heard yet. */
+	if (msg && msg->conn.halted) {
+		report_failure(msg, receive, IBV_WC_WR_FLUSH_ERR);
+		return 0;
+	}
+	ret = msg ? ibv_post_recv(msg->conn.first.qp, &receive->request, &bad)
+		  : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
+	return ret ? refused(receive, ret) : 0;
+}
+
+ssize_t braid_msg_receive(struct braid_ep *ep,
+			  const struct braid_request *request)
+{
+	if (ep->srx)
+		return ep->srx->ops->receive(ep->srx, request);
+	return post(braid_msg_of(ep)->queue, request);
+}
+
+static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
+			 fi_addr_t peer, void *context)
+{
+	struct braid_msg_ep *msg = braid_msg_of(braid_ep_of(fid));
+	struct receive *receive;
+	struct ibv_recv_wr *bad;
+	int ret;
+
+	if (braid_unlikely(!msg->own.stock.pool.free || !desc ||
+			   len - 1 >= INT32_MAX))
+		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
+	receive = braid_pool_pop(&msg->own.stock.pool);
+	receive->context = context;
+	receive->sges[0] =
+		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len,
+				  ((const struct braid_mr *)desc)->lkey };
+	ret = ibv_post_recv(msg->conn.first.qp, &receive->request, &bad);
+	return braid_unlikely(ret) ? refused(receive, ret) : 0;
+}
+
+void braid_msg_choose_receive(struct braid_msg_ep *msg)
+{
+	if (braid_ep_allows_fast(&msg->ep, BRAID_LEVEL_FLAGS) && !msg->ep.srx &&
+	    msg->ep.rx.always)
+		msg->ep.msg_ops.recv = fast_recv;
+}
+
+bool braid_msg_drained(struct braid_conn *conn)
+{
+	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+	size_t back = braid_pool_count_free(&msg->own.stock.pool);
+
+	braid_list_for_each(pos, &msg->held)
+		back++;
+	return back >= msg->own.stock.count;
+}
+
+static void cancel_own(void *receive, void *msg)
+{
+	report_failure(msg, receive, IBV_WC_WR_FLUSH_ERR);
+}
+
+/* A device that is gone has flushed nothing. */
+void braid_msg_halted(struct braid_conn *conn)
+{
+	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+
+	msg->ep.msg_ops.recv = braid_msg_ops.recv;
+	release_held(msg, true);
+	braid_pool_each_taken(&msg->own.stock.pool, cancel_own, msg);
+	if (msg->ep.srx && msg->ep.enabled)
+		braid_map_del(&msg->queue->by_qp, &msg->by_qp);
+}
+
+static void cancel_shared(void *receive, void *context)
+{
+	struct braid_ep *ep = context;
+	struct braid_error error;
+
+	braid_async_lost_error(ep->domain, &error);
+	report_error(braid_ep_reporter(ep), receive, &error);
+}
+
+/* Not before the connections have halted, which report what they hold. */
+static void abandon(struct braid_task *task)
+{
+	struct shared_context *shared =
+		container_of(task, struct shared_context, abandon);
+
+	braid_list_for_each(pos, &shared->ep.sharers) {
+		struct braid_ep *ep =
+			container_of(pos, struct braid_ep, sharing);
+
+		if (ep->enabled)
+			braid_conn_halt(&braid_msg_of(ep)->conn);
+	}
+	braid_pool_each_taken(&shared->queue.stock.pool, cancel_shared,
+			      &shared->ep);
+}
+
+static void on_device_event(struct braid_observer *observer,
+			    const struct ibv_async_event *event)
+{
+	struct shared_context *shared =
+		container_of(observer, struct shared_context, observer);
+
+	if (event->event_type == IBV_EVENT_DEVICE_FATAL)
+		braid_task_post(shared->ep.domain, &shared->abandon);
+}
+
+static ssize_t shared_receive(struct braid_ep *ep,
+			      const struct braid_request *request)
+{
+	if (ep->domain->lost)
+		return braid_refuse(FI_ENODEV, "device %s is lost",
+				    ep->domain->device.id.name);
+	return post(&container_of(ep, struct shared_context, ep)->queue,
+		    request);
+}
+
+static void shared_close(struct braid_ep *ep)
+{
+	struct shared_context *shared =
+		container_of(ep, struct shared_context, ep);
+
+	braid_async_ignore(&shared->observer);
+	braid_task_cancel(ep->domain, &shared->abandon);
+	ibv_destroy_srq(shared->queue.srq);
+	braid_progress_drain(ep->domain);
+	braid_stock_fini(&shared->queue.stock);
+	braid_map_fini(&shared->queue.by_qp);
+}
+
+static const struct braid_ep_ops shared_ops = {
+	.classes = FI_MSG,
+	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD,
+	.close = shared_close,
+	.receive = shared_receive,
+};
+
+int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
+		       struct braid_ep **srx)
+{
+	struct braid_ep *ep = braid_ep_alloc(sizeof(struct shared_context),
+					     domain, info, &shared_ops);
+	const struct ibv_device_attr *device = &domain->device.attr;
+	struct ibv_srq_init_attr init = { 0 };
+	struct shared_context *shared;
+
+	if (!ep)
+		return -FI_ENOMEM;
+	shared = container_of(ep, struct shared_context, ep);
+	ep->rx.iov_limit =
+		braid_min(ep->rx.iov_limit, (size_t)device->max_srq_sge);
+	init.attr.max_wr =
+		(uint32_t)queue_init(&shared->queue, ep, device->max_srq_wr);
+	init.attr.max_sge = (uint32_t)ep->rx.iov_limit;
+	shared->queue.context = ep;
+	shared->queue.srq = ibv_create_srq(domain->pd, &init);
+	if (!shared->queue.srq) {
+		int ret = braid_domain_refuse(domain, "a shared receive queue");
+
+		free(ep);
+		return ret;
+	}
+	braid_task_init(&shared->abandon, abandon);
+	braid_async_observe(domain, &shared->observer, on_device_event);
+	*srx = ep;
+	return 0;
+}
