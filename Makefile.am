@@ -10,11 +10,14 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 CLEANFILES =
 TESTS =
-EXTRA_DIST = COPYING LICENSES README.md autogen.sh docs scripts
+EXTRA_DIST = COPYING LICENSES README.md .clang-format .clang-tidy \
+	autogen.sh debian docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_braid.h
 
 include prov/braid/Makefile.include
+include prov/braid/tools/Makefile.include
 include prov/braid/test/Makefile.include
 include fabtests-ext/Makefile.include
+include examples/Makefile.include

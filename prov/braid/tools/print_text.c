@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Prints a report for people: a table, the way to the peer, the findings. */
+#include "doctor.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "words.h"
+
+enum {
+	DEVICE,
+	PORT,
+	STATE,
+	LINK,
+	NETDEV,
+	ADDRESS,
+	INDEX,
+	TYPE,
+	GID,
+	COLUMNS
+};
+
+struct row {
+	char cell[COLUMNS][96];
+};
+
+static const struct row heading = { { "DEVICE", "PORT", "STATE", "LINK",
+				      "NETDEV", "ADDRESS", "INDEX", "TYPE",
+				      "GID" } };
+
+#define set_cell(row, column, ...)                                             \
+	snprintf((row).cell[column], sizeof((row).cell[column]), __VA_ARGS__)
+
+/* `site` is NULL for a port that has no address. */
+static struct row make_row(const struct doctor_port *port,
+			   const struct braid_site *site)
+{
+	struct row row = { 0 };
+
+	set_cell(row, DEVICE, "%s", port->device->id.name);
+	set_cell(row, PORT, "%u", port->number);
+	set_cell(row, STATE, "%s", doctor_state(port));
+	set_cell(row, LINK, "%s", doctor_link_layer(port));
+	set_cell(row, NETDEV, "%s", site ? site->netdev : port->netdev);
+	if (site)
+		set_cell(row, ADDRESS, "%s/%u", doctor_ip(&site->addr).s,
+			 site->prefix);
+	if (site && !port->device->iwarp) {
+		set_cell(row, INDEX, "%u", site->gid_index);
+		set_cell(row, TYPE, "%s", doctor_gid_type(site));
+		set_cell(row, GID, "%s", doctor_gid(site).s);
+	}
+	return row;
+}
+
+static void measure_row(const struct row *row, size_t *widths)
+{
+	for (int i = 0; i < COLUMNS - 1; i++)
+		widths[i] = braid_max(widths[i], strlen(row->cell[i]) + 2);
+}
+
+static void print_row(const struct row *row, size_t *widths)
+{
+	for (int i = 0; i < COLUMNS; i++)
+		printf("%-*s", (int)widths[i],
+		       *row->cell[i] ? row->cell[i] : "-");
+	putchar('\n');
+}
+
+static void visit_rows(const struct doctor_report *report, size_t *widths,
+		       void (*visit)(const struct row *, size_t *))
+{
+	visit(&heading, widths);
+	for (size_t i = 0; i < report->port_count; i++) {
+		const struct doctor_port *port = &report->ports[i];
+		const struct braid_site *site =
+			doctor_next_site(report, port, NULL);
+
+		do {
+			struct row row = make_row(port, site);
+
+			visit(&row, widths);
+		} while (site && (site = doctor_next_site(report, port, site)));
+	}
+}
+
+void doctor_print_text(const struct doctor_report *report)
+{
+	const struct braid_site *way = report->way;
+	size_t problems = doctor_problem_count(report);
+	size_t widths[COLUMNS] = { 0 };
+
+	if (report->port_count) {
+		visit_rows(report, widths, measure_row);
+		visit_rows(report, widths, print_row);
+		putchar('\n');
+	}
+	if (way)
+		printf("%s is reached through device %s, port %u, netdev %s, from %s\n\n",
+		       doctor_ip(&report->peer).s, way->device.name, way->port,
+		       way->netdev, doctor_ip(&way->addr).s);
+	for (size_t i = 0; i < report->finding_count; i++) {
+		const struct doctor_finding *finding = &report->findings[i];
+
+		printf("%s [%s]: %s\n    %s\n\n", doctor_severity(finding),
+		       finding->id, finding->text, finding->fix);
+	}
+	if (problems)
+		printf("%zu problem%s found.\n", problems,
+		       problems == 1 ? "" : "s");
+	else
+		puts("No problem found.");
+}
