@@ -177,14 +177,20 @@ static unsigned int hardware_access(const struct braid_domain *domain,
 static int register_hardware(struct braid_mr *mr)
 {
 	struct braid_domain *domain = mr->domain;
+	unsigned int access = hardware_access(domain, mr->access);
 	int ret;
 
-	mr->hw = braid_cache_register(domain, mr->buf, mr->len,
-				      hardware_access(domain, mr->access));
+	mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+
+	/* The kernel allows windows only over pages that can be written. */
+	if (!mr->hw && errno == EFAULT && access & IBV_ACCESS_MW_BIND) {
+		access &= ~IBV_ACCESS_MW_BIND;
+		mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+	}
 	if (!mr->hw)
 		return braid_domain_refuse(domain, "a memory region");
 	mr->lkey = mr->sink_lkey = mr->hw->lkey;
-	mr->windows = hardware_access(domain, mr->access) & IBV_ACCESS_MW_BIND;
+	mr->windows = access & IBV_ACCESS_MW_BIND;
 	if (!domain->device.iwarp || !(mr->access & FI_READ) ||
 	    mr->access & FI_REMOTE_WRITE)
 		return 0;
