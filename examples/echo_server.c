@@ -38,7 +38,7 @@ static void *allocate(size_t size)
 	return memory;
 }
 
-/* A bond's standby device has no address, so only a request can name it. */
+/* A device can gain its address late, so a request may be first to name it. */
 static struct fid_domain *domain_of(struct fi_info *info)
 {
 	const char *name = info->domain_attr->name;

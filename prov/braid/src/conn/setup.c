@@ -109,6 +109,9 @@ static void on_device_event(struct braid_observer *observer,
 		   event->event_type == IBV_EVENT_PORT_ACTIVE) {
 		braid_ports_changed(conn, (uint8_t)event->element.port_num,
 				    event->event_type == IBV_EVENT_PORT_ACTIVE);
+	} else if (event->event_type == IBV_EVENT_GID_CHANGE) {
+		/* rdma_cm does not report every address that moves. */
+		braid_conn_doubt(conn);
 	}
 }
 
