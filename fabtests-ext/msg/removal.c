@@ -65,16 +65,18 @@ static void delete_under_load(struct fx_config config, size_t len)
 	fx_pair_open(&pair, &config);
 	CHECK(window_succeeds(len, seed++));
 
-	/* The command waits for the device's users, this process among them. */
+	/*
+	 * Soft-RoCE waits for the device's users, and librdmacm remains one
+	 * until this process ends.
+	 */
+	fx_undo("timeout 20 sh -c 'while [ -e /sys/class/infiniband/" DOOMED
+		" ]; do sleep 0.1; done'");
 	fx_sh("rdma link delete " DOOMED " >&2 &");
 	while (window_succeeds(len, seed++))
 		fx_idle(&since, "an operation to fail");
 	CHECK(!window_succeeds(len, seed));
 	fx_rdm_close(&pair);
 
-	for (since = 0;
-	     fx_sh("ls /sys/class/infiniband | grep " DOOMED " | wc -l");)
-		fx_idle(&since, "the device to go");
 	config.addr = NULL;
 	fx_pair_open(&pair, &config);
 	fx_checked_exchange(a, len);

@@ -97,37 +97,40 @@ static uint32_t bulk_qp(void)
 }
 
 /*
- * Soft-RoCE derives a QP's UDP source port from its number.  The quota lets the
- * start of a stripe through, so the lane fails in the middle of one.
+ * The lane's UDP source port is learnt from packets whose transport header
+ * names this QP.  The quota lets the start of a stripe through, so the lane
+ * fails in the middle of one.
  */
-static void drop_packets_from(uint32_t qp_num)
+static void drop_packets_to(uint32_t qp_num)
 {
 	fx_undo("nft delete table ip lane");
 	fx_sh("nft 'add table ip lane; add counter ip lane lost; "
+	      "add set ip lane ports { type inet_service; flags dynamic; }; "
 	      "add chain ip lane in { type filter hook input priority 0; }; "
-	      "add rule ip lane in udp dport 4791 udp sport %u "
+	      "add rule ip lane in udp dport 4791 @th,104,24 %u "
+	      "add @ports { udp sport }; "
+	      "add rule ip lane in udp dport 4791 udp sport @ports "
 	      "quota over 40 kbytes counter name lost drop'",
-	      0xc000 + (qp_num * 0x61c88647U >> (32 - 14)));
+	      qp_num);
 }
 
 static void lose_lane(enum fi_ep_type type, enum fx_op op)
 {
-	uint32_t mine, theirs;
+	uint32_t old;
 
 	open_side(type, "2000");
 	await_all_lanes(op);
-	mine = bulk_qp();
-	fx_remote_swap(&remote, &side, &mine, &theirs, sizeof(mine));
+	old = bulk_qp();
 	if (!is_source(op))
-		drop_packets_from(theirs);
+		drop_packets_to(old);
 	transfer(op, LENGTH);
 	if (!is_source(op))
 		CHECK(fx_sh("nft list counter ip lane lost | "
 			    "awk '/packets/ { print $2 }'") > 0);
 
 	await_all_lanes(op);
-	if (is_source(op))
-		CHECK(bulk_qp() && bulk_qp() != mine);
+	if (!is_source(op))
+		CHECK(bulk_qp() && bulk_qp() != old);
 	CHECK_EQ(fx_ep_info(side.ep).peers, 1);
 	fx_expect_quiet(&side);
 	fx_remote_sync(&remote, &side);
