@@ -3,9 +3,11 @@
 #include "dgram/dgram.h"
 #include "info/info.h"
 #include "msg/msg.h"
+#include "rdm/rdm.h"
 #include "util/params.h"
 
 const struct braid_ep_type *const braid_ep_types[] = {
+	&braid_rdm_type,
 	&braid_msg_type,
 	&braid_dgram_type,
 	NULL,

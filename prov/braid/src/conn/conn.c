@@ -7,6 +7,16 @@
 
 #define DRAIN_MS 1000
 
+const char *braid_conn_lacks(const struct braid_device *device)
+{
+	const struct ibv_device_attr *attr = &device->attr;
+
+	if (attr->max_qp_wr <= BRAID_LANE_SLACK || !attr->max_qp_rd_atom ||
+	    !attr->max_qp_init_rd_atom)
+		return "the device's queues are too short, or it has no RDMA READ";
+	return NULL;
+}
+
 static void add_stats(const struct braid_lane *lane,
 		      struct fi_braid_lane_stats *stats)
 {
@@ -95,10 +105,9 @@ static bool catch_up(struct braid_conn *conn)
 	return down;
 }
 
-void braid_conn_sync(struct braid_conn *conn)
+bool braid_conn_sync(struct braid_conn *conn)
 {
-	if (!conn->halted)
-		catch_up(conn);
+	return !conn->halted && !catch_up(conn);
 }
 
 static void run_task(struct braid_task *task)
@@ -222,6 +231,14 @@ void braid_conn_work_error(const struct braid_conn *conn,
 	else
 		braid_error_format(error, conn->error.code, "%s",
 				   braid_error_text(&conn->error));
+}
+
+void braid_conn_reap(struct braid_conn *conn)
+{
+	if (!conn->open || !conn->head)
+		return;
+	conn->settle_due = true;
+	braid_conn_settle(conn);
 }
 
 bool braid_conn_owes(struct braid_conn *conn)

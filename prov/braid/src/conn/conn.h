@@ -33,6 +33,9 @@ struct braid_conn_ops {
 	/* The rest are the owner's; all but halted() may be NULL. */
 	void (*synced)(struct braid_conn *conn);
 
+	/* What braid_hub_hurry() asked for. */
+	void (*hurry)(struct braid_conn *conn);
+
 	/* Whether the peer's silence matters now.  NULL: always. */
 	bool (*expects)(struct braid_conn *conn);
 
@@ -127,6 +130,9 @@ struct braid_conn {
 	struct braid_error error;
 };
 
+/* Why a device can have no connections; NULL if it can. */
+const char *braid_conn_lacks(const struct braid_device *device);
+
 /* Any thread.  Cannot fail, and needs a braid_conn_halt() in the end. */
 void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 		     struct braid_ep *ep, struct braid_hub *hub, size_t size);
@@ -148,8 +154,11 @@ void braid_conn_end(struct braid_conn *conn, const struct braid_error *error);
 
 /* The rest is for the owner, without the control lock. */
 
-/* Adopts what the control thread has done.  Never halts or completes. */
-void braid_conn_sync(struct braid_conn *conn);
+/*
+ * Adopts what the control thread has done, and says whether the connection
+ * lives.  Never halts or completes.
+ */
+bool braid_conn_sync(struct braid_conn *conn);
 
 /* Has the side lanes of a connection that is not `direct` made. */
 void braid_conn_widen(struct braid_conn *conn);
@@ -159,6 +168,9 @@ void braid_conn_fail(struct braid_conn *conn, const struct braid_error *error);
 
 /* Ends it and completes all its work.  Polls: see braid_wr. */
 void braid_conn_halt(struct braid_conn *conn);
+
+/* Has the unsignalled operations complete soon.  Completes none itself. */
+void braid_conn_reap(struct braid_conn *conn);
 
 /* Whether the peer lacks something that the application thinks it has sent. */
 bool braid_conn_owes(struct braid_conn *conn);

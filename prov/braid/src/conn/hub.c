@@ -69,8 +69,13 @@ static void hurry(struct braid_task *task)
 	struct braid_hub *hub = container_of(task, struct braid_hub, hurry);
 
 	hub->hurrying = false;
-	braid_list_for_each(pos, &hub->conns)
-		braid_conn_pump(conn_of(pos));
+	braid_list_for_each(pos, &hub->conns) {
+		struct braid_conn *conn = conn_of(pos);
+
+		braid_conn_pump(conn);
+		if (conn->ops->hurry)
+			conn->ops->hurry(conn);
+	}
 }
 
 static void tick_expired(struct braid_timer *timer)
@@ -104,12 +109,8 @@ struct braid_op *braid_hub_op(struct braid_hub *hub)
 		return op;
 
 	/* Unsignalled operations come back only behind a signalled request. */
-	braid_list_for_each(pos, &hub->conns) {
-		if (conn_of(pos)->head && conn_of(pos)->open) {
-			conn_of(pos)->settle_due = true;
-			braid_conn_settle(conn_of(pos));
-		}
-	}
+	braid_list_for_each(pos, &hub->conns)
+		braid_conn_reap(conn_of(pos));
 	return NULL;
 }
 

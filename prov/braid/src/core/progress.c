@@ -66,12 +66,12 @@ void braid_progress_tasks(struct braid_domain *domain)
 	pthread_mutex_unlock(&domain->task_lock);
 }
 
-void braid_progress_broken(struct braid_domain *domain)
+void braid_progress_broken(struct braid_domain *domain, const char *reason)
 {
 	if (domain->lost)
 		return;
 	braid_control_lock();
-	braid_async_lose(domain, "its completion queue cannot be read");
+	braid_async_lose(domain, reason);
 	braid_control_unlock();
 }
 
@@ -106,7 +106,8 @@ void braid_progress_arm(struct braid_domain *domain)
 	while (!ibv_get_cq_event(domain->channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
 	if (ibv_req_notify_cq(domain->hw_cq, 0))
-		braid_progress_broken(domain);
+		braid_progress_broken(domain,
+				      "its completion queue cannot be armed");
 	braid_progress_drain(domain);
 	braid_progress_tasks(domain);
 

@@ -32,7 +32,8 @@ void braid_task_post(struct braid_domain *domain, struct braid_task *task);
 void braid_task_cancel(struct braid_domain *domain, struct braid_task *task);
 
 void braid_progress_tasks(struct braid_domain *domain);
-void braid_progress_broken(struct braid_domain *domain);
+/* Gives up a device that has failed a call that cannot fail otherwise. */
+void braid_progress_broken(struct braid_domain *domain, const char *reason);
 
 /* Handles one batch of completions and returns its size.  Runs no task. */
 static BRAID_INLINE int braid_progress_poll(struct braid_domain *domain)
@@ -49,7 +50,8 @@ static BRAID_INLINE int braid_progress_poll(struct braid_domain *domain)
 			wr->done(wr, wc);
 		} while (++wc != end);
 	} else if (braid_unlikely(count)) {
-		braid_progress_broken(domain);
+		braid_progress_broken(domain,
+				      "its completion queue cannot be read");
 	}
 	return count;
 }

@@ -16,14 +16,18 @@
 	(FI_COMPLETION | FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD |     \
 	 FI_TRIGGER)
 
-static uint64_t transmit_flags(const struct braid_ep *ep, enum braid_call call,
-			       uint64_t flags)
+static uint64_t transmit_flags(const struct braid_ep *ep,
+			       const struct braid_request *request,
+			       enum braid_call call, uint64_t flags)
 {
+	bool counted = request->flags & FI_SEND
+			       ? ep->cntrs[BRAID_COUNT_SEND] != NULL
+			       : ep->tx.counted;
+
 	/* Only a counter can tell how far an inject has got. */
 	if (call == BRAID_CALL_INJECT)
 		return FI_INJECT |
-		       (ep->tx.counted ? ep->tx.op_flags & BRAID_LEVEL_FLAGS
-				       : 0);
+		       (counted ? ep->tx.op_flags & BRAID_LEVEL_FLAGS : 0);
 	if (call == BRAID_CALL_DEFAULT)
 		flags = ep->tx.op_flags & ~FI_REMOTE_CQ_DATA;
 	flags = (flags | ep->tx.always) & TRANSMIT_FLAGS;
@@ -110,7 +114,7 @@ ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
 	ssize_t ret;
 
 	request->flags |= receive ? receive_flags(ep, request, call, flags)
-				  : transmit_flags(ep, call, flags);
+				  : transmit_flags(ep, request, call, flags);
 	ret = check(ep, request);
 	if (ret)
 		return ret;

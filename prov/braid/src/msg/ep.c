@@ -20,9 +20,8 @@ static const char *describe(struct fi_info *offer,
 {
 	const struct ibv_device_attr *attr = &device->attr;
 
-	if (attr->max_qp_wr <= BRAID_LANE_SLACK || !attr->max_qp_rd_atom ||
-	    !attr->max_qp_init_rd_atom)
-		return "the device's queues are too short, or it has no RDMA READ";
+	if (braid_conn_lacks(device))
+		return braid_conn_lacks(device);
 	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_WRITE |
 		      FI_REMOTE_READ | FI_REMOTE_WRITE | FI_FENCE;
 	if (braid_msg_atomic_count(device, FI_UINT64, FI_SUM))

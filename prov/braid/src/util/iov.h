@@ -42,6 +42,26 @@ static BRAID_INLINE void braid_copy(void *to, const void *from, size_t len)
 	}
 }
 
+/*
+ * memcpy() for memory that a program may be watching.  It stores a word twice,
+ * which could undo what the program wrote on seeing the first store.
+ */
+static inline void braid_place(void *to, const void *from, size_t len)
+{
+	if (len == 8)
+		memcpy(to, from, 8);
+	else if (len == 4)
+		memcpy(to, from, 4);
+	else if (len == 2)
+		memcpy(to, from, 2);
+	else if (len == 1)
+		memcpy(to, from, 1);
+	else if (len == 16)
+		memcpy(to, from, 16);
+	else if (len)
+		memcpy(to, from, len);
+}
+
 /* Moves up to `len` bytes, from `offset` into the vector on; says how many. */
 static inline size_t braid_iov_copy(const struct iovec *iov, size_t count,
 				    size_t offset, void *flat, size_t len,

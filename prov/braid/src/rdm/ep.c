@@ -1,0 +1,323 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What RDM endpoints offer, and how they open, fail and close. */
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "rdm/arith.h"
+#include "rdm/transfer.h"
+#include "util/params.h"
+
+#define BACKLOG 1024
+#define LONGEST_QUEUE (1 << 20)
+#define FEWEST_BUFFERS 16
+
+#define ORDER                                                                  \
+	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |            \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+
+static const char *lacks(const struct braid_device *device)
+{
+	const struct ibv_device_attr *attr = &device->attr;
+
+	if (device->iwarp)
+		return "iWARP does not retry a send that finds no receive; ofi_rxm works over it";
+	if (!attr->max_srq || attr->max_srq_wr < FEWEST_BUFFERS)
+		return "the device has no shared receive queues";
+	return braid_conn_lacks(device);
+}
+
+static const char *describe(struct fi_info *offer,
+			    const struct braid_device *device,
+			    const struct braid_site *site)
+{
+	offer->caps = BRAID_CLASS_FLAGS | FI_SEND | FI_RECV | FI_READ |
+		      FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
+		      FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+		      FI_SOURCE_ERR | FI_RMA_EVENT | FI_FENCE;
+	offer->tx_attr->op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+	offer->rx_attr->op_flags |= FI_MULTI_RECV;
+	offer->tx_attr->msg_order = ORDER | BRAID_RDM_RMA_ORDER;
+	offer->tx_attr->size = offer->rx_attr->size = LONGEST_QUEUE;
+	offer->ep_attr->max_msg_size = SSIZE_MAX;
+	offer->ep_attr->max_order_war_size = BRAID_ATOMIC_SIZE;
+	offer->domain_attr->cq_data_size = sizeof(uint64_t);
+	return lacks(device);
+}
+
+static size_t atomic_count(const struct braid_device *device,
+			   enum fi_datatype datatype, enum fi_op op)
+{
+	return braid_arith_has(datatype, op)
+		       ? BRAID_ATOMIC_SIZE / braid_datatype_size(datatype)
+		       : 0;
+}
+
+static struct braid_link *link_of(struct braid_list *entry)
+{
+	return container_of(entry, struct braid_link, entry);
+}
+
+/* Every peer is told first, so that the halts do not wait for each other. */
+static void halt_links(struct braid_rdm_ep *rdm,
+		       const struct braid_error *error)
+{
+	braid_control_lock();
+	braid_cm_close(&rdm->listener);
+	braid_control_unlock();
+	braid_links_adopt(rdm);
+	braid_control_lock();
+	braid_list_for_each(pos, &rdm->links)
+		braid_conn_end(&link_of(pos)->conn, error);
+	braid_control_unlock();
+	while (!braid_list_empty(&rdm->links))
+		braid_conn_halt(&link_of(rdm->links.next)->conn);
+}
+
+static void abandon(struct braid_task *task)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(task, struct braid_rdm_ep, abandon);
+	struct braid_error error;
+
+	braid_async_lost_error(rdm->ep.domain, &error);
+	halt_links(rdm, &error);
+	braid_rdm_fail_receives(rdm, &error);
+}
+
+static void on_device_event(struct braid_observer *observer,
+			    const struct ibv_async_event *event)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(observer, struct braid_rdm_ep, observer);
+
+	if (event->event_type == IBV_EVENT_DEVICE_FATAL)
+		braid_task_post(rdm->ep.domain, &rdm->abandon);
+}
+
+static int rdm_enable(struct braid_ep *ep)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	struct braid_error error;
+	int ret;
+
+	if (!rdm->listener.id || rdm->srq)
+		return braid_refuse(
+			FI_EOPBADSTATE,
+			"the endpoint has failed, or has no address");
+	rdm->queue = braid_rdm_queue_of(ep);
+	ep->lanes_fixed = true;
+	ret = braid_stock_grow(&rdm->bounces);
+	if (!ret)
+		ret = braid_inbox_open(rdm);
+	if (ret)
+		return ret;
+	braid_control_lock();
+	rdm->card.port = braid_addr_port(&rdm->addr);
+	ret = braid_cm_listen(&rdm->listener, BACKLOG, &error);
+	braid_control_unlock();
+	if (ret)
+		return braid_refuse(error.code, "%s", error.data);
+	braid_rdm_choose_transmit(rdm);
+	braid_rdm_choose_receive(rdm);
+	return 0;
+}
+
+static bool holds_an_inject(const struct braid_link *link)
+{
+	braid_list_for_each(pos, &link->transfers) {
+		const struct braid_transfer *transfer =
+			container_of(pos, struct braid_transfer, entry);
+
+		if ((transfer->state == BRAID_TRANSFER_OFFERED ||
+		     transfer->state == BRAID_TRANSFER_STREAMING) &&
+		    transfer->result.flags & FI_INJECT)
+			return true;
+	}
+	return false;
+}
+
+static bool owes_nothing(void *arg)
+{
+	struct braid_rdm_ep *rdm = arg;
+	bool owes = false;
+
+	braid_list_for_each(pos, &rdm->links)
+		owes |= braid_conn_owes(&link_of(pos)->conn) ||
+			link_of(pos)->backlog_count ||
+			holds_an_inject(link_of(pos));
+	return !owes;
+}
+
+/* Injects and answers get FI_BRAID_TIMEOUT to leave: nobody can wait for them.
+ */
+static void rdm_close(struct braid_ep *ep)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	struct braid_error error;
+
+	braid_progress_until(ep->domain, owes_nothing, rdm,
+			     braid_params.timeout_ms, true);
+	braid_async_ignore(&rdm->observer);
+	braid_task_cancel(ep->domain, &rdm->abandon);
+	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
+	halt_links(rdm, &error);
+	braid_inbox_close(rdm);
+	braid_unexpected_drop(rdm, NULL);
+	braid_rdm_queue_fini(&rdm->own);
+	braid_stock_fini(&rdm->bounces);
+	braid_pool_fini(&rdm->transfer_pool);
+	braid_map_fini(&rdm->transfers);
+	braid_map_fini(&rdm->by_qp);
+	braid_map_fini(&rdm->by_name);
+	if (rdm->hub)
+		braid_hub_put(rdm->hub);
+}
+
+static size_t rdm_peers(struct braid_ep *ep)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	size_t count = 0;
+
+	braid_links_adopt(rdm);
+	braid_list_for_each(pos, &rdm->links)
+		count += braid_conn_sync(&link_of(pos)->conn) &&
+			 link_of(pos)->conn.open;
+	return count;
+}
+
+static void rdm_lane_stats(struct braid_ep *ep, unsigned int lane,
+			   struct fi_braid_lane_stats *stats)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+
+	stats->bytes += rdm->past[lane].bytes;
+	stats->operations += rdm->past[lane].operations;
+	stats->errors += rdm->past[lane].errors;
+	braid_list_for_each(pos, &rdm->links)
+		braid_conn_stats(&link_of(pos)->conn, lane, stats);
+}
+
+static int locate(struct braid_rdm_ep *rdm, const union braid_addr *source,
+		  const union braid_addr *dest)
+{
+	struct braid_error error;
+
+	if (braid_ep_bind_address(&rdm->ep, &rdm->listener, RDMA_PS_TCP,
+				  braid_link_listen, source, dest, &rdm->addr,
+				  &error))
+		return braid_refuse(error.code, "%s", error.data);
+	return 0;
+}
+
+static int rdm_setname(struct fid *fid, void *from, size_t len)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(fid, struct braid_rdm_ep, ep.fid.fid);
+	union braid_addr addr;
+	int ret = braid_addr_import(&addr, from, len);
+
+	if (ret)
+		return ret;
+	braid_domain_enter(rdm->ep.domain);
+	ret = rdm->ep.enabled
+		      ? braid_refuse(FI_EOPBADSTATE,
+				     "an enabled endpoint keeps its address")
+		      : locate(rdm, &addr, NULL);
+	braid_domain_leave(rdm->ep.domain);
+	return ret;
+}
+
+static int rdm_getname(struct fid *fid, void *to, size_t *len)
+{
+	const struct braid_rdm_ep *rdm =
+		container_of(fid, struct braid_rdm_ep, ep.fid.fid);
+
+	return braid_addr_export(&rdm->addr, braid_addr_size(&rdm->addr), to,
+				 len);
+}
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = rdm_setname,
+	.getname = rdm_getname,
+	.getpeer = braid_no_getpeer,
+	.connect = braid_no_connect,
+	.listen = braid_no_listen,
+	.accept = braid_no_accept,
+	.reject = braid_no_reject,
+	.shutdown = braid_no_shutdown,
+};
+
+static const struct braid_ep_ops ep_ops = {
+	.classes = BRAID_CLASS_FLAGS,
+	.cm = &cm_ops,
+	.enable = rdm_enable,
+	.close = rdm_close,
+	.transmit = braid_rdm_transmit,
+	.receive = braid_rdm_receive,
+	.cancel = braid_rdm_cancel,
+	.peers = rdm_peers,
+	.lane_stats = rdm_lane_stats,
+};
+
+static void init(struct braid_rdm_ep *rdm)
+{
+	rdm->ep.max_size = SSIZE_MAX;
+	rdm->ep.peers.forget = braid_link_forget;
+	rdm->queue = &rdm->own;
+	braid_rdm_queue_init(&rdm->own);
+	braid_bounces_init(rdm);
+	braid_pool_init(&rdm->transfer_pool, sizeof(struct braid_transfer), 16,
+			NULL);
+	braid_list_init(&rdm->links);
+	braid_list_init(&rdm->fresh);
+	braid_task_init(&rdm->abandon, abandon);
+	braid_async_observe(rdm->ep.domain, &rdm->observer, on_device_event);
+}
+
+static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
+		    struct braid_ep **out)
+{
+	union braid_addr source, dest;
+	struct braid_rdm_ep *rdm;
+	struct braid_ep *ep;
+	int ret = braid_info_addresses(info, &source, &dest);
+
+	if (ret)
+		return ret;
+	if (lacks(&domain->device))
+		return braid_refuse(FI_EOPNOTSUPP,
+				    "there are no RDM endpoints here: %s",
+				    lacks(&domain->device));
+	ep = braid_ep_alloc(sizeof(*rdm), domain, info, &ep_ops);
+	if (!ep)
+		return -FI_ENOMEM;
+	rdm = braid_rdm_of(ep);
+	init(rdm);
+	ret = locate(rdm, &source, &dest);
+	if (!ret)
+		ret = braid_hub_get(domain, &rdm->hub);
+	if (!ret && getrandom(&rdm->card.incarnation,
+			      sizeof(rdm->card.incarnation), 0) < 0)
+		ret = braid_refuse(FI_EIO, "cannot draw a random number: %s",
+				   fi_strerror(errno));
+	if (ret) {
+		rdm_close(ep);
+		free(ep);
+		return ret;
+	}
+	*out = ep;
+	return 0;
+}
+
+const struct braid_ep_type braid_rdm_type = {
+	.type = FI_EP_RDM,
+	.name = "RDM",
+	.describe = describe,
+	.queue_size = 512,
+	.costly_order = BRAID_RDM_RMA_ORDER,
+	.open = rdm_open,
+	.open_srx = braid_rdm_open_srx,
+	.atomic_count = atomic_count,
+};

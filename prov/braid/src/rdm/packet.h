@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The packets of RDM endpoints, each one SEND on lane 0.  docs/wire.md is the
+ * specification.  Decoding trusts nothing.
+ */
+#ifndef BRAID_RDM_PACKET_H
+#define BRAID_RDM_PACKET_H
+
+#include "conn/wire.h"
+
+#define BRAID_EAGER_SIZE 16384
+#define BRAID_ATOMIC_SIZE 4096
+
+enum braid_packet_type {
+	BRAID_PACKET_MESSAGE = 1,
+	BRAID_PACKET_TAGGED,
+	BRAID_PACKET_WRITE,
+	BRAID_PACKET_READ,
+	BRAID_PACKET_ATOMIC,
+	BRAID_PACKET_REPLY, /* ends transfer `id`, or offers what it reads */
+	BRAID_PACKET_WANT, /* asks for an offer's bytes as DATA packets */
+	BRAID_PACKET_DATA,
+	BRAID_PACKET_WROTE, /* the CQ data of a write that the device did */
+	BRAID_PACKET_PAUSE, /* until RESUME, make offers and no eager sends */
+	BRAID_PACKET_RESUME,
+	BRAID_PACKET_TYPES
+};
+
+enum {
+	BRAID_PACKET_CQ_DATA = 1,
+	BRAID_PACKET_ACK = 2, /* a message wants a reply when it has arrived */
+	BRAID_PACKET_OFFER = 4, /* the bytes stay with the sender until taken */
+	BRAID_PACKET_FETCH = 8,
+};
+
+enum braid_reply_status {
+	BRAID_REPLY_OK,
+	BRAID_REPLY_DENIED,
+	BRAID_REPLY_UNSUPPORTED,
+};
+
+/* All that an eager message has before its bytes. */
+struct braid_packet_header {
+	uint8_t type, flags, code, datatype;
+	uint32_t id;
+	uint64_t tag, data;
+};
+
+#define BRAID_PACKET_HEAD_MAX                                                  \
+	(sizeof(struct braid_packet_header) + 16 + 24 * (size_t)BRAID_IOV_LIMIT)
+#define BRAID_PACKET_MAX (BRAID_EAGER_SIZE + 64)
+
+struct braid_packet {
+	enum braid_packet_type type;
+	uint8_t flags;
+	uint8_t code; /* an atomic operation, or a reply's status */
+	uint8_t datatype;
+	uint32_t id;
+	union {
+		uint64_t tag;
+		uint64_t addr; /* WRITE, READ and ATOMIC */
+		uint64_t offset; /* DATA */
+		uint64_t own_id; /* WANT, and a REPLY that offers */
+	};
+	uint64_t data;
+	uint64_t key;
+	uint64_t len; /* of the whole transfer */
+	struct braid_span
+		offer; /* empty if the bytes cannot be read remotely */
+	const char *payload;
+	size_t payload_len;
+};
+
+/* Writes all but the payload, and returns its size. */
+size_t braid_packet_encode(const struct braid_packet *packet, void *to);
+
+/* False if the bytes are no packet.  The payload points into them. */
+bool braid_packet_decode(struct braid_packet *packet, const void *from,
+			 size_t len);
+
+/* The user data of a handshake.  Serials number one endpoint's calls. */
+struct braid_rdm_card {
+	uint16_t port;
+	uint32_t serial;
+	uint64_t incarnation;
+};
+
+#define BRAID_CARD_SIZE 16
+
+void braid_card_encode(const struct braid_rdm_card *card,
+		       uint8_t to[BRAID_CARD_SIZE]);
+bool braid_card_decode(struct braid_rdm_card *card, const void *from,
+		       size_t len);
+
+#endif

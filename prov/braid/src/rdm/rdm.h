@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * RDM endpoints: a connection to each peer that is used, and one shared queue
+ * of buffers for the packets of all of them.
+ */
+#ifndef BRAID_RDM_RDM_H
+#define BRAID_RDM_RDM_H
+
+#include "conn/conn.h"
+#include "core/cache.h"
+#include "rdm/match.h"
+#include "rdm/packet.h"
+
+/* Orders between RMA and other operations, which take different paths. */
+#define BRAID_RDM_RMA_ORDER                                                    \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW |           \
+	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
+
+/* The application's memory.  No element is empty; a region may be NULL. */
+struct braid_buffers {
+	size_t count, len;
+	struct iovec iov[BRAID_IOV_LIMIT];
+	struct braid_mr *mrs[BRAID_IOV_LIMIT];
+};
+
+struct braid_rdm_receive {
+	struct braid_posted posted;
+	void *context;
+	uint64_t flags;
+	struct braid_buffers buffers; /* of a multi-receive, what is left */
+
+	/* Of a multi-receive: it is released when it is retired and unused. */
+	size_t min_left;
+	unsigned int users;
+	bool retired;
+};
+
+/* Receives and unexpected messages: an endpoint's own, or a shared context's.
+ */
+struct braid_rdm_queue {
+	struct braid_matcher tagged, untagged;
+	struct braid_pool receives;
+	struct braid_map claimed; /* by context */
+	struct braid_list claims;
+	size_t unexpected; /* bytes */
+	struct braid_list paused; /* links whose peers were told to pause */
+};
+
+/* A connection to one peer.  It outlives its halt while messages name it. */
+struct braid_link {
+	struct braid_conn conn;
+	struct braid_rdm_ep *rdm;
+	bool paused; /* by the peer */
+	struct braid_map_node by_qp;
+	fi_addr_t source; /* as of this generation of the address vector: */
+	uint64_t generation;
+	fi_addr_t slot; /* in ep.peers, or FI_ADDR_NOTAVAIL */
+	bool adopted, gone;
+	unsigned int users;
+	struct braid_list pausing;
+
+	struct braid_list transfers;
+	size_t awaiting; /* operations that the peer's software must answer, */
+	size_t awaiting_rma, awaiting_bulk_rma; /* and of those */
+	struct braid_list
+		backlog; /* packets that had no operation to carry them */
+	size_t backlog_count;
+	struct braid_list streams; /* transfers with DATA to send */
+	bool resuming;
+
+	/* Under the control lock; the address and the number never change. */
+	union braid_addr peer;
+	uint32_t qp_num;
+	struct braid_list entry; /* `fresh` until the owner adopts it */
+	struct braid_map_node by_name;
+	bool named, answering;
+	struct braid_rdm_card card; /* the peer's */
+};
+
+struct braid_rdm_ep {
+	struct braid_ep ep;
+	struct braid_rdm_queue *queue;
+	struct braid_map by_qp;
+	struct ibv_recv_wr *spent; /* buffers to post again, together */
+	size_t spent_count;
+	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, else 0 */
+	struct ibv_srq *srq;
+	struct braid_rdm_queue own;
+
+	struct braid_hub *hub;
+	struct braid_stock inbox, bounces;
+	struct braid_pool transfer_pool;
+	struct braid_map transfers; /* by id */
+	uint32_t last_id;
+	struct braid_list links;
+	struct fi_braid_lane_stats
+		past[FI_BRAID_MAX_LANES]; /* of halted links */
+	struct braid_task abandon;
+	union braid_addr addr;
+
+	/* Under the control lock. */
+	struct braid_cm listener;
+	struct braid_map by_name;
+	struct braid_list fresh;
+	size_t answering; /* links that are accepted and not up */
+	struct braid_rdm_card card;
+	struct braid_observer observer;
+};
+
+extern const struct braid_ep_type braid_rdm_type;
+
+static inline struct braid_rdm_ep *braid_rdm_of(struct braid_ep *ep)
+{
+	return container_of(ep, struct braid_rdm_ep, ep);
+}
+
+static inline struct braid_link *braid_link_of(struct braid_conn *conn)
+{
+	return container_of(conn, struct braid_link, conn);
+}
+
+static inline void braid_buffers_set(struct braid_buffers *buffers,
+				     const struct braid_request *request)
+{
+	buffers->count = buffers->len = 0;
+	buffers->iov[0] = (struct iovec){ NULL, 0 };
+	for (size_t i = 0; i < request->count; i++) {
+		if (!request->iov[i].iov_base || !request->iov[i].iov_len)
+			continue;
+		buffers->mrs[buffers->count] = braid_request_mr(request, i);
+		buffers->iov[buffers->count++] = request->iov[i];
+		buffers->len += request->iov[i].iov_len;
+	}
+}
+
+/* link.c */
+int braid_link_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
+		   struct braid_link **link);
+void braid_link_put(struct braid_link *link);
+fi_addr_t braid_link_source(struct braid_link *link);
+void braid_link_forget(struct braid_peers *peers, void *peer);
+
+/* Takes over the links that the control thread has accepted. */
+void braid_links_adopt(struct braid_rdm_ep *rdm);
+
+/* Ends a link whose peer has sent what it must not. */
+void braid_link_violation(struct braid_link *link, const char *what);
+
+/* The handler of the endpoint's listener. */
+void braid_link_listen(struct braid_cm *cm, const struct rdma_cm_event *event);
+
+/* inbox.c */
+int braid_inbox_open(struct braid_rdm_ep *rdm);
+void braid_inbox_close(struct braid_rdm_ep *rdm);
+
+/* receive.c */
+void braid_rdm_queue_init(struct braid_rdm_queue *queue);
+void braid_rdm_queue_fini(struct braid_rdm_queue *queue);
+ssize_t braid_rdm_receive(struct braid_ep *ep,
+			  const struct braid_request *request);
+bool braid_rdm_cancel(struct braid_ep *ep, void *context);
+void braid_rdm_choose_receive(struct braid_rdm_ep *rdm);
+int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
+		       struct braid_ep **srx);
+void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
+			     const struct braid_error *error);
+struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep);
+void braid_rdm_message(struct braid_link *link,
+		       const struct braid_packet *packet);
+
+/* unexpected.c */
+struct braid_unexpected {
+	struct braid_arrived arrived;
+	struct braid_map_node claim;
+	struct braid_link *link;
+	struct braid_packet packet;
+	char bytes[];
+};
+
+void braid_unexpected_add(struct braid_link *link,
+			  struct braid_matcher *matcher,
+			  const struct braid_packet *packet, uint64_t tag);
+void braid_unexpected_free(struct braid_unexpected *message);
+
+/* Finds, and with `take` unlists, the oldest message for a receive. */
+struct braid_unexpected *braid_unexpected_find(
+	struct braid_matcher *matcher, const struct braid_posted *wanted,
+	bool take);
+void braid_unexpected_claim(struct braid_unexpected *message, void *context);
+struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
+						 void *context);
+
+/* Drops the offers of a link, or with NULL all messages of the endpoint. */
+void braid_unexpected_drop(struct braid_rdm_ep *rdm,
+			   const struct braid_link *link);
+
+/* send.c */
+ssize_t braid_rdm_transmit(struct braid_ep *ep,
+			   const struct braid_request *request);
+void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm);
+
+/* direct.c.  -FI_ENOKEY if the device cannot reach the local memory. */
+ssize_t braid_rdm_direct(struct braid_link *link,
+			 const struct braid_request *request);
+
+/* target.c: the packets that reach a region. */
+void braid_target_write(struct braid_link *link,
+			const struct braid_packet *packet);
+void braid_target_read(struct braid_link *link,
+		       const struct braid_packet *packet);
+void braid_target_atomic(struct braid_link *link,
+			 const struct braid_packet *packet);
+void braid_target_wrote(struct braid_link *link,
+			const struct braid_packet *packet);
+
+#endif

@@ -1,0 +1,427 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The application's receives: posting, peeking, cancelling and completing. */
+#include "rdm/transfer.h"
+#include "util/iov.h"
+
+struct shared_context {
+	struct braid_ep ep;
+	struct braid_rdm_queue queue;
+};
+
+void braid_rdm_queue_init(struct braid_rdm_queue *queue)
+{
+	braid_matcher_init(&queue->tagged);
+	braid_matcher_init(&queue->untagged);
+	braid_pool_init(&queue->receives, sizeof(struct braid_rdm_receive), 64,
+			NULL);
+	braid_list_init(&queue->claims);
+	braid_list_init(&queue->paused);
+}
+
+void braid_rdm_queue_fini(struct braid_rdm_queue *queue)
+{
+	braid_matcher_fini(&queue->tagged);
+	braid_matcher_fini(&queue->untagged);
+	braid_pool_fini(&queue->receives);
+	braid_map_fini(&queue->claimed);
+}
+
+struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep)
+{
+	if (ep->srx)
+		ep = ep->srx;
+	return ep->ops->transmit
+		       ? &braid_rdm_of(ep)->own
+		       : &container_of(ep, struct shared_context, ep)->queue;
+}
+
+static struct braid_matcher *matcher_for(struct braid_rdm_queue *queue,
+					 bool tagged)
+{
+	return tagged ? &queue->tagged : &queue->untagged;
+}
+
+static struct braid_rdm_receive *receive_of(const struct braid_posted *posted)
+{
+	return container_of(posted, struct braid_rdm_receive, posted);
+}
+
+static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
+					  void *context, uint64_t flags)
+{
+	bool has_data = packet->flags & BRAID_PACKET_CQ_DATA;
+
+	return (struct fi_cq_tagged_entry){
+		.op_context = context,
+		.flags = (flags & ~FI_MULTI_RECV) |
+			 (has_data ? FI_REMOTE_CQ_DATA : 0),
+		.len = packet->len,
+		.data = has_data ? packet->data : 0,
+		.tag = packet->type == BRAID_PACKET_TAGGED ? packet->tag : 0,
+	};
+}
+
+static fi_addr_t reported_source(struct braid_link *link)
+{
+	return link->rdm->ep.caps & FI_SOURCE ? braid_link_source(link)
+					      : FI_ADDR_NOTAVAIL;
+}
+
+/* The last completion of a multi-receive says that its buffer is free. */
+static void complete(struct braid_link *link, struct braid_rdm_receive *receive,
+		     struct fi_cq_tagged_entry entry, size_t sent,
+		     const struct braid_error *error)
+{
+	struct braid_ep *ep = &link->rdm->ep;
+	fi_addr_t source = reported_source(link);
+	bool multi = receive->flags & FI_MULTI_RECV;
+
+	if (!multi || (!--receive->users && receive->retired)) {
+		entry.flags |= receive->flags & FI_MULTI_RECV;
+		braid_pool_put(&link->rdm->queue->receives, receive);
+	}
+	if (error)
+		braid_ep_received(ep, entry, source, error, 0);
+	else if (ep->caps & FI_SOURCE_ERR && source == FI_ADDR_NOTAVAIL &&
+		 sent == entry.len)
+		braid_ep_stranger(ep, entry,
+				  &(struct braid_name){ .addr = link->peer });
+	else
+		braid_ep_delivered(ep, entry, source, sent);
+}
+
+static void offer_taken(struct braid_transfer *transfer,
+			const struct braid_error *error)
+{
+	complete(transfer->link, transfer->receive, transfer->result,
+		 transfer->offered, error);
+}
+
+/* Cuts a message's share off a multi-receive.  Returns whether more will fit.
+ */
+static bool carve(struct braid_rdm_receive *receive,
+		  struct fi_cq_tagged_entry *entry)
+{
+	struct iovec *left = &receive->buffers.iov[0];
+
+	entry->buf = left->iov_base;
+	left->iov_base = braid_ptr((uintptr_t)left->iov_base + entry->len);
+	left->iov_len = receive->buffers.len -= entry->len;
+	receive->users++;
+	receive->retired = !left->iov_len || left->iov_len < receive->min_left;
+	return !receive->retired;
+}
+
+/*
+ * `posted_in` is NULL if the receive is on no list.  Returns whether it takes
+ * more messages; if not, it may be gone.
+ */
+static bool deliver(struct braid_link *link, const struct braid_packet *packet,
+		    struct braid_rdm_receive *receive,
+		    struct braid_matcher *posted_in)
+{
+	struct fi_cq_tagged_entry entry =
+		describe(packet, receive->context, receive->flags);
+	struct braid_buffers buffers = receive->buffers;
+	struct braid_transfer *transfer;
+	struct braid_error error;
+	bool more;
+
+	entry.len = braid_min(entry.len, buffers.len);
+	more = receive->flags & FI_MULTI_RECV && carve(receive, &entry);
+	if (!more && posted_in)
+		braid_match_unpost(posted_in, &receive->posted);
+	if (!(packet->flags & BRAID_PACKET_OFFER)) {
+		braid_iov_scatter(buffers.iov, buffers.count, 0,
+				  packet->payload, entry.len);
+		complete(link, receive, entry, packet->len, NULL);
+	} else if ((transfer = braid_transfer_new(link, BRAID_TRANSFER_LOCAL,
+						  offer_taken))) {
+		transfer->buffers = buffers;
+		transfer->len = entry.len;
+		transfer->offered = packet->len;
+		transfer->result = entry;
+		transfer->receive = receive;
+		braid_transfer_take(transfer, packet, packet->id);
+	} else {
+		braid_link_out_of_memory(link);
+		braid_error_format(&error, FI_ENOMEM,
+				   "no memory for a large receive");
+		complete(link, receive, entry, entry.len, &error);
+	}
+	return more;
+}
+
+void braid_rdm_message(struct braid_link *link,
+		       const struct braid_packet *packet)
+{
+	bool tagged = packet->type == BRAID_PACKET_TAGGED;
+	struct braid_matcher *matcher = matcher_for(link->rdm->queue, tagged);
+	uint64_t tag = tagged ? packet->tag : 0;
+	struct braid_posted *posted = braid_match_posted(
+		matcher, tag,
+		matcher->directed ? braid_link_source(link) : FI_ADDR_UNSPEC);
+
+	if (posted)
+		deliver(link, packet, receive_of(posted), matcher);
+	else
+		braid_unexpected_add(link, matcher, packet, tag);
+	if (packet->flags & BRAID_PACKET_ACK)
+		braid_packet_reply(link, packet->id, BRAID_REPLY_OK);
+}
+
+static struct braid_posted wanted_by(const struct braid_ep *ep,
+				     const struct braid_request *request)
+{
+	bool tagged = request->flags & FI_TAGGED;
+
+	return (struct braid_posted){
+		.tag = tagged ? request->tag : 0,
+		.ignore = tagged ? request->ignore : 0,
+		.source = ep->caps & FI_DIRECTED_RECV ? request->peer
+						      : FI_ADDR_UNSPEC,
+	};
+}
+
+/* Reports a message that is not received, and drops it if that was asked for.
+ */
+static void report_seen(struct braid_unexpected *message,
+			const struct braid_request *request)
+{
+	struct braid_link *link = message->link;
+	struct fi_cq_tagged_entry entry = describe(
+		&message->packet, request->context, request->flags | FI_PEEK);
+
+	braid_ep_received(&link->rdm->ep, entry, reported_source(link), NULL,
+			  0);
+	if (!(request->flags & FI_DISCARD))
+		return;
+	if (message->packet.flags & BRAID_PACKET_OFFER)
+		braid_packet_reply(link, message->packet.id, BRAID_REPLY_OK);
+	braid_unexpected_free(message);
+}
+
+static void peek(struct braid_ep *ep, const struct braid_request *request)
+{
+	struct braid_posted wanted = wanted_by(ep, request);
+	struct braid_unexpected *message;
+	struct braid_error error;
+
+	braid_progress(ep->domain);
+	message =
+		braid_unexpected_find(&braid_rdm_queue_of(ep)->tagged, &wanted,
+				      request->flags & (FI_CLAIM | FI_DISCARD));
+	if (!message) {
+		braid_error_cause(&error, FI_ENOMSG, FI_BRAID_CAUSE_NO_MATCH,
+				  NULL, 0);
+		braid_ep_received(braid_ep_reporter(ep),
+				  (struct fi_cq_tagged_entry){
+					  .op_context = request->context,
+					  .flags = request->flags,
+					  .tag = request->tag },
+				  FI_ADDR_NOTAVAIL, &error, 0);
+		return;
+	}
+	if (request->flags & FI_CLAIM && !(request->flags & FI_DISCARD))
+		braid_unexpected_claim(message, request->context);
+	report_seen(message, request);
+}
+
+static int check(const struct braid_ep *ep, const struct braid_request *request)
+{
+	uint64_t flags = request->flags;
+	struct braid_error error;
+
+	if (flags & FI_TAGGED ? flags & FI_MULTI_RECV
+			      : flags & (FI_PEEK | FI_CLAIM | FI_DISCARD))
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"FI_MULTI_RECV is for untagged receives, and peeking for tagged ones");
+	if (flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))
+		return braid_refuse(FI_EBADFLAGS,
+				    "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+	if (flags & FI_MULTI_RECV && request->count != 1)
+		return braid_refuse(FI_EINVAL,
+				    "a multi-receive has one buffer");
+	if (!ep->domain->lost)
+		return 0;
+	braid_async_lost_error(ep->domain, &error);
+	return braid_refuse(FI_ENODEV, "%s", error.data);
+}
+
+static ssize_t redeem(struct braid_rdm_queue *queue,
+		      const struct braid_request *request,
+		      struct braid_rdm_receive *receive)
+{
+	struct braid_unexpected *message =
+		braid_unexpected_redeem(queue, request->context);
+
+	if (!message || request->flags & FI_DISCARD)
+		braid_pool_put(&queue->receives, receive);
+	if (!message)
+		return braid_refuse(
+			FI_EINVAL,
+			"no message has been claimed with this context");
+	if (request->flags & FI_DISCARD) {
+		report_seen(message, request);
+	} else {
+		deliver(message->link, &message->packet, receive, NULL);
+		braid_unexpected_free(message);
+	}
+	return 0;
+}
+
+ssize_t braid_rdm_receive(struct braid_ep *ep,
+			  const struct braid_request *request)
+{
+	struct braid_rdm_queue *queue = braid_rdm_queue_of(ep);
+	struct braid_matcher *matcher =
+		matcher_for(queue, request->flags & FI_TAGGED);
+	struct braid_unexpected *message;
+	struct braid_rdm_receive *receive;
+	bool more = true;
+	int ret = check(ep, request);
+
+	if (ret)
+		return ret;
+	if (request->flags & FI_PEEK) {
+		peek(ep, request);
+		return 0;
+	}
+	receive = braid_pool_get(&queue->receives);
+	if (!receive)
+		return braid_refuse(FI_ENOMEM, "no memory for a receive");
+	receive->posted = wanted_by(ep, request);
+	receive->context = request->context;
+	receive->flags = request->flags;
+	receive->min_left = ep->min_multi_recv;
+	receive->users = 0;
+	receive->retired = false;
+	braid_buffers_set(&receive->buffers, request);
+	if (request->flags & FI_CLAIM)
+		return redeem(queue, request, receive);
+	while (more && (message = braid_unexpected_find(
+				matcher, &receive->posted, true))) {
+		more = deliver(message->link, &message->packet, receive, NULL);
+		braid_unexpected_free(message);
+	}
+	if (more)
+		braid_match_post(matcher, &receive->posted);
+	return 0;
+}
+
+static ssize_t fast_trecv(struct fid_ep *fid, void *buf, size_t len, void *desc,
+			  fi_addr_t peer, uint64_t tag, uint64_t ignore,
+			  void *context)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(braid_ep_of(fid));
+	struct braid_rdm_queue *queue = &rdm->own;
+	struct braid_rdm_receive *receive;
+
+	if (braid_unlikely(queue->tagged.arrived.count ||
+			   !queue->receives.free || !buf))
+		return braid_tagged_ops.recv(fid, buf, len, desc, peer, tag,
+					     ignore, context);
+	receive = braid_pool_pop(&queue->receives);
+	receive->posted.tag = tag;
+	receive->posted.ignore = ignore;
+	receive->posted.source = peer | rdm->any_source;
+	receive->context = context;
+	receive->flags = FI_TAGGED | FI_RECV | FI_COMPLETION;
+	receive->buffers.count = 1;
+	receive->buffers.len = len;
+	receive->buffers.iov[0] = (struct iovec){ buf, len };
+	receive->buffers.mrs[0] = desc;
+	braid_match_post(&queue->tagged, &receive->posted);
+	return 0;
+}
+
+void braid_rdm_choose_receive(struct braid_rdm_ep *rdm)
+{
+	struct braid_ep *ep = &rdm->ep;
+
+	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
+	if (braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS) && !ep->srx &&
+	    (ep->rx.op_flags | ep->rx.always) & FI_COMPLETION)
+		ep->tagged_ops.recv = fast_trecv;
+}
+
+static bool has_context(const struct braid_posted *posted, const void *context)
+{
+	return receive_of(posted)->context == context;
+}
+
+static bool any(const struct braid_posted *posted, const void *unused)
+{
+	return true;
+}
+
+/* A multi-receive that is being filled ends with its last message. */
+static bool withdraw(struct braid_ep *ep,
+		     bool (*test)(const struct braid_posted *posted,
+				  const void *arg),
+		     const void *arg, const struct braid_error *error)
+{
+	struct braid_rdm_queue *queue = braid_rdm_queue_of(ep);
+	struct braid_posted *posted =
+		braid_match_search(&queue->tagged, test, arg);
+	struct braid_rdm_receive *receive;
+
+	if (!posted)
+		posted = braid_match_search(&queue->untagged, test, arg);
+	if (!posted)
+		return false;
+	receive = receive_of(posted);
+	braid_match_unpost(matcher_for(queue, receive->flags & FI_TAGGED),
+			   posted);
+	receive->retired = true;
+	if (receive->flags & FI_MULTI_RECV && receive->users)
+		return true;
+	braid_ep_received(
+		braid_ep_reporter(ep),
+		(struct fi_cq_tagged_entry){ .op_context = receive->context,
+					     .flags = receive->flags },
+		FI_ADDR_NOTAVAIL, error, 0);
+	braid_pool_put(&queue->receives, receive);
+	return true;
+}
+
+bool braid_rdm_cancel(struct braid_ep *ep, void *context)
+{
+	struct braid_error error;
+
+	braid_error_cause(&error, FI_ECANCELED, FI_BRAID_CAUSE_CANCELED, NULL,
+			  0);
+	return withdraw(ep, has_context, context, &error);
+}
+
+void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
+			     const struct braid_error *error)
+{
+	rdm->ep.tagged_ops.recv = braid_tagged_ops.recv;
+	while (withdraw(&rdm->ep, any, NULL, error))
+		;
+}
+
+static void shared_close(struct braid_ep *ep)
+{
+	braid_rdm_queue_fini(braid_rdm_queue_of(ep));
+}
+
+static const struct braid_ep_ops shared_ops = {
+	.classes = FI_MSG | FI_TAGGED,
+	.close = shared_close,
+	.receive = braid_rdm_receive,
+	.cancel = braid_rdm_cancel,
+};
+
+int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
+		       struct braid_ep **srx)
+{
+	*srx = braid_ep_alloc(sizeof(struct shared_context), domain, info,
+			      &shared_ops);
+	if (!*srx)
+		return -FI_ENOMEM;
+	braid_rdm_queue_init(braid_rdm_queue_of(*srx));
+	return 0;
+}

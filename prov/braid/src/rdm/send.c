@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sends, and the RMA and atomics that the target's software carries out. */
+#include "rdm/transfer.h"
+#include "util/iov.h"
+
+static void count_awaiting(const struct braid_transfer *transfer, size_t change)
+{
+	struct braid_link *link = transfer->link;
+
+	link->awaiting += change;
+	if (transfer->result.flags & (FI_RMA | FI_ATOMIC))
+		link->awaiting_rma += change;
+	if (transfer->bulky)
+		link->awaiting_bulk_rma += change;
+}
+
+static void answered(struct braid_transfer *transfer,
+		     const struct braid_error *error)
+{
+	count_awaiting(transfer, (size_t)-1);
+	braid_ep_sent(&transfer->link->rdm->ep, transfer->result.op_context,
+		      transfer->result.flags, error);
+}
+
+static struct braid_packet packet_for(const struct braid_request *request)
+{
+	struct braid_packet packet = { .len = request->len,
+				       .payload_len = request->len };
+
+	if (request->flags & FI_REMOTE_CQ_DATA) {
+		packet.flags = BRAID_PACKET_CQ_DATA;
+		packet.data = request->data;
+	}
+	if (request->flags & FI_SEND) {
+		packet.type = request->flags & FI_TAGGED ? BRAID_PACKET_TAGGED
+							 : BRAID_PACKET_MESSAGE;
+		packet.tag = request->flags & FI_TAGGED ? request->tag : 0;
+		return packet;
+	}
+	packet.addr = request->addr;
+	packet.key = request->key;
+	if (request->atomic) {
+		packet.type = BRAID_PACKET_ATOMIC;
+		packet.flags |=
+			request->flags & FI_READ ? BRAID_PACKET_FETCH : 0;
+		packet.code = (uint8_t)request->atomic->op;
+		packet.datatype = (uint8_t)request->atomic->datatype;
+		packet.len = request->atomic->size;
+		packet.payload_len +=
+			request->atomic->compare.count ? packet.len : 0;
+	} else if (request->flags & FI_READ) {
+		packet.type = BRAID_PACKET_READ;
+		packet.payload_len = 0;
+	} else {
+		packet.type = BRAID_PACKET_WRITE;
+	}
+	return packet;
+}
+
+static struct braid_op *load(struct braid_link *link,
+			     const struct braid_packet *packet,
+			     const struct braid_request *request)
+{
+	char *payload;
+	struct braid_op *op = braid_packet_load(link, packet, &payload);
+
+	if (!op || !packet->payload_len)
+		return op;
+	payload += braid_iov_gather(payload, request->iov, request->count, 0,
+				    request->len);
+	if (request->atomic)
+		braid_iov_gather(payload, request->atomic->compare.iov,
+				 request->atomic->compare.count, 0,
+				 packet->len);
+	return op;
+}
+
+static void offer(struct braid_transfer *transfer, struct braid_packet *packet,
+		  const struct braid_request *request)
+{
+	braid_buffers_set(&transfer->buffers, request);
+	transfer->len = request->len;
+	if (request->flags & FI_INJECT) {
+		braid_iov_gather(transfer->injected, request->iov,
+				 request->count, 0, request->len);
+		transfer->buffers.iov[0] =
+			(struct iovec){ transfer->injected, request->len };
+		transfer->buffers.count = 1;
+	}
+	braid_transfer_offer(transfer, packet);
+}
+
+/* Says where the bytes of the reply go, if it has any. */
+static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
+		   const struct braid_request *request)
+{
+	const struct braid_atomic *atomic = request->atomic;
+
+	transfer->buffers.count = 0;
+	if (request->flags & FI_SEND)
+		packet->flags |= BRAID_PACKET_ACK;
+	if (!(request->flags & FI_READ))
+		return;
+	braid_buffers_set(
+		&transfer->buffers,
+		atomic ? &(struct braid_request){ .iov = atomic->result.iov,
+						  .count =
+							  atomic->result.count }
+		       : request);
+	transfer->len = packet->len;
+}
+
+static ssize_t ask(struct braid_link *link, const struct braid_request *request,
+		   bool offers)
+{
+	struct braid_packet packet = packet_for(request);
+	struct braid_transfer *transfer;
+	struct braid_op *op;
+
+	if (link->awaiting >= BRAID_AWAITING_LIMIT)
+		return -FI_EAGAIN;
+	transfer = braid_transfer_new(link, BRAID_TRANSFER_ASKED, answered);
+	if (!transfer)
+		return -FI_ENOMEM;
+	packet.id = transfer->id;
+	if (offers)
+		offer(transfer, &packet, request);
+	else
+		expect(transfer, &packet, request);
+	op = load(link, &packet, request);
+	if (!op) {
+		braid_transfer_free(transfer);
+		return -FI_EAGAIN;
+	}
+	transfer->result =
+		(struct fi_cq_tagged_entry){ .op_context = request->context,
+					     .flags = request->flags };
+	transfer->bulky =
+		request->flags & FI_RMA && request->len > BRAID_EAGER_SIZE;
+	count_awaiting(transfer, 1);
+
+	/* A read of the device's may be under way, and this one must follow it.
+	 */
+	op->flags = request->flags & (FI_INJECT | FI_MORE);
+	if (request->flags & FI_READ &&
+	    link->rdm->ep.order & BRAID_RDM_RMA_ORDER)
+		op->flags |= FI_FENCE;
+	braid_conn_submit(&link->conn, op);
+	return 0;
+}
+
+/* The device's completion says that the message is in the peer's buffers. */
+static ssize_t send_message(struct braid_link *link,
+			    const struct braid_request *request)
+{
+	struct braid_packet packet;
+	struct braid_op *op;
+
+	if (request->len > BRAID_EAGER_SIZE || link->paused ||
+	    request->flags & FI_MATCH_COMPLETE)
+		return ask(link, request, true);
+	if (request->flags & FI_DELIVERY_COMPLETE)
+		return ask(link, request, false);
+	packet = packet_for(request);
+	op = load(link, &packet, request);
+	if (!op)
+		return -FI_EAGAIN;
+	braid_carrier_report(op, request);
+	braid_conn_submit(&link->conn, op);
+	return 0;
+}
+
+/* What must follow an operation that is not over is pushed back, not queued. */
+static bool must_wait(struct braid_link *link,
+		      const struct braid_request *request, bool direct)
+{
+	struct braid_conn *conn = &link->conn;
+
+	if ((size_t)((int)conn->size - conn->credits) >= link->rdm->ep.tx.size)
+		return true;
+	if (request->flags & FI_FENCE && (link->awaiting || conn->head)) {
+		braid_conn_reap(conn);
+		return true;
+	}
+	return link->rdm->ep.order & BRAID_RDM_RMA_ORDER &&
+	       (direct ? link->awaiting_rma : link->awaiting_bulk_rma);
+}
+
+ssize_t braid_rdm_transmit(struct braid_ep *ep,
+			   const struct braid_request *request)
+{
+	bool direct = request->flags & FI_RMA && braid_mr_direct(ep->domain) &&
+		      braid_key_is_hardware(request->key);
+	struct braid_link *link;
+	ssize_t ret = braid_link_get(braid_rdm_of(ep), request->peer, &link);
+
+	if (ret)
+		return ret;
+	if (must_wait(link, request, direct))
+		return -FI_EAGAIN;
+	if (request->flags & FI_SEND)
+		return send_message(link, request);
+	if (direct && (ret = braid_rdm_direct(link, request)) != -FI_ENOKEY)
+		return ret;
+	return ask(link, request,
+		   request->flags & FI_WRITE &&
+			   request->len > BRAID_EAGER_SIZE);
+}
+
+/* NULL unless a tagged message can go inline at once. */
+static BRAID_INLINE struct braid_link *fast_link(struct fid_ep *fid,
+						 const void *buf, size_t len,
+						 fi_addr_t peer)
+{
+	struct braid_link *link =
+		braid_peers_get(&braid_ep_of(fid)->peers, peer);
+
+	if (!link || link->paused || !braid_conn_ready(&link->conn) ||
+	    len > BRAID_INJECT_SIZE ||
+	    len + sizeof(struct braid_packet_header) > link->conn.inline_size ||
+	    (!buf && len))
+		return NULL;
+	return link;
+}
+
+static BRAID_INLINE ssize_t fast_post(struct braid_link *link, const void *buf,
+				      size_t len, uint8_t packet_flags,
+				      uint64_t data, uint64_t tag,
+				      void *context, uint64_t flags)
+{
+	struct braid_conn *conn = &link->conn;
+	struct {
+		struct braid_packet_header header;
+		char payload[BRAID_INJECT_SIZE];
+	} packet;
+
+	packet.header =
+		(struct braid_packet_header){ .type = BRAID_PACKET_TAGGED,
+					      .flags = packet_flags,
+					      .tag = htole64(tag),
+					      .data = htole64(data) };
+	braid_copy(packet.payload, buf, len);
+	conn->wr.send_flags = IBV_SEND_INLINE |
+			      (flags & FI_COMPLETION ? IBV_SEND_SIGNALED
+						     : braid_conn_pace(conn));
+	return braid_conn_post(conn, &packet, sizeof(packet.header) + len,
+			       context, FI_TAGGED | FI_SEND | flags);
+}
+
+static ssize_t fast_tsend(struct fid_ep *fid, const void *buf, size_t len,
+			  void *desc, fi_addr_t peer, uint64_t tag,
+			  void *context)
+{
+	struct braid_link *link = fast_link(fid, buf, len, peer);
+
+	if (braid_unlikely(!link))
+		return braid_tagged_ops.send(fid, buf, len, desc, peer, tag,
+					     context);
+	return fast_post(link, buf, len, 0, 0, tag, context, FI_COMPLETION);
+}
+
+static ssize_t fast_tsenddata(struct fid_ep *fid, const void *buf, size_t len,
+			      void *desc, uint64_t data, fi_addr_t peer,
+			      uint64_t tag, void *context)
+{
+	struct braid_link *link = fast_link(fid, buf, len, peer);
+
+	if (braid_unlikely(!link))
+		return braid_tagged_ops.senddata(fid, buf, len, desc, data,
+						 peer, tag, context);
+	return fast_post(link, buf, len, BRAID_PACKET_CQ_DATA, data, tag,
+			 context, FI_COMPLETION);
+}
+
+static ssize_t fast_tinject(struct fid_ep *fid, const void *buf, size_t len,
+			    fi_addr_t peer, uint64_t tag)
+{
+	struct braid_link *link = fast_link(fid, buf, len, peer);
+
+	if (braid_unlikely(!link))
+		return braid_tagged_ops.inject(fid, buf, len, peer, tag);
+	return fast_post(link, buf, len, 0, 0, tag, NULL, FI_INJECT);
+}
+
+static ssize_t fast_tinjectdata(struct fid_ep *fid, const void *buf, size_t len,
+				uint64_t data, fi_addr_t peer, uint64_t tag)
+{
+	struct braid_link *link = fast_link(fid, buf, len, peer);
+
+	if (braid_unlikely(!link))
+		return braid_tagged_ops.injectdata(fid, buf, len, data, peer,
+						   tag);
+	return fast_post(link, buf, len, BRAID_PACKET_CQ_DATA, data, tag, NULL,
+			 FI_INJECT);
+}
+
+/* The fast calls do not look for operations that a message must follow. */
+void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm)
+{
+	struct braid_ep *ep = &rdm->ep;
+
+	if (ep->order & BRAID_RDM_RMA_ORDER && ep->caps & FI_RMA)
+		return;
+	if (braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS) &&
+	    !ep->cntrs[BRAID_COUNT_SEND]) {
+		ep->tagged_ops.inject = fast_tinject;
+		ep->tagged_ops.injectdata = fast_tinjectdata;
+	}
+	if (braid_ep_allows_fast(ep,
+				 FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE) &&
+	    (ep->tx.op_flags | ep->tx.always) & FI_COMPLETION) {
+		ep->tagged_ops.send = fast_tsend;
+		ep->tagged_ops.senddata = fast_tsenddata;
+	}
+}

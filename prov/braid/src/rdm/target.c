@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The target's side of software RMA and atomics.  Every access is checked. */
+#include "rdm/arith.h"
+#include "rdm/transfer.h"
+#include "util/iov.h"
+
+/* How long closing a region waits for a peer that is in the middle of it. */
+#define REVOKE_MS 1000
+
+static struct braid_mr *resolve(struct braid_link *link,
+				const struct braid_packet *packet,
+				uint64_t access, char **buf)
+{
+	struct braid_mr *mr =
+		braid_mr_resolve(link->rdm->ep.domain, packet->key,
+				 packet->addr, packet->len, access, buf);
+
+	if (!mr)
+		braid_packet_reply(link, packet->id, BRAID_REPLY_DENIED);
+	return mr;
+}
+
+static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
+					  uint64_t flags)
+{
+	return (struct fi_cq_tagged_entry){
+		.flags = flags | (packet->flags & BRAID_PACKET_CQ_DATA
+					  ? FI_REMOTE_CQ_DATA
+					  : 0),
+		.len = packet->len,
+		.data = packet->data,
+	};
+}
+
+/* `mr` is NULL if it has been closed meanwhile. */
+static void report(struct braid_link *link, struct braid_mr *mr,
+		   struct fi_cq_tagged_entry entry)
+{
+	struct braid_ep *ep = &link->rdm->ep;
+
+	/* A program may be watching a counter, or the memory, from another
+	 * thread. */
+	atomic_thread_fence(memory_order_release);
+	if (entry.flags & FI_REMOTE_CQ_DATA)
+		braid_ep_received(ep, entry,
+				  ep->caps & FI_SOURCE ? braid_link_source(link)
+						       : FI_ADDR_NOTAVAIL,
+				  NULL, 0);
+	braid_cntr_count(ep->cntrs[entry.flags & FI_REMOTE_READ
+					   ? BRAID_COUNT_REMOTE_READ
+					   : BRAID_COUNT_REMOTE_WRITE],
+			 false);
+	if (mr && entry.flags & FI_REMOTE_WRITE)
+		braid_cntr_count(mr->cntr, false);
+}
+
+static void served(struct braid_transfer *transfer,
+		   const struct braid_error *error)
+{
+	if (!error)
+		report(transfer->link, transfer->hold.mr, transfer->result);
+}
+
+struct revocation {
+	struct braid_link *link;
+	uint32_t id;
+};
+
+static bool is_over(void *arg)
+{
+	const struct revocation *revocation = arg;
+
+	return !braid_transfer_find(revocation->link, revocation->id);
+}
+
+/* Only the end of the connection stops a READ that the device is serving. */
+static void revoke(struct braid_mr_hold *hold)
+{
+	struct braid_transfer *transfer =
+		container_of(hold, struct braid_transfer, hold);
+	struct revocation revocation = { transfer->link, transfer->id };
+	struct braid_link *link = transfer->link;
+	struct braid_error error;
+
+	braid_progress_until(link->rdm->ep.domain, is_over, &revocation,
+			     REVOKE_MS, false);
+	if (is_over(&revocation))
+		return;
+	braid_error_format(&error, FI_EACCES,
+			   "a region was closed while the peer was using it");
+	braid_conn_fail(&link->conn, &error);
+	braid_conn_halt(&link->conn);
+}
+
+static struct braid_transfer *serve(struct braid_link *link,
+				    const struct braid_packet *packet,
+				    struct braid_mr *mr, char *buf,
+				    uint64_t access)
+{
+	struct braid_transfer *transfer =
+		braid_transfer_new(link, BRAID_TRANSFER_LOCAL, served);
+
+	if (!transfer) {
+		braid_link_out_of_memory(link);
+		return NULL;
+	}
+	transfer->buffers = (struct braid_buffers){
+		1, packet->len, { { buf, packet->len } }, { mr }
+	};
+	transfer->len = packet->len;
+	transfer->result = describe(packet, FI_RMA | access);
+	transfer->hold.revoke = revoke;
+	braid_mr_hold(&transfer->hold, mr);
+	return transfer;
+}
+
+void braid_target_write(struct braid_link *link,
+			const struct braid_packet *packet)
+{
+	struct braid_transfer *transfer;
+	char *buf;
+	struct braid_mr *mr = resolve(link, packet, FI_REMOTE_WRITE, &buf);
+
+	if (!mr)
+		return;
+	if (!(packet->flags & BRAID_PACKET_OFFER)) {
+		braid_place(buf, packet->payload, packet->len);
+		braid_packet_reply(link, packet->id, BRAID_REPLY_OK);
+		report(link, mr, describe(packet, FI_RMA | FI_REMOTE_WRITE));
+	} else if ((transfer = serve(link, packet, mr, buf, FI_REMOTE_WRITE))) {
+		braid_transfer_take(transfer, packet, packet->id);
+	}
+}
+
+void braid_target_wrote(struct braid_link *link,
+			const struct braid_packet *packet)
+{
+	report(link, NULL, describe(packet, FI_RMA | FI_REMOTE_WRITE));
+}
+
+void braid_target_read(struct braid_link *link,
+		       const struct braid_packet *packet)
+{
+	struct braid_packet reply = { .type = BRAID_PACKET_REPLY,
+				      .id = packet->id };
+	struct braid_transfer *transfer;
+	char *buf;
+	struct braid_mr *mr = resolve(link, packet, FI_REMOTE_READ, &buf);
+
+	if (!mr)
+		return;
+	if (packet->len <= BRAID_EAGER_SIZE) {
+		reply.payload = buf;
+		reply.payload_len = packet->len;
+		braid_packet_emit(link, &reply);
+		report(link, mr, describe(packet, FI_RMA | FI_REMOTE_READ));
+	} else if ((transfer = serve(link, packet, mr, buf, FI_REMOTE_READ))) {
+		reply.own_id = transfer->id;
+		braid_transfer_offer(transfer, &reply);
+		braid_packet_emit(link, &reply);
+	}
+}
+
+/* The domain's owner runs this, so no other atomic comes between. */
+void braid_target_atomic(struct braid_link *link,
+			 const struct braid_packet *packet)
+{
+	bool fetches = packet->flags & BRAID_PACKET_FETCH,
+	     writes = packet->code != FI_ATOMIC_READ;
+	char before[BRAID_ATOMIC_SIZE], *buf;
+	struct braid_packet reply = { .type = BRAID_PACKET_REPLY,
+				      .id = packet->id,
+				      .payload = before,
+				      .payload_len =
+					      fetches ? packet->len : 0 };
+	struct braid_mr *mr;
+
+	if (!braid_arith_has(packet->datatype, packet->code)) {
+		braid_packet_reply(link, packet->id, BRAID_REPLY_UNSUPPORTED);
+		return;
+	}
+	mr = resolve(link, packet,
+		     (fetches ? FI_REMOTE_READ : 0) |
+			     (writes ? FI_REMOTE_WRITE : 0),
+		     &buf);
+	if (!mr)
+		return;
+	braid_place(before, buf, reply.payload_len);
+	braid_arith_apply(packet->datatype, packet->code, buf, packet->payload,
+			  packet->payload + packet->len, packet->len);
+	braid_packet_emit(link, &reply);
+	report(link, mr,
+	       describe(packet, FI_ATOMIC | (writes ? FI_REMOTE_WRITE
+						    : FI_REMOTE_READ)));
+}

@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A transfer is an operation that lasts longer than one packet, at either end.
+ *
+ * Large data moves one way for sends, writes and reads.  The *source* offers
+ * it; the *sink* pulls it over the lanes or, if either end could not register
+ * its memory, asks for it in packets; then the sink replies.
+ */
+#ifndef BRAID_RDM_TRANSFER_H
+#define BRAID_RDM_TRANSFER_H
+
+#include "rdm/emit.h"
+
+/* Unanswered operations on one link.  It bounds the offers that a peer holds.
+ */
+#define BRAID_AWAITING_LIMIT 16384
+
+enum braid_transfer_state {
+	BRAID_TRANSFER_LOCAL, /* the peer's software has no part in it */
+	BRAID_TRANSFER_ASKED, /* a reply ends it, with `len` bytes, or offers
+				 them */
+	BRAID_TRANSFER_OFFERED, /* a reply ends it; a WANT may come first */
+	BRAID_TRANSFER_STREAMING,
+	BRAID_TRANSFER_PULLING,
+	BRAID_TRANSFER_COLLECTING, /* DATA packets */
+};
+
+struct braid_transfer {
+	struct braid_list entry;
+	struct braid_map_node node;
+	struct braid_link *link;
+	enum braid_transfer_state state;
+	uint32_t id, peer_id;
+
+	/* Called once, when the memory is no longer in use. */
+	void (*end)(struct braid_transfer *transfer,
+		    const struct braid_error *error);
+
+	struct braid_buffers buffers;
+	size_t len, moved;
+	struct braid_pin *pins[BRAID_IOV_LIMIT];
+	struct braid_list streaming;
+	struct braid_bulk bulk;
+
+	/* For end(). */
+	struct fi_cq_tagged_entry result;
+	size_t offered;
+	struct braid_rdm_receive *receive;
+	struct braid_mr_hold hold;
+	bool bulky;
+	char injected[BRAID_INJECT_SIZE];
+};
+
+/* NULL, with a warning, for lack of memory. */
+struct braid_transfer *braid_transfer_new(
+	struct braid_link *link, enum braid_transfer_state state,
+	void (*end)(struct braid_transfer *transfer,
+		    const struct braid_error *error));
+
+/* The first calls end(); the second is for one that never started. */
+void braid_transfer_finish(struct braid_transfer *transfer,
+			   const struct braid_error *error);
+void braid_transfer_free(struct braid_transfer *transfer);
+
+/* Registers the first `len` bytes of the buffers.  False if it cannot. */
+bool braid_transfer_pin(struct braid_transfer *transfer, enum braid_use use,
+			struct braid_span *span);
+
+/* Makes a packet the offer of the transfer's `len` bytes. */
+void braid_transfer_offer(struct braid_transfer *transfer,
+			  struct braid_packet *packet);
+
+/* Takes an offer's first `len` bytes.  The transfer may end before this
+ * returns. */
+void braid_transfer_take(struct braid_transfer *transfer,
+			 const struct braid_packet *offer, uint32_t peer_id);
+
+struct braid_transfer *braid_transfer_find(struct braid_link *link,
+					   uint64_t id);
+
+void braid_transfer_reply(struct braid_link *link,
+			  const struct braid_packet *packet);
+void braid_transfer_want(struct braid_link *link,
+			 const struct braid_packet *packet);
+void braid_transfer_data(struct braid_link *link,
+			 const struct braid_packet *packet);
+
+/* For a transfer that the provider must start and has no memory for. */
+void braid_link_out_of_memory(struct braid_link *link);
+
+#endif

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE their
+ * senders are told to pause: they then only offer, and keep the bytes.  So any
+ * message can still be matched, and nothing deadlocks for lack of memory here.
+ */
+#include <stdlib.h>
+
+#include "rdm/transfer.h"
+#include "util/iov.h"
+#include "util/params.h"
+
+static struct braid_unexpected *message_of(struct braid_arrived *arrived)
+{
+	return container_of(arrived, struct braid_unexpected, arrived);
+}
+
+static size_t size_of(const struct braid_packet *packet)
+{
+	return sizeof(struct braid_unexpected) + packet->payload_len;
+}
+
+void braid_unexpected_add(struct braid_link *link,
+			  struct braid_matcher *matcher,
+			  const struct braid_packet *packet, uint64_t tag)
+{
+	struct braid_unexpected *message = malloc(size_of(packet));
+	struct braid_rdm_queue *queue = link->rdm->queue;
+
+	if (!message) {
+		braid_link_out_of_memory(link);
+		return;
+	}
+	message->link = link;
+	message->packet = *packet;
+	message->packet.payload = message->bytes;
+	braid_copy(message->bytes, packet->payload, packet->payload_len);
+	link->users++;
+	braid_match_arrive(matcher, &message->arrived, tag);
+	queue->unexpected += size_of(packet);
+	if (queue->unexpected > braid_params.unexpected_size &&
+	    !braid_list_linked(&link->pausing)) {
+		braid_list_add(&queue->paused, &link->pausing);
+		braid_packet_emit(link, &(struct braid_packet){
+						.type = BRAID_PACKET_PAUSE });
+	}
+}
+
+void braid_unexpected_free(struct braid_unexpected *message)
+{
+	struct braid_rdm_queue *queue = message->link->rdm->queue;
+
+	queue->unexpected -= size_of(&message->packet);
+	braid_link_put(message->link);
+	free(message);
+	while (!braid_list_empty(&queue->paused) &&
+	       queue->unexpected <= braid_params.unexpected_size / 2)
+		braid_packet_emit(
+			container_of(braid_list_pop(&queue->paused),
+				     struct braid_link, pausing),
+			&(struct braid_packet){ .type = BRAID_PACKET_RESUME });
+}
+
+static fi_addr_t source_of(struct braid_arrived *arrived)
+{
+	return braid_link_source(message_of(arrived)->link);
+}
+
+struct braid_unexpected *braid_unexpected_find(
+	struct braid_matcher *matcher, const struct braid_posted *wanted,
+	bool take)
+{
+	struct braid_arrived *arrived =
+		matcher->arrived.count
+			? braid_match_arrived(matcher, wanted, source_of)
+			: NULL;
+
+	if (arrived && take)
+		braid_match_take(matcher, arrived);
+	return arrived ? message_of(arrived) : NULL;
+}
+
+void braid_unexpected_claim(struct braid_unexpected *message, void *context)
+{
+	struct braid_rdm_queue *queue = message->link->rdm->queue;
+
+	braid_map_add(&queue->claimed, &message->claim, (uintptr_t)context);
+	braid_list_add(&queue->claims, &message->arrived.in_order);
+}
+
+static void unclaim(struct braid_rdm_queue *queue,
+		    struct braid_unexpected *message)
+{
+	braid_map_del(&queue->claimed, &message->claim);
+	braid_list_del(&message->arrived.in_order);
+}
+
+struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
+						 void *context)
+{
+	struct braid_map_node *node =
+		braid_map_find(&queue->claimed, (uintptr_t)context);
+
+	if (!node)
+		return NULL;
+	unclaim(queue, container_of(node, struct braid_unexpected, claim));
+	return container_of(node, struct braid_unexpected, claim);
+}
+
+/* With no matcher, the list is that of claims. */
+static void drop_from(struct braid_rdm_ep *rdm, const struct braid_link *link,
+		      struct braid_list *list, struct braid_matcher *matcher)
+{
+	braid_list_for_each_safe(pos, list) {
+		struct braid_unexpected *message = container_of(
+			pos, struct braid_unexpected, arrived.in_order);
+
+		if (link ? message->link != link || !(message->packet.flags &
+						      BRAID_PACKET_OFFER)
+			 : message->link->rdm != rdm)
+			continue;
+		if (matcher)
+			braid_match_take(matcher, &message->arrived);
+		else
+			unclaim(rdm->queue, message);
+		braid_unexpected_free(message);
+	}
+}
+
+/* A claimed offer stays, so that its receive can fail. */
+void braid_unexpected_drop(struct braid_rdm_ep *rdm,
+			   const struct braid_link *link)
+{
+	struct braid_rdm_queue *queue = rdm->queue;
+
+	if (link && link->users == 1)
+		return;
+	drop_from(rdm, link, &queue->tagged.arrivals, &queue->tagged);
+	drop_from(rdm, link, &queue->untagged.arrivals, &queue->untagged);
+	if (!link)
+		drop_from(rdm, NULL, &queue->claims, NULL);
+}
