@@ -58,15 +58,6 @@ void braid_chunk_post(struct braid_chunk *chunk, struct ibv_send_wr *wr)
 	enlist(chunk, ibv_post_send(chunk->lane->qp, wr, &bad));
 }
 
-void braid_chunk_bind(struct braid_chunk *chunk,
-		      const struct ibv_mw_bind_info *info)
-{
-	struct ibv_mw_bind bind = { (uintptr_t)&chunk->wr, IBV_SEND_SIGNALED,
-				    *info };
-
-	enlist(chunk, ibv_bind_mw(chunk->lane->qp, chunk->window, &bind));
-}
-
 void braid_chunk_receive(struct braid_chunk *chunk)
 {
 	struct ibv_recv_wr *bad, wr = { .wr_id = (uintptr_t)&chunk->wr };

@@ -31,8 +31,6 @@ struct braid_chunk {
 	uint64_t word;
 	struct braid_bulk *bulk;
 	size_t offset, len;
-	struct braid_op *op;
-	struct ibv_mw *window;
 };
 
 static inline bool braid_wc_ok(const struct ibv_wc *wc)
@@ -51,10 +49,8 @@ struct braid_chunk *braid_chunk_get(struct braid_lane *lane,
 				    const struct braid_chunk_kind *kind);
 void braid_chunk_put(struct braid_chunk *chunk);
 
-/* Each of these ends in the kind's done(), even if the device refuses. */
+/* Both of these end in the kind's done(), even if the device refuses. */
 void braid_chunk_post(struct braid_chunk *chunk, struct ibv_send_wr *wr);
-void braid_chunk_bind(struct braid_chunk *chunk,
-		      const struct ibv_mw_bind_info *info);
 void braid_chunk_receive(struct braid_chunk *chunk);
 
 /* A READ of the peer's word, which returns once all before it is placed. */

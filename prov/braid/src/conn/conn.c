@@ -96,6 +96,7 @@ static bool catch_up(struct braid_conn *conn)
 	down = conn->state == BRAID_CONN_DOWN;
 	conn->open = conn->first.usable = conn->state == BRAID_CONN_UP;
 	conn->first.port_seen = conn->first.port;
+	conn->route_seen = conn->first.route;
 	conn->width = conn->lane_count;
 	conn->usable = 1;
 	for (unsigned int i = 1; i < conn->width && conn->open; i++)
@@ -263,6 +264,7 @@ static bool is_drained(void *arg)
 		if (conn->lanes[i] && !braid_list_empty(&conn->lanes[i]->busy))
 			return false;
 	return conn->first.reaped == conn->first.posted &&
+	       !braid_lend_is_busy(conn) &&
 	       (!conn->ops->drained || conn->ops->drained(conn));
 }
 

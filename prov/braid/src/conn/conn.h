@@ -92,6 +92,7 @@ struct braid_conn {
 	struct braid_lane *lanes[FI_BRAID_MAX_LANES];
 	unsigned int width; /* how many there can be */
 	unsigned int usable; /* and how many take work now */
+	struct braid_route route_seen; /* lane 0's */
 	struct braid_lending *lending; /* NULL unless large sends are lent */
 	struct {
 		uint64_t bytes, operations, errors;

@@ -116,8 +116,7 @@ struct braid_op *braid_hub_op(struct braid_hub *hub)
 
 static void hub_free(struct braid_hub *hub)
 {
-	while (hub->window_count)
-		ibv_dealloc_mw(hub->windows[--hub->window_count]);
+	braid_windows_fini(&hub->windows);
 	if (hub->word_mr)
 		ibv_dereg_mr(hub->word_mr);
 	if (hub->sink_mr)
@@ -143,6 +142,7 @@ static int hub_fill(struct braid_hub *hub)
 			 sizeof(struct braid_chunk), SIZE_MAX);
 	braid_stock_init(&hub->ack_receives, &ack_kind, domain,
 			 sizeof(struct braid_chunk), SIZE_MAX);
+	braid_windows_init(&hub->windows, domain);
 	hub->word_mr = ibv_reg_mr(domain->pd, &hub->word, sizeof(hub->word),
 				  IBV_ACCESS_REMOTE_READ);
 	if (hub->word_mr)

@@ -4,9 +4,7 @@
 #define BRAID_CONN_HUB_H
 
 #include "conn/op.h"
-#include "core/stock.h"
-
-#define BRAID_SPARE_WINDOWS 64
+#include "conn/window.h"
 
 struct braid_hub {
 	struct braid_stock ops;
@@ -20,8 +18,7 @@ struct braid_hub {
 		sink; /* the two sides of the READs that prove placement */
 	struct ibv_mr *word_mr, *sink_mr;
 
-	struct ibv_mw *windows[BRAID_SPARE_WINDOWS];
-	size_t window_count;
+	struct braid_windows windows;
 
 	/* Each timer has the control thread post its task. */
 	struct braid_timer tick_timer, hurry_timer;

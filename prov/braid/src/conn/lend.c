@@ -89,124 +89,104 @@ bool braid_lend_can_announce(struct braid_conn *conn)
 		       BRAID_MAILBOX_SLOTS;
 }
 
-static struct ibv_mw *get_window(struct braid_hub *hub)
-{
-	if (hub->window_count)
-		return hub->windows[--hub->window_count];
-	if (!(hub->domain->device.attr.device_cap_flags &
-	      IBV_DEVICE_MEM_WINDOW))
-		return NULL;
-	return ibv_alloc_mw(hub->domain->pd, IBV_MW_TYPE_1);
-}
-
-static bool unbind_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
-{
-	struct braid_hub *hub = chunk->lane->conn->hub;
-
-	if (braid_wc_ok(wc) && hub->window_count < BRAID_SPARE_WINDOWS)
-		hub->windows[hub->window_count++] = chunk->window;
-	else
-		ibv_dealloc_mw(chunk->window);
-	chunk->op->waits--;
-	return false;
-}
-
-static bool nothing_to_do(struct braid_chunk *chunk, const struct ibv_wc *wc)
-{
-	return false;
-}
-
-static const struct braid_chunk_kind unbind = { false, unbind_done };
-static const struct braid_chunk_kind preamble = { false, nothing_to_do };
-
-/* Not on lane 0, where a later send may be waiting for a receive. */
-static void revoke_window(struct braid_conn *conn, struct braid_op *op,
-			  size_t piece, struct ibv_mw *window)
-{
-	struct braid_lane *lane =
-		conn->open ? braid_idlest_side_lane(conn) : NULL;
-	struct braid_chunk *chunk =
-		lane ? braid_chunk_get(lane, &unbind) : NULL;
-
-	if (!chunk) {
-		ibv_dealloc_mw(window);
-		return;
-	}
-	chunk->op = op;
-	chunk->window = window;
-	op->waits++;
-	braid_chunk_bind(
-		chunk, &(struct ibv_mw_bind_info){ .mr = op->regions[piece] });
-}
-
-static void revoke_keys(struct braid_conn *conn, struct braid_loan *loan)
-{
-	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++) {
-		if (loan->regions[i])
-			ibv_dereg_mr(loan->regions[i]);
-		if (loan->windows[i] && i < loan->bound)
-			revoke_window(conn, loan->op, i, loan->windows[i]);
-		else if (loan->windows[i])
-			ibv_dealloc_mw(loan->windows[i]);
-	}
-	*loan = (struct braid_loan){ 0 };
-}
-
 static struct braid_loan *loan_at(struct braid_lending *lending, uint64_t count)
 {
 	return &lending->loans[count % BRAID_MAILBOX_SLOTS];
 }
 
-/* Without windows, a registration of just these bytes does the same. */
-bool braid_lend_start(struct braid_conn *conn, struct braid_op *op)
+static bool is_busy(const struct braid_loan *loan)
 {
-	struct braid_loan *loan =
-		loan_at(conn->lending, conn->lending->announced);
+	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++)
+		if (loan->windows[i] && loan->windows[i]->busy)
+			return true;
+	return false;
+}
+
+bool braid_lend_is_busy(const struct braid_conn *conn)
+{
+	for (size_t i = 0; i < BRAID_MAILBOX_SLOTS && conn->lending; i++)
+		if (is_busy(&conn->lending->loans[i]))
+			return true;
+	return false;
+}
+
+static void window_done(struct braid_window *window, bool success)
+{
+	braid_conn_pump(window->user);
+}
+
+/* `shut` says that the windows have no keys any more. */
+static void clear(struct braid_loan *loan, bool shut)
+{
+	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++) {
+		if (loan->regions[i])
+			ibv_dereg_mr(loan->regions[i]);
+		if (loan->windows[i])
+			braid_window_put(loan->windows[i], !shut);
+	}
+	*loan = (struct braid_loan){ 0 };
+}
+
+/* Where a window has failed or cannot be had, a registration does the same. */
+static bool register_rest(struct braid_conn *conn, struct braid_loan *loan,
+			  const struct braid_span *source)
+{
 	struct braid_domain *domain = conn->ep->domain;
 
-	for (size_t i = 0; i < op->bulk.local.count; i++) {
-		const struct braid_piece *piece = &op->bulk.local.pieces[i];
-
-		loan->windows[i] =
-			op->regions[i] ? get_window(conn->hub) : NULL;
-		if (!loan->windows[i])
-			loan->regions[i] = braid_cache_register(
-				domain, braid_ptr(piece->addr), piece->len,
-				IBV_ACCESS_REMOTE_READ);
-		if (!loan->windows[i] && !loan->regions[i]) {
+	for (size_t i = 0; i < source->count; i++) {
+		if (loan->regions[i] ||
+		    (loan->windows[i] && loan->windows[i]->mw))
+			continue;
+		loan->regions[i] = braid_cache_register(
+			domain, braid_ptr(source->pieces[i].addr),
+			source->pieces[i].len, IBV_ACCESS_REMOTE_READ);
+		if (!loan->regions[i]) {
 			braid_domain_refuse(
 				domain,
 				"a key for a large send, which takes one lane instead,");
-			revoke_keys(conn, loan);
 			return false;
 		}
+	}
+	return true;
+}
+
+void braid_lend_start(struct braid_conn *conn, struct braid_op *op)
+{
+	struct braid_loan *loan =
+		loan_at(conn->lending, conn->lending->announced);
+
+	for (size_t i = 0; i < op->bulk.local.count; i++) {
+		struct braid_window *window = NULL;
+
+		if (op->regions[i])
+			window = braid_window_open(
+				&conn->hub->windows, &conn->route_seen,
+				op->regions[i], &op->bulk.local.pieces[i]);
+		if (window) {
+			window->done = window_done;
+			window->user = conn;
+		}
+		loan->windows[i] = window;
 	}
 	loan->op = op;
 	op->waits++;
 	conn->loans++;
-	return true;
 }
 
-static bool bind_windows(struct braid_conn *conn, struct braid_loan *loan)
+static void end_loan(struct braid_conn *conn, struct braid_loan *loan,
+		     bool shut)
 {
-	for (; loan->bound < loan->op->bulk.local.count; loan->bound++) {
-		const struct braid_piece *piece =
-			&loan->op->bulk.local.pieces[loan->bound];
-		struct braid_chunk *chunk;
-
-		if (!loan->windows[loan->bound])
-			continue;
-		chunk = braid_chunk_get(&conn->first, &preamble);
-		if (!chunk)
-			return false;
-		chunk->window = loan->windows[loan->bound];
-		braid_chunk_bind(chunk, &(struct ibv_mw_bind_info){
-						loan->op->regions[loan->bound],
-						piece->addr, piece->len,
-						IBV_ACCESS_REMOTE_READ });
-	}
-	return true;
+	loan->op->waits--;
+	conn->loans--;
+	clear(loan, shut);
 }
+
+static bool notice_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
+{
+	return false;
+}
+
+static const struct braid_chunk_kind notice_kind = { false, notice_done };
 
 bool braid_lend_announce(struct braid_conn *conn, struct braid_op *op)
 {
@@ -227,39 +207,47 @@ bool braid_lend_announce(struct braid_conn *conn, struct braid_op *op)
 	};
 	struct braid_chunk *chunk;
 
-	if (loan->op && !bind_windows(conn, loan))
+	if (is_busy(loan))
 		return false;
-	chunk = braid_chunk_get(&conn->first, &preamble);
+	if (loan->op && !register_rest(conn, loan, &op->bulk.local)) {
+		end_loan(conn, loan, false);
+		op->bare = false;
+		op->settles = true;
+		return true;
+	}
+	chunk = braid_chunk_get(&conn->first, &notice_kind);
 	if (!chunk)
 		return false;
 	for (size_t i = 0; loan->op && i < op->bulk.local.count; i++)
 		braid_span_add(&notice.source, op->bulk.local.pieces[i].addr,
 			       op->bulk.local.pieces[i].len,
-			       loan->windows[i] ? loan->windows[i]->rkey
-						: loan->regions[i]->rkey);
+			       loan->regions[i] ? loan->regions[i]->rkey
+						: loan->windows[i]->mw->rkey);
 	braid_notice_encode(&notice, (struct braid_wire_notice *)op->data);
 	braid_chunk_post(chunk, &wr);
 	lending->announced++;
 	return true;
 }
 
-/* A peer cannot end a loan whose windows are still being bound. */
+/* A send completes only when the peer can no longer read its buffer. */
 static void take_back(struct braid_conn *conn)
 {
 	struct braid_lending *lending = conn->lending;
 
-	for (; lending->returned < lending->acked; lending->returned++) {
-		struct braid_loan *loan = loan_at(lending, lending->returned);
-		struct braid_op *op = loan->op;
+	for (; lending->shut < lending->acked; lending->shut++) {
+		struct braid_loan *loan = loan_at(lending, lending->shut);
 
-		if (!op)
-			continue;
-		if (op->stage != BRAID_OP_POSTED ||
-		    conn->first.reaped < op->seq)
+		for (size_t i = 0; i < BRAID_IOV_LIMIT; i++)
+			if (loan->windows[i])
+				braid_window_shut(loan->windows[i]);
+	}
+	for (; lending->returned < lending->shut; lending->returned++) {
+		struct braid_loan *loan = loan_at(lending, lending->returned);
+
+		if (is_busy(loan))
 			return;
-		revoke_keys(conn, loan);
-		op->waits--;
-		conn->loans--;
+		if (loan->op)
+			end_loan(conn, loan, true);
 	}
 }
 
@@ -293,9 +281,13 @@ void braid_lending_close(struct braid_conn *conn)
 
 	if (!lending)
 		return;
-	braid_lend_pump(conn);
+	take_ack(lending, le64toh(lending->mailbox.acked));
+	for (; lending->returned < lending->acked; lending->returned++)
+		if (loan_at(lending, lending->returned)->op)
+			end_loan(conn, loan_at(lending, lending->returned),
+				 false);
 	for (size_t i = 0; i < BRAID_MAILBOX_SLOTS; i++)
-		revoke_keys(conn, &lending->loans[i]);
+		clear(&lending->loans[i], false);
 	ibv_dereg_mr(lending->mr);
 	free(lending);
 	conn->lending = NULL;

@@ -14,8 +14,7 @@
 
 struct braid_loan {
 	struct braid_op *op; /* NULL for a write */
-	size_t bound; /* windows whose binding is posted */
-	struct ibv_mw *windows[BRAID_IOV_LIMIT];
+	struct braid_window *windows[BRAID_IOV_LIMIT];
 	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* where there is no window */
 };
 
@@ -33,7 +32,7 @@ struct braid_lending {
 
 	bool lends; /* has begun to, so side lanes need receives */
 	uint64_t empties_sent;
-	uint64_t announced, acked, returned;
+	uint64_t announced, acked, shut, returned;
 	struct braid_loan loans[BRAID_MAILBOX_SLOTS];
 
 	uint64_t empties_received;
@@ -55,10 +54,13 @@ bool braid_lend_is_possible(struct braid_conn *conn);
 /* The same, and a slot is free. */
 bool braid_lend_can_announce(struct braid_conn *conn);
 
-/* False if the buffer can get no key, and so must be sent whole. */
-bool braid_lend_start(struct braid_conn *conn, struct braid_op *op);
+/* A buffer that turns out to get no key is sent whole after all. */
+void braid_lend_start(struct braid_conn *conn, struct braid_op *op);
 
-/* False while lane 0 has no room for all that goes before the empty message. */
+/* Whether a window of the connection has a request under way. */
+bool braid_lend_is_busy(const struct braid_conn *conn);
+
+/* False while the keys are not ready, or lane 0 has no room for the notice. */
 bool braid_lend_announce(struct braid_conn *conn, struct braid_op *op);
 
 /* Takes in acknowledgements, and sends those that are due. */

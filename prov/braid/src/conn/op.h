@@ -65,7 +65,7 @@ struct braid_op {
 	void (*finish)(struct braid_op *op, const struct braid_error *error);
 	enum braid_op_stage stage;
 	enum ibv_wc_status status;
-	unsigned int waits; /* for a bulk transfer, a loan or its windows */
+	unsigned int waits; /* for a bulk transfer or a loan */
 	bool bare; /* the bytes go another way than its own request */
 	bool settles; /* completes only when known to be placed */
 

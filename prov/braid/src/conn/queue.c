@@ -193,10 +193,10 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 	if (op->kind == BRAID_OP_SEND &&
 	    op->bulk.len >= braid_params.stripe_min &&
 	    braid_lend_is_possible(conn)) {
-		if (!braid_lend_can_announce(conn))
-			op->stage = BRAID_OP_WAITING;
-		else if (braid_lend_start(conn, op))
-			op->stage = BRAID_OP_ANNOUNCING;
+		op->stage = braid_lend_can_announce(conn) ? BRAID_OP_ANNOUNCING
+							  : BRAID_OP_WAITING;
+		if (op->stage == BRAID_OP_ANNOUNCING)
+			braid_lend_start(conn, op);
 	} else if ((op->kind == BRAID_OP_WRITE || op->kind == BRAID_OP_READ) &&
 		   needs_stripes(conn, op)) {
 		op->stage = BRAID_OP_WAITING;

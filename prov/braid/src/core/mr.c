@@ -156,7 +156,8 @@ static unsigned int hardware_access(const struct braid_domain *domain,
 
 	if (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
 		flags |= IBV_ACCESS_LOCAL_WRITE;
-	if (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW && access & FI_SEND)
+	if (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW &&
+	    access & FI_SEND && domain->info->ep_attr->type == FI_EP_MSG)
 		flags |= IBV_ACCESS_MW_BIND;
 	if (domain->info->caps & FI_RMA_EVENT)
 		return flags;

@@ -135,8 +135,9 @@ void braid_wc_error(struct braid_error *error, const char *device,
 	const char *meaning = "the device failed a request";
 	int code = FI_EIO;
 
-	/* Soft-RoCE gives a short receive the status that the sender gets. */
-	if (receive && status == IBV_WC_REM_INV_REQ_ERR)
+	/* Soft-RoCE gives a short receive one of these, by its version. */
+	if (receive && (status == IBV_WC_REM_INV_REQ_ERR ||
+			status == IBV_WC_LOC_QP_OP_ERR))
 		status = IBV_WC_LOC_LEN_ERR;
 	for (size_t i = 0; i < count_of(wc_errors); i++) {
 		if (wc_errors[i].status == status) {
