@@ -44,7 +44,8 @@ static void expect_given_up(struct fid_cq *cq)
 {
 	double start = fx_now();
 
-	fx_expect(&side, cq, side.buf, FI_ETIMEDOUT);
+	/* On MSG only a request that is on the wire times out. */
+	fx_expect(&side, cq, side.buf, side.av ? FI_ETIMEDOUT : FI_ECANCELED);
 	if (fx_now() - start > 2 * TIMEOUT_SECONDS)
 		FAIL("the silence was reported after %.1f s", fx_now() - start);
 	if (!side.av)

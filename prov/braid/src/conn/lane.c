@@ -7,7 +7,8 @@
 #include "util/params.h"
 
 #define READ_DEPTH 16
-#define RETRIES 7 /* the most there is; for RNR it means for ever */
+#define RETRIES 6 /* Soft-RoCE takes 7 to mean for ever */
+#define RNR_RETRIES 7 /* for ever */
 #define RNR_TIMER 8 /* 0.16 ms, where the default waits 655 ms */
 #define INLINE_WISH 220 /* fills a 256-byte request on mlx5 */
 #define REJECT_NO_LISTENER 8 /* the InfiniBand CM's "invalid service ID" */
@@ -91,7 +92,7 @@ static struct rdma_conn_param parameters(const struct braid_lane *lane,
 						     theirs->initiator_depth)
 					 : asks),
 		.retry_count = RETRIES,
-		.rnr_retry_count = RETRIES,
+		.rnr_retry_count = RNR_RETRIES,
 		.srq = lane->qp->srq != NULL,
 		.qp_num = lane->qp->qp_num,
 	};
