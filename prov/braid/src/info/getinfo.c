@@ -92,6 +92,9 @@ static bool is_eligible(const struct listing *listing,
 			site,
 			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",
 			"");
+	if (!braid_site_active(site))
+		return leave_out(site, "its port is down: ",
+				 ibv_port_state_str(site->port_attr.state));
 	if (!braid_list_allows(braid_params.device, site->device.name))
 		return leave_out(site, "FI_BRAID_DEVICE is ",
 				 braid_params.device);
