@@ -13,6 +13,8 @@ TESTS =
 EXTRA_DIST = COPYING LICENSES README.md .clang-format .clang-tidy \
 	autogen.sh debian docs scripts
 
+dist_man_MANS = man/fi_braid.7 man/fi_braid_doctor.1 man/fi_ext_braid.3
+
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_braid.h
 

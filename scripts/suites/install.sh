@@ -1,0 +1,185 @@
+# shellcheck shell=bash
+# The install suite: what braid exports and documents, and, with --full, every
+# way to build and install it. Nothing is installed outside a guest.
+# shellcheck disable=SC2154
+
+# host_case quick|full NAME COMMAND...: the command must check its own steps.
+host_case() {
+	local start=$SECONDS log=$logs/$suite-$2.log
+
+	wanted "$1" "$suite/$2" || return 0
+	if ("${@:3}") >"$log" 2>&1; then
+		record PASS "$suite/$2" "$((SECONDS - start)) s"
+	else
+		record FAIL "$suite/$2" "$((SECONDS - start)) s"
+		tail -n 25 "$log" | sed 's/^/    /'
+	fi
+}
+
+check_exports() {
+	diff <(echo fi_prov_ini) \
+		<(nm -D --defined-only --format=just-symbols "$FI_PROVIDER_PATH/libbraid-fi.so")
+}
+
+# The variables that the provider declares or names, against the manual's list.
+check_manual_variables() {
+	local declared
+
+	declared=$(fi_info -e | grep -aoE '^# FI_BRAID_[A-Z0-9_]+' | cut -c 3-) || return
+	diff <({
+		echo "$declared"
+		grep -rhoE '"FI_BRAID_[A-Z0-9_]+"' "$root"/prov/braid/{src,tools} --include '*.[ch]' | tr -d '"'
+	} | sort -u) <(sed -n '/^\.SH RUNTIME/,/^\.SH/s/^\.B \(FI_BRAID_[A-Z0-9_]*\)$/\1/p' \
+		"$root/man/fi_braid.7" | sort -u)
+}
+
+# documents PAGE NAME...
+documents() {
+	local name status=$(($# < 2))
+
+	for name in "${@:2}"; do
+		sed 's/\\-/-/g; s/\\f[BIRP]//g' "$root/man/$1" | grep -w -- "$name" >/dev/null ||
+			{ echo "$1 lacks $name" && status=1; }
+	done
+	return "$status"
+}
+
+# shellcheck disable=SC2046 # the names are words
+check_manual_names() {
+	documents fi_ext_braid.3 $(grep -oE '\b(FI_(OPT_)?BRAID|fi_braid)_\w+' \
+		"$root/include/rdma/fi_ext_braid.h") &&
+		documents fi_braid_doctor.1 $(cat "$root"/prov/braid/tools/*.c | tr -s '[:space:]' ' ' |
+			grep -oP '\( ?report, "\K[a-z-]+(?=")')
+}
+
+check_manual_syntax() {
+	local page
+
+	for page in "$root"/man/*.[1-8]; do
+		diff /dev/null <(groff -t -man -ww -Tutf8 -z "$page" 2>&1) || return
+	done
+}
+
+# configure_lacks MODULE PACKAGE [VERSION]: the module is absent, or that old.
+configure_lacks() {
+	local module
+
+	mkdir -p "$work/lacks-$1${3-}/pc" && cd "$work/lacks-$1${3-}" || return
+	for module in libfabric libibverbs librdmacm; do
+		[[ $module != "$1" || ${3-} ]] || continue
+		printf 'Name: %s\nDescription: stand-in\nVersion: %s\n' "$module" \
+			"$([[ $module == "$1" ]] && echo "$3" || echo 9)" >"pc/$module.pc"
+	done
+	! PKG_CONFIG_PATH='' PKG_CONFIG_LIBDIR=$PWD/pc "$work/source/configure" 2>errors &&
+		grep "error: $1 .*$2" errors
+}
+
+check_dependencies() {
+	unpack source && configure_lacks libfabric libfabric-dev &&
+		configure_lacks libibverbs libibverbs-dev &&
+		configure_lacks libibverbs libibverbs-dev 1.13 &&
+		configure_lacks librdmacm librdmacm-dev
+}
+
+# unpack DIR: the tarball, as $work/DIR.
+unpack() {
+	[[ -e $work/braid.tar.xz ]] || {
+		make -C "$build" dist && cp "$build/braid-$version.tar.xz" "$work/braid.tar.xz"
+	} || return
+	mkdir "$work/$1" && tar -xf "$work/braid.tar.xz" -C "$work/$1" --strip-components 1
+}
+
+# stage NAME SOURCE OPTION...: builds in $work/NAME, and installs in the kit.
+stage() {
+	mkdir -p "$work/$1" && cd "$work/$1" && "$2/configure" --enable-werror "${@:3}" &&
+		make -j"$(nproc)" && make install DESTDIR="$kit/$1"
+}
+
+# With clang, out of tree, into libfabric's own directory.
+build_tarball() {
+	unpack tarball-source &&
+		stage tarball "$work/tarball-source" CC=clang --prefix=/usr \
+			--libdir="$(pkg-config --variable libdir libfabric)"
+}
+
+# With gcc, in the tree, under /usr/local; then "make check" without root.
+build_clone() {
+	local unprivileged=()
+
+	git clone -q "file://$root" "$work/clone" && "$work/clone/autogen.sh" &&
+		stage clone . CC=gcc || return
+	if ((EUID == 0)); then
+		chown -R nobody . && unprivileged=(setpriv --reuid nobody --regid nogroup --clear-groups)
+	fi
+	env -u FI_PROVIDER_PATH "${unprivileged[@]}" make -j"$(nproc)" check VERBOSE=1 &&
+		grep -rx ':test-result: PASS' --include '*.trs' .
+}
+
+build_headers() {
+	unpack headers-source &&
+		PKG_CONFIG_PATH=$upstream/lib/pkgconfig stage headers-2.1 "$work/headers-source" &&
+		grep -F -- "-I$upstream/include" Makefile
+}
+
+build_package() {
+	unpack package && cd "$work/package" &&
+		DEB_BUILD_OPTIONS="nocheck noautodbgsym parallel=$(nproc)" dpkg-buildpackage -b -us -uc &&
+		cp "$work/libfabric-braid_$version"_*.deb "$kit/package"
+}
+
+# installs NAME FUNCTION [VARIABLE=VALUE...]: builds, then tries it in a guest.
+installs() {
+	local filter=$filter
+
+	wanted full "$suite/$1" || return 0
+	filter=.
+	host_case full "$1-build" "$2"
+	[[ ! -e $kit/$1 ]] ||
+		add_case full one "$1" "$(printf '%q ' env -u FI_PROVIDER_PATH "${@:3}" \
+			unshare -m "$kit/try-installed" "$kit/$1" "$root" "$build")"
+}
+
+# The kit is all that the guest keeps: the sources and builds are removed.
+install_everywhere() {
+	local path=FI_PROVIDER_PATH=/usr/local/lib/libfabric
+
+	need_packages clang git debhelper dpkg-dev build-essential openmpi-bin libopenmpi-dev
+	build_mpi_check openmpi mpicc.openmpi
+	mkdir "$kit/mpi"
+	cp "$build/mpi/check-openmpi" "$kit/mpi"
+	cp "$root"/scripts/guest/bin/{pair,try-installed} "$root/fabtests-ext/mpi/mpi-job" "$kit"
+
+	host_case full dependencies check_dependencies
+	host_case full distcheck env -u FI_PROVIDER_PATH make -C "$build" -j"$(nproc)" distcheck
+	installs tarball build_tarball
+	installs package build_package
+	if [[ -e $root/.git ]]; then
+		installs clone build_clone "$path"
+	else
+		skip_case full clone "this is not a git checkout"
+	fi
+	if need_upstream; then
+		installs headers-2.1 build_headers "$path" LD_LIBRARY_PATH="$upstream/lib"
+	else
+		skip_case full headers-2.1 "cannot download libfabric's source"
+	fi
+	rm -rf "$work"
+	run_queued
+}
+
+suite_install() {
+	local work kit version
+
+	need_packages binutils groff-base
+	host_case quick exports check_exports
+	host_case quick manual-variables check_manual_variables
+	host_case quick manual-names check_manual_names
+	host_case quick manual-syntax check_manual_syntax
+	[[ $level == full ]] || return 0
+
+	version=$(sed -n 's/^PACKAGE_VERSION = //p' "$build/Makefile")
+	work=$(mktemp -d -t braid-install.XXXXXX) kit=$(mktemp -d -t braid-kit.XXXXXX)
+	chmod a+rx "$work"
+	install_everywhere
+	rm -rf "$kit"
+}
