@@ -252,7 +252,6 @@ void braid_link_resume(struct braid_link *link)
 							  : load_stream(link);
 
 		if (!op) {
-			braid_conn_reap(&link->conn);
 			braid_hub_hurry(link->conn.hub);
 			break;
 		}

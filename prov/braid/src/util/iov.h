@@ -43,8 +43,8 @@ static BRAID_INLINE void braid_copy(void *to, const void *from, size_t len)
 }
 
 /*
- * memcpy() for memory that a program may be watching.  It stores a word twice,
- * which could undo what the program wrote on seeing the first store.
+ * For memory that a program may be watching.  memcpy() can store a word twice,
+ * and so undo what the program wrote on seeing the first store.
  */
 static inline void braid_place(void *to, const void *from, size_t len)
 {
