@@ -111,6 +111,26 @@ void braid_conn_settle(struct braid_conn *conn)
 	conn->barrier_seq = conn->first.posted;
 }
 
+static bool opener_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
+{
+	return false;
+}
+
+static const struct braid_chunk_kind opener = { false, opener_done };
+
+void braid_conn_speak_first(struct braid_conn *conn)
+{
+	for (unsigned int i = 0; i < conn->width; i++) {
+		struct braid_lane *lane = conn->lanes[i];
+		struct braid_chunk *chunk =
+			lane && !lane->posted ? braid_chunk_get(lane, &opener)
+					      : NULL;
+
+		if (chunk)
+			braid_chunk_flush(chunk);
+	}
+}
+
 struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn)
 {
 	struct braid_lane *best = NULL;

@@ -59,6 +59,9 @@ void braid_chunk_flush(struct braid_chunk *chunk);
 /* Posts such a barrier on lane 0, if one is due. */
 void braid_conn_settle(struct braid_conn *conn);
 
+/* On iWARP a lane's caller must send first: posts a READ on each unused one. */
+void braid_conn_speak_first(struct braid_conn *conn);
+
 /* The side lane with the least work that has room; NULL if none has. */
 struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn);
 

@@ -298,6 +298,8 @@ void braid_conn_pump(struct braid_conn *conn)
 			braid_bulk_deal(conn);
 		if (conn->open && (conn->settle_due || conn->probe_due))
 			braid_conn_settle(conn);
+		if (conn->open && conn->ep->domain->device.iwarp)
+			braid_conn_speak_first(conn);
 		while (conn->head && has_succeeded(conn, conn->head))
 			complete_first(conn, NULL);
 	}
