@@ -74,6 +74,8 @@ size_t sim_list_qps(struct sim_qp_info *qps, size_t max)
 
 		if (count == max)
 			break;
+		if (qp->attr.dest_qp_num == qp->ibv.qp_num)
+			continue;
 		qps[count++] = (struct sim_qp_info){
 			.qp_num = qp->ibv.qp_num,
 			.device = sim_device(qp->ibv.context)->index,

@@ -72,7 +72,10 @@ size_t sim_live(enum sim_kind kind);
 /* The name of a kind of which an object is alive, or NULL. */
 const char *sim_leak(void);
 
-/* Describes up to `max` QPs, oldest first, and says how many it did. */
+/*
+ * Describes up to `max` QPs, oldest first, and says how many it did.  Those
+ * that are connected to themselves are left out.
+ */
 size_t sim_list_qps(struct sim_qp_info *qps, size_t max);
 
 /* How long a request or a CM message is retried; 500 ms at first. */

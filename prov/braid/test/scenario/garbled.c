@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A peer whose headers are wrong, one byte at a time.  Its messages may be lost
+ * or wrong, but nothing is written outside a receive, and both sides close.
+ */
+#include "bed.h"
+
+#define LEN FX_MEDIUM
+#define STEPS 30
+
+static struct damage {
+	enum sim_traffic kind;
+	unsigned int skip;
+	size_t at;
+	uint8_t flip;
+} damage;
+
+static _Atomic size_t hits;
+
+static void tamper(enum sim_traffic kind, uint8_t *data, size_t len)
+{
+	if (kind == damage.kind && !damage.skip-- && damage.at < len) {
+		data[damage.at] ^= damage.flip;
+		hits++;
+	}
+}
+
+static void send_garbled(struct fx_config config, struct damage wanted)
+{
+	struct fi_cq_err_entry entry;
+	size_t receives = 0;
+
+	config.buf_size = 3 * LEN;
+	bed_open("roce", config);
+	fx_checked_send(a, 8);
+	memset(b->buf, 0, 8);
+	damage = wanted;
+	sim_tamper(tamper);
+	fx_recv(b, LEN, LEN);
+	fx_send(a, LEN, LEN, 1);
+	for (int i = 0; i < STEPS; i++) {
+		fx_progress(a);
+		if (fx_poll(b->rx_cq, &entry)) {
+			CHECK(entry.op_context == b->buf + LEN && !receives++);
+			CHECK(entry.len <= LEN);
+		}
+	}
+	CHECK_ZERO(b->buf, LEN);
+	CHECK_ZERO(b->buf + 2 * LEN, LEN);
+	bed_close();
+}
+
+static void garble_each(struct fx_config config, enum sim_traffic kind,
+			unsigned int messages, size_t header)
+{
+	bed_set("FI_BRAID_STRIPE_MIN", 8 * FX_KIB);
+	for (unsigned int skip = 0; skip < messages; skip++) {
+		for (size_t at = 0; at < header; at++) {
+			send_garbled(config,
+				     (struct damage){ kind, skip, at, 0x01 });
+			send_garbled(config,
+				     (struct damage){ kind, skip, at, 0x84 });
+		}
+	}
+	CHECK(hits >= 2 * header);
+}
+
+static void mailbox_notice(void)
+{
+	garble_each((struct fx_config){ 0 }, SIM_WRITE_DATA, 1, 40);
+}
+
+static void rdm_offer_and_reply(void)
+{
+	garble_each((struct fx_config){ .type = FI_EP_RDM, .no_desc = true },
+		    SIM_SEND_DATA, 2, 64);
+}
+
+static const struct fx_case cases[] = {
+	FX_CASE(mailbox_notice),
+	FX_CASE(rdm_offer_and_reply),
+};
+
+FX_MAIN(cases)
