@@ -21,6 +21,6 @@ suite_fuzz() {
 		configure_variant fuzz CC=clang \
 			CFLAGS="-g -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
 		say "fuzz: $name"
-		host_case "$name" fuzz_one "$name"
+		host_case full "$name" fuzz_one "$name"
 	done
 }

@@ -16,7 +16,7 @@ sanitized() {
 	say "sanitize: make check with -fsanitize=$2"
 	configure_variant "$1" \
 		CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=$2 -fno-sanitize-recover=all"
-	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=print_stacktrace=1 host_case "$1" \
+	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=print_stacktrace=1 host_case full "$1" \
 		make -C "$build/$1" -j"$(nproc)" check VERBOSE=1
 }
 
