@@ -25,7 +25,7 @@ check_exports() {
 check_manual_variables() {
 	local declared
 
-	declared=$(fi_info -e | grep -aoE '^# FI_BRAID_[A-Z0-9_]+' | cut -c 3-) || return
+	declared=$(env -u FI_PROVIDER fi_info -e | grep -aoE '^# FI_BRAID_[A-Z0-9_]+' | cut -c 3-) || return
 	diff <({
 		echo "$declared"
 		grep -rhoE '"FI_BRAID_[A-Z0-9_]+"' "$root"/prov/braid/{src,tools} --include '*.[ch]' | tr -d '"'
@@ -136,10 +136,11 @@ installs() {
 	host_case full "$1-build" "$2"
 	[[ ! -e $kit/$1 ]] ||
 		add_case full one "$1" "$(printf '%q ' env -u FI_PROVIDER_PATH "${@:3}" \
-			unshare -m "$kit/try-installed" "$kit/$1" "$root" "$build")"
+			unshare -m "$kit/try-installed" "$kit/$1" "$root" "$build" "$work")"
+	run_queued
 }
 
-# The kit is all that the guest keeps: the sources and builds are removed.
+# The kit is all that the guest keeps: the sources and builds are hidden.
 install_everywhere() {
 	local path=FI_PROVIDER_PATH=/usr/local/lib/libfabric
 
@@ -163,8 +164,6 @@ install_everywhere() {
 	else
 		skip_case full headers-2.1 "cannot download libfabric's source"
 	fi
-	rm -rf "$work"
-	run_queued
 }
 
 suite_install() {
@@ -181,5 +180,5 @@ suite_install() {
 	work=$(mktemp -d -t braid-install.XXXXXX) kit=$(mktemp -d -t braid-kit.XXXXXX)
 	chmod a+rx "$work"
 	install_everywhere
-	rm -rf "$kit"
+	rm -rf "$work" "$kit"
 }
