@@ -33,29 +33,35 @@ read_cases() {
 	done 3<"$1"
 }
 
-# run_guest TOPOLOGY
+# run_guest TOPOLOGY CASES [BOOT]: after a fault of the emulator, the cases that
+# have no result yet get another boot.
 run_guest() {
-	local name status=0 dir=$logs/$suite-$1
+	local name rest status=0 boot=${3:-1} dir=$logs/$suite-$1${3:+-boot$3}
 
 	mkdir -p "$dir"
-	printf %s "${queued[$1]}" >"$dir/cases"
+	printf %s "$2" >"$dir/cases"
 	: >"$dir/results"
 	say "$suite: $(wc -l <"$dir/cases") cases on topology $1"
 	"$root/scripts/vm" --topology "$1" --share "$dir" \
 		--timeout $((120 + $(wc -l <"$dir/cases") * (BRAID_CASE_TIMEOUT + 10))) \
 		run-cases "$dir" || status=$?
 	cat "$dir/results" >>"$results"
+	rest=$(tail -n +$(($(wc -l <"$dir/results") + 1)) "$dir/cases")
+	if ((status == 123 && boot < 3)); then
+		[[ ! $rest ]] || run_guest "$1" "$rest"$'\n' $((boot + 1))
+		return
+	fi
 	((status == 0)) || record FAIL "$suite/guest-$1" "scripts/vm ended with $status"
-	while IFS=$'\t' read -r name _; do
+	[[ ! $rest ]] || while IFS=$'\t' read -r name _; do
 		record FAIL "$name" "the guest ended first"
-	done < <(tail -n +$(($(wc -l <"$dir/results") + 1)) "$dir/cases")
+	done <<<"$rest"
 }
 
 run_queued() {
 	local topology
 
 	for topology in "${!queued[@]}"; do
-		run_guest "$topology"
+		run_guest "$topology" "${queued[$topology]}"
 	done
 	queued=()
 }
