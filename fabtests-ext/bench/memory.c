@@ -44,8 +44,10 @@ static _Noreturn void be_the_peers(void)
 		fx_rdm((struct fx_config){ .queue_size = 1 });
 	struct fx_name mine, theirs;
 
-	fx_open(&side, &config);
 	for (size_t i = 0; i < MANY_PEERS; i++) {
+		/* One domain's hardware CQ has room for only so many. */
+		if (i % FEW_PEERS == 0)
+			fx_open(&side, &config);
 		side.ep = fx_endpoint(&side, side.info);
 		mine = fx_name_of(side.ep);
 		fx_recv(&side, 0, 8);

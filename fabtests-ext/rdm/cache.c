@@ -331,16 +331,21 @@ static void cache_can_be_switched_off(void)
 	fx_rdm_close(&pair);
 }
 
-/* Root is exempt from the limit until it gives up its capabilities. */
-static void limit_pinning(size_t room)
+/*
+ * Root is exempt from the limit until it gives up its capabilities, and a
+ * device that is open takes no commands after such a change.
+ */
+static void open_with_room(size_t room)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3,
 						   0 };
 	struct __user_cap_data_struct none[2] = { 0 };
-	rlim_t limit = pinned_bytes() + room;
+	rlim_t limit;
 
-	CHECK_OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit, limit }));
 	CHECK_OK(syscall(SYS_capset, &header, none));
+	open_pair();
+	limit = pinned_bytes() + room;
+	CHECK_OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit, limit }));
 }
 
 static void memlock_runs_out(void)
@@ -349,8 +354,7 @@ static void memlock_runs_out(void)
 	struct fid_mr *mr;
 
 	fx_need_braid();
-	open_pair();
-	limit_pinning(3 * LENGTH);
+	open_with_room(3 * LENGTH);
 	use_many_buffers(8);
 
 	/* The application's own registration evicts, too. */

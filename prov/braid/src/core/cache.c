@@ -122,6 +122,10 @@ static struct braid_pin *look_up(struct braid_cache *cache,
 
 		if (pin->range.end >= range.end &&
 		    (pin->access & access) == access) {
+			if (!braid_unmap_anonymous(pin->range)) {
+				evict(cache, pin);
+				return NULL;
+			}
 			braid_list_del(&pin->entry);
 			braid_list_add(&cache->entries, &pin->entry);
 			pin->users++;
@@ -147,7 +151,8 @@ static bool register_pin(struct braid_domain *domain, struct braid_pin *pin)
 				       pin->access | IBV_ACCESS_LOCAL_WRITE);
 	if (pin->mr) {
 		pin->access |= IBV_ACCESS_LOCAL_WRITE;
-		pin->cached = watched && braid_unmap_private(pin->range);
+		pin->cached = watched && braid_unmap_private(pin->range) &&
+			      braid_unmap_anonymous(pin->range);
 	} else if (errno == EFAULT && !(pin->access & IBV_ACCESS_LOCAL_WRITE)) {
 		pin->mr = braid_cache_register(domain, start, len, pin->access);
 	}

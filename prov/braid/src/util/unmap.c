@@ -86,6 +86,27 @@ bool braid_unmap_watch(struct braid_range range)
 	return !ioctl(monitor.fd, UFFDIO_REGISTER, &request);
 }
 
+/*
+ * Only a watched, anonymous mapping finds this request invalid.  It is refused
+ * otherwise for a range that is not watched or is not within one mapping.
+ */
+bool braid_unmap_anonymous(struct braid_range range)
+{
+	size_t pages = (range.end - range.start) / monitor.page;
+	uintptr_t middle = range.start + pages / 2 * monitor.page;
+	struct uffdio_continue request = {
+		.range = { range.start, range.end - range.start }
+	};
+
+	if (!ioctl(monitor.fd, UFFDIO_CONTINUE, &request))
+		return false;
+	if (errno != ENOENT || pages == 1)
+		return errno == EINVAL;
+	return braid_unmap_anonymous(
+		       (struct braid_range){ range.start, middle }) &&
+	       braid_unmap_anonymous((struct braid_range){ middle, range.end });
+}
+
 /* Files and shared memory lose pages to truncation, and to other processes. */
 bool braid_unmap_private(struct braid_range range)
 {

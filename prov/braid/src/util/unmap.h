@@ -26,6 +26,12 @@ bool braid_unmap_watch(struct braid_range range);
 bool braid_unmap_private(struct braid_range range);
 
 /*
+ * Whether the range is still watched, and no file is behind it.  No event tells
+ * of shmat() with SHM_REMAP, nor of the truncation of a privately mapped file.
+ */
+bool braid_unmap_anonymous(struct braid_range range);
+
+/*
  * Copies the ranges that were lost since `*seen`, and returns their number.
  * When it cannot be sure, the one range that it gives is all of memory.
  */
