@@ -138,23 +138,48 @@ static BRAID_INLINE void aim(struct braid_msg_ep *msg, uint64_t addr,
 	msg->conn.wr.wr.rdma.rkey = (uint32_t)key;
 }
 
+static BRAID_NOINLINE ssize_t pointing_send(struct fid_ep *fid, const void *buf,
+					    size_t len, void *desc,
+					    fi_addr_t peer, void *context)
+{
+	struct braid_msg_ep *msg = msg_of(fid);
+
+	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
+			   !can_point(msg, len, desc)))
+		return braid_msg_ops.send(fid, buf, len, desc, peer, context);
+	msg->conn.sge.lkey = ((const struct braid_mr *)desc)->lkey;
+	return post(msg, IBV_WR_SEND, IBV_SEND_SIGNALED, buf, len, context,
+		    FI_MSG | FI_SEND | FI_COMPLETION);
+}
+
 static ssize_t fast_send(struct fid_ep *fid, const void *buf, size_t len,
 			 void *desc, fi_addr_t peer, void *context)
 {
 	struct braid_msg_ep *msg = msg_of(fid);
-	unsigned int flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn)))
-		return braid_msg_ops.send(fid, buf, len, desc, peer, context);
-	if (braid_unlikely(!can_inline(msg, buf, len))) {
-		if (!can_point(msg, len, desc))
-			return braid_msg_ops.send(fid, buf, len, desc, peer,
-						  context);
-		msg->conn.sge.lkey = ((const struct braid_mr *)desc)->lkey;
-		flags = IBV_SEND_SIGNALED;
-	}
-	return post(msg, IBV_WR_SEND, flags, buf, len, context,
-		    FI_MSG | FI_SEND | FI_COMPLETION);
+	if (!can_inline(msg, buf, len) || !braid_conn_ready(&msg->conn))
+		return pointing_send(fid, buf, len, desc, peer, context);
+	return post(msg, IBV_WR_SEND, IBV_SEND_SIGNALED | IBV_SEND_INLINE, buf,
+		    len, context, FI_MSG | FI_SEND | FI_COMPLETION);
+}
+
+static BRAID_NOINLINE ssize_t pointing_write(struct fid_ep *fid,
+					     const void *buf, size_t len,
+					     void *desc, fi_addr_t peer,
+					     uint64_t addr, uint64_t key,
+					     void *context)
+{
+	struct braid_msg_ep *msg = msg_of(fid);
+
+	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
+			   !can_point(msg, len, desc) ||
+			   !braid_key_is_hardware(key)))
+		return braid_rma_ops.write(fid, buf, len, desc, peer, addr, key,
+					   context);
+	msg->conn.sge.lkey = ((const struct braid_mr *)desc)->lkey;
+	aim(msg, addr, key);
+	return post(msg, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED, buf, len,
+		    context, FI_RMA | FI_WRITE | FI_COMPLETION);
 }
 
 static ssize_t fast_write(struct fid_ep *fid, const void *buf, size_t len,
@@ -162,22 +187,14 @@ static ssize_t fast_write(struct fid_ep *fid, const void *buf, size_t len,
 			  uint64_t key, void *context)
 {
 	struct braid_msg_ep *msg = msg_of(fid);
-	unsigned int flags = IBV_SEND_SIGNALED | IBV_SEND_INLINE;
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !braid_key_is_hardware(key)))
-		return braid_rma_ops.write(fid, buf, len, desc, peer, addr, key,
-					   context);
-	if (braid_unlikely(!can_inline(msg, buf, len))) {
-		if (!can_point(msg, len, desc))
-			return braid_rma_ops.write(fid, buf, len, desc, peer,
-						   addr, key, context);
-		msg->conn.sge.lkey = ((const struct braid_mr *)desc)->lkey;
-		flags = IBV_SEND_SIGNALED;
-	}
+	if (!can_inline(msg, buf, len) || !braid_key_is_hardware(key) ||
+	    !braid_conn_ready(&msg->conn))
+		return pointing_write(fid, buf, len, desc, peer, addr, key,
+				      context);
 	aim(msg, addr, key);
-	return post(msg, IBV_WR_RDMA_WRITE, flags, buf, len, context,
-		    FI_RMA | FI_WRITE | FI_COMPLETION);
+	return post(msg, IBV_WR_RDMA_WRITE, IBV_SEND_SIGNALED | IBV_SEND_INLINE,
+		    buf, len, context, FI_RMA | FI_WRITE | FI_COMPLETION);
 }
 
 static ssize_t fast_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
