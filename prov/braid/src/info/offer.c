@@ -113,7 +113,7 @@ static const char *fit_mode(struct fi_info *offer, const struct fi_info *hints)
 	return NULL;
 }
 
-/* Keys are the device's wherever the application can cope with that. */
+/* Keys are the device's if the application copes, and wants no RMA events. */
 static const char *fit_mr_mode(struct fi_info *offer,
 			       const struct fi_info *hints, uint32_t version)
 {
@@ -134,11 +134,12 @@ static const char *fit_mr_mode(struct fi_info *offer,
 			basic ? FI_MR_BASIC : FI_MR_SCALABLE;
 		offer->mode |= needed & FI_MR_LOCAL ? FI_LOCAL_MR : 0;
 	} else {
+		bool hardware =
+			(accepted & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE &&
+			!(offer->caps & FI_RMA_EVENT);
+
 		offer->domain_attr->mr_mode =
-			needed |
-			((accepted & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE
-				 ? BRAID_MR_HARDWARE
-				 : 0);
+			needed | (hardware ? BRAID_MR_HARDWARE : 0);
 	}
 	return NULL;
 }
