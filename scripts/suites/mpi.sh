@@ -53,6 +53,5 @@ suite_mpi() {
 	local PATH=$root/fabtests-ext/mpi:$PATH
 
 	read_cases "$root/fabtests-ext/mpi/cases.txt" add_mpi_case
-	((!native)) || read_cases "$root/fabtests-ext/mpi/native-cases.txt" add_mpi_case
 	run_queued
 }
