@@ -9,43 +9,73 @@
 
 #include "core/fid.h"
 
-/* One allocation, so that copying and freeing it are trivial. */
-struct nic {
-	struct fid_nic fid;
-	struct fi_device_attr device;
-	struct fi_bus_attr bus;
-	struct fi_link_attr link;
-	char name[IBV_SYSFS_NAME_MAX], device_id[12], version[12], vendor[12];
-	char driver[64], firmware[64], address[80], network[12];
-};
-
+/*
+ * libfabric's layers copy a fid_nic part by part and keep its operations, so
+ * these must serve one in which each block and string is its own allocation.
+ */
 static int nic_close(struct fid *fid)
 {
-	free(container_of(fid, struct nic, fid.fid));
+	struct fid_nic *nic = container_of(fid, struct fid_nic, fid);
+
+	if (nic->device_attr) {
+		free(nic->device_attr->name);
+		free(nic->device_attr->device_id);
+		free(nic->device_attr->device_version);
+		free(nic->device_attr->vendor_id);
+		free(nic->device_attr->driver);
+		free(nic->device_attr->firmware);
+	}
+	if (nic->link_attr) {
+		free(nic->link_attr->address);
+		free(nic->link_attr->network_type);
+	}
+	free(nic->device_attr);
+	free(nic->bus_attr);
+	free(nic->link_attr);
+	free(nic);
 	return 0;
 }
 
-static struct fid_nic *nic_copy(const struct nic *from)
+static bool copy_text(char **to, const char *from)
 {
-	struct nic *nic = malloc(sizeof(*nic));
+	return !from || (*to = strdup(from));
+}
+
+static bool copy_attributes(struct fid_nic *to, const struct fid_nic *from)
+{
+	const struct fi_device_attr *device = from->device_attr;
+	const struct fi_link_attr *link = from->link_attr;
+
+	*to->bus_attr = *from->bus_attr;
+	to->link_attr->mtu = link->mtu;
+	to->link_attr->speed = link->speed;
+	to->link_attr->state = link->state;
+	return copy_text(&to->device_attr->name, device->name) &&
+	       copy_text(&to->device_attr->device_id, device->device_id) &&
+	       copy_text(&to->device_attr->device_version,
+			 device->device_version) &&
+	       copy_text(&to->device_attr->vendor_id, device->vendor_id) &&
+	       copy_text(&to->device_attr->driver, device->driver) &&
+	       copy_text(&to->device_attr->firmware, device->firmware) &&
+	       copy_text(&to->link_attr->address, link->address) &&
+	       copy_text(&to->link_attr->network_type, link->network_type);
+}
+
+static struct fid_nic *nic_copy(const struct fid_nic *from)
+{
+	struct fid_nic *nic = calloc(1, sizeof(*nic));
 
 	if (!nic)
 		return NULL;
-	*nic = *from;
-	nic->device = (struct fi_device_attr){
-		.name = nic->name,
-		.device_id = nic->device_id,
-		.device_version = nic->version,
-		.vendor_id = nic->vendor,
-		.driver = nic->driver[0] ? nic->driver : NULL,
-		.firmware = nic->firmware,
-	};
-	nic->link.address = nic->address;
-	nic->link.network_type = nic->network;
-	nic->fid.device_attr = &nic->device;
-	nic->fid.bus_attr = &nic->bus;
-	nic->fid.link_attr = &nic->link;
-	return &nic->fid;
+	nic->fid = from->fid;
+	nic->device_attr = calloc(1, sizeof(*nic->device_attr));
+	nic->bus_attr = calloc(1, sizeof(*nic->bus_attr));
+	nic->link_attr = calloc(1, sizeof(*nic->link_attr));
+	if (nic->device_attr && nic->bus_attr && nic->link_attr &&
+	    copy_attributes(nic, from))
+		return nic;
+	nic_close(&nic->fid);
+	return NULL;
 }
 
 static int nic_control(struct fid *fid, int command, void *arg)
@@ -54,18 +84,20 @@ static int nic_control(struct fid *fid, int command, void *arg)
 
 	if (command != FI_DUP)
 		return -FI_ENOSYS;
-	*copy = nic_copy(container_of(fid, struct nic, fid.fid));
+	*copy = nic_copy(container_of(fid, struct fid_nic, fid));
 	return *copy ? 0 : -FI_ENOMEM;
 }
 
 static int nic_tostr(const struct fid *fid, char *buf, size_t len)
 {
-	const struct nic *nic = container_of(fid, struct nic, fid.fid);
-	const struct fi_pci_attr *pci = &nic->bus.attr.pci;
+	const struct fid_nic *nic = container_of(fid, struct fid_nic, fid);
+	const struct fi_device_attr *device = nic->device_attr;
+	const struct fi_link_attr *link = nic->link_attr;
+	const struct fi_pci_attr *pci = &nic->bus_attr->attr.pci;
 	size_t used = strnlen(buf, len);
 	char bus[24] = "unknown";
 
-	if (nic->bus.bus_type == FI_BUS_PCI)
+	if (nic->bus_attr->bus_type == FI_BUS_PCI)
 		snprintf(bus, sizeof(bus), "PCI %04x:%02x:%02x.%x",
 			 pci->domain_id, pci->bus_id, pci->device_id,
 			 pci->function_id);
@@ -74,11 +106,11 @@ static int nic_tostr(const struct fid *fid, char *buf, size_t len)
 		"    nic:\n        name: %s\n        vendor_id: %s\n        device_id: %s\n"
 		"        driver: %s\n        firmware: %s\n        bus: %s\n        address: %s\n"
 		"        mtu: %zu\n        speed: %zu\n        state: %s\n        network_type: %s\n",
-		nic->name, nic->vendor, nic->device_id, nic->driver,
-		nic->firmware, bus, nic->address, nic->link.mtu,
-		nic->link.speed,
-		nic->link.state == FI_LINK_UP ? "FI_LINK_UP" : "FI_LINK_DOWN",
-		nic->network);
+		device->name, device->vendor_id, device->device_id,
+		device->driver ? device->driver : "", device->firmware, bus,
+		link->address, link->mtu, link->speed,
+		link->state == FI_LINK_UP ? "FI_LINK_UP" : "FI_LINK_DOWN",
+		link->network_type);
 	return 0;
 }
 
@@ -139,27 +171,38 @@ static size_t port_speed(const struct ibv_port_attr *port)
 static struct fid_nic *nic_open(const struct braid_device *device,
 				const struct braid_site *site)
 {
-	struct nic nic = {
-		.fid.fid = { .fclass = FI_CLASS_NIC, .ops = &nic_ops },
-		.link.mtu = braid_site_mtu(site),
-		.link.speed = port_speed(&site->port_attr),
-		.link.state =
-			braid_site_active(site) ? FI_LINK_UP : FI_LINK_DOWN,
+	struct braid_addr_text address = braid_addr_text(&site->addr);
+	char device_id[12], version[12], vendor[12], driver[64];
+	struct fi_device_attr attr = {
+		.name = (char *)device->id.name,
+		.device_id = device_id,
+		.device_version = version,
+		.vendor_id = vendor,
+		.firmware = (char *)device->attr.fw_ver,
+	};
+	struct fi_link_attr link = {
+		.address = address.s,
+		.mtu = braid_site_mtu(site),
+		.speed = port_speed(&site->port_attr),
+		.state = braid_site_active(site) ? FI_LINK_UP : FI_LINK_DOWN,
+		.network_type =
+			braid_site_infiniband(site) ? "InfiniBand" : "Ethernet",
+	};
+	struct fi_bus_attr bus = { 0 };
+	struct fid_nic nic = {
+		.fid = { .fclass = FI_CLASS_NIC, .ops = &nic_ops },
+		.device_attr = &attr,
+		.bus_attr = &bus,
+		.link_attr = &link,
 	};
 
-	snprintf(nic.name, sizeof(nic.name), "%s", device->id.name);
-	snprintf(nic.device_id, sizeof(nic.device_id), "0x%04x",
+	snprintf(device_id, sizeof(device_id), "0x%04x",
 		 device->attr.vendor_part_id);
-	snprintf(nic.version, sizeof(nic.version), "%u", device->attr.hw_ver);
-	snprintf(nic.vendor, sizeof(nic.vendor), "0x%04x",
-		 device->attr.vendor_id);
-	snprintf(nic.firmware, sizeof(nic.firmware), "%s", device->attr.fw_ver);
-	snprintf(nic.address, sizeof(nic.address), "%s",
-		 braid_addr_text(&site->addr).s);
-	snprintf(nic.network, sizeof(nic.network), "%s",
-		 braid_site_infiniband(site) ? "InfiniBand" : "Ethernet");
-	read_link(device, "device/driver", nic.driver, sizeof(nic.driver));
-	find_bus(&nic.bus, device);
+	snprintf(version, sizeof(version), "%u", device->attr.hw_ver);
+	snprintf(vendor, sizeof(vendor), "0x%04x", device->attr.vendor_id);
+	read_link(device, "device/driver", driver, sizeof(driver));
+	attr.driver = driver[0] ? driver : NULL;
+	find_bus(&bus, device);
 	return nic_copy(&nic);
 }
 

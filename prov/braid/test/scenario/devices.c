@@ -92,6 +92,8 @@ static void iwarp_gets_rdm_from_ofi_rxm(void)
 {
 	bed_open("iwarp", (struct fx_config){ .type = FI_EP_RDM });
 	CHECK_TEXT(a->info->fabric_attr->prov_name, "ofi_rxm");
+	CHECK_TEXT(a->info->nic->device_attr->name, "sim0");
+	CHECK_TEXT(fi_tostr(a->info, FI_TYPE_INFO), "firmware: 1.0");
 	fx_checked_exchange(a, 8);
 	fx_checked_exchange(a, FX_LARGE);
 	bed_close();
