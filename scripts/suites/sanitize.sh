@@ -22,5 +22,5 @@ sanitized() {
 
 suite_sanitize() {
 	sanitized asan address,undefined
-	sanitized tsan thread
+	BRAID_STRIDE=${BRAID_STRIDE:-23} sanitized tsan thread
 }

@@ -68,6 +68,8 @@ static void *run(void *unused)
 				range_of(&msg);
 		pthread_mutex_unlock(&monitor.lock);
 	}
+	braid_bell_clear(monitor.bell);
+
 	/* Ending the thread frees memory, which must not wait for this reader.
 	 */
 	close(monitor.fd);

@@ -2,7 +2,8 @@
 /*
  * Takes two sides from fi_getinfo() to their first transfers, once for every
  * call and allocation on the way, with that one failing.  Either all works or
- * an error is reported; nothing hangs, and nothing is left behind.
+ * an error is reported; nothing hangs, and nothing is left behind. BRAID_STRIDE
+ * makes it every Nth call only.
  */
 #include <dirent.h>
 #include <sys/mman.h>
@@ -234,15 +235,15 @@ static bool fail_one(const char *profile, long nth)
 
 static void fail_each(const char *profile, struct fx_config wanted)
 {
+	long nth = 0, stride = (long)fx_env_number("BRAID_STRIDE", 1);
 	size_t descriptors;
-	long nth = 0;
 
 	bed_set("FI_BRAID_STRIPE_MIN", STRIPE_MIN);
 	bed_set("FI_BRAID_TIMEOUT", 500);
 	config = wanted;
 	fail_one(profile, 0);
 	descriptors = count_descriptors();
-	while (fail_one(profile, ++nth))
+	while (fail_one(profile, nth += stride))
 		CHECK_EQ(count_descriptors(), descriptors);
 	CHECK(nth > 50);
 	printf("%ld calls\n", nth - 1);

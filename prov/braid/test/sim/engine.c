@@ -18,7 +18,10 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static _Thread_local bool inside;
+
+/* LeakSanitizer can crash on the dynamic storage of a loaded library. */
+static _Thread_local bool inside __attribute__((tls_model("initial-exec")));
+
 static uint64_t alarm_at = BRAID_NEVER;
 static bool ticking;
 
