@@ -12,11 +12,6 @@
 
 #define MODULE "libbraid-fi.so"
 
-/* Where "make install" puts the module. */
-#ifndef BRAID_MODULE_DIR
-#define BRAID_MODULE_DIR "/usr/local/lib/libfabric"
-#endif
-
 static bool libfabric_lists_braid(uint64_t flags)
 {
 	struct fi_info *hints = fi_allocinfo(), *list = NULL;
