@@ -40,7 +40,6 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 	domain->control_progress = FI_PROGRESS_AUTO;
 	domain->data_progress = FI_PROGRESS_MANUAL;
 	domain->resource_mgmt = FI_RM_ENABLED;
-	domain->av_type = type->type == FI_EP_MSG ? FI_AV_UNSPEC : FI_AV_TABLE;
 	domain->mr_key_size = sizeof(uint64_t);
 	domain->ep_cnt = domain->tx_ctx_cnt = domain->rx_ctx_cnt =
 		(size_t)attr->max_qp;
