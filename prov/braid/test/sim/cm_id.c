@@ -331,7 +331,7 @@ static void find_route(struct sim_id *id)
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 		      struct sockaddr *dst_addr, int timeout_ms)
 {
-	struct sockaddr_storage any = { .ss_family = dst_addr->sa_family };
+	struct sockaddr_in6 any = { .sin6_family = dst_addr->sa_family };
 	struct rdma_addr *addr = &id->route.addr;
 	struct sim_id *own = SIM_OF(id, sim_id);
 	union ibv_gid ip = ip_of(dst_addr);
