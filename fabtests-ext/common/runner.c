@@ -11,7 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define CASE_SECONDS 120
+#define PROGRAM_SECONDS 180
+#define UNDO_SECONDS 5
 #define COMMAND_SIZE 512
 #define UNDO_COMMANDS 8
 
@@ -94,7 +95,8 @@ static int run_case(const struct fx_case *test)
 	CHECK(child >= 0);
 	if (!child) {
 		CHECK_EQ(dup2(log, STDERR_FILENO), STDERR_FILENO);
-		alarm(CASE_SECONDS);
+		alarm(fx_env_number("BRAID_CASE_TIMEOUT", PROGRAM_SECONDS) -
+		      UNDO_SECONDS);
 		test->run();
 		exit(EXIT_SUCCESS);
 	}

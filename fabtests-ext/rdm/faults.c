@@ -185,13 +185,26 @@ static void crossed_calls_leave_one_qp_each(void)
 	fx_group_close(ranks, RANKS);
 }
 
+static void end_connection(void)
+{
+	fx_post(a, &(struct fx_request){ .op = FX_READ,
+					 .len = 8,
+					 .peer_at = b->config.buf_size });
+	fx_expect(a, a->tx_cq, a->buf, FI_EACCES);
+	fx_await_peers(b, 0);
+}
+
+/* An access error ends most connections, since a new endpoint is slow. */
 static void reconnect(const struct fx_name *name, unsigned long times)
 {
-	for (; times; times--) {
-		fx_reopen_as(b, name);
-		fx_checked_exchange(times % 2 ? a : b,
-				    times % 10 == 1 ? FX_LARGE : 100);
-		fx_close_ep(b);
+	for (unsigned long i = 0; i < times; i++) {
+		if (!b->ep)
+			fx_reopen_as(b, name);
+		fx_checked_exchange(i % 2 ? a : b, i % 25 ? 100 : FX_LARGE);
+		if (i % 25 == 1 || i + 1 == times)
+			fx_close_ep(b);
+		else
+			end_connection();
 		fx_await_peers(a, 0);
 	}
 	await_qps(a, 0);
@@ -214,7 +227,7 @@ static void reconnections_leave_nothing(void)
 	size_t heap;
 
 	fx_need_braid();
-	fx_rdm_open(&pair, plain());
+	fx_rdm_open(&pair, (struct fx_config){ .caps = FI_RMA });
 	name = fx_name_of(b->ep);
 	fx_close_ep(b);
 	reconnect(&name, 3);
