@@ -202,8 +202,8 @@ void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 	braid_conn_fail(conn, &error);
 }
 
-int braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
-		       int code)
+ssize_t braid_conn_refused(struct braid_conn *conn,
+			   const struct ibv_send_wr *bad, int code)
 {
 	struct braid_error error;
 

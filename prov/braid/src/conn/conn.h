@@ -75,7 +75,7 @@ struct braid_conn {
 		quiet_left; /* unsignalled requests before a signalled one */
 	size_t inline_size;
 	struct ibv_sge sge;
-	struct ibv_send_wr wr; /* the fast path's */
+	struct ibv_send_wr wr, *bad; /* the fast path's */
 	struct braid_lane first;
 
 	struct braid_op *next; /* the first that is not posted */
@@ -206,8 +206,8 @@ int braid_borrow(struct braid_conn *conn, const struct braid_span *into,
 		 void *user, size_t *len);
 
 /* Fails `bad`, the requests behind it, and the connection.  Returns 0. */
-int braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
-		       int code);
+ssize_t braid_conn_refused(struct braid_conn *conn,
+			   const struct ibv_send_wr *bad, int code);
 
 /*
  * The fast path, for one request that is not empty and not large: if the
@@ -228,12 +228,11 @@ static BRAID_INLINE unsigned int braid_conn_pace(struct braid_conn *conn)
 	return IBV_SEND_SIGNALED;
 }
 
-static BRAID_INLINE int braid_conn_post(struct braid_conn *conn,
-					const void *buf, size_t len,
-					void *context, uint64_t flags)
+static BRAID_INLINE ssize_t braid_conn_post(struct braid_conn *conn,
+					    const void *buf, size_t len,
+					    void *context, uint64_t flags)
 {
 	struct braid_op *op = braid_pool_pop(&conn->hub->ops.pool);
-	struct ibv_send_wr *bad;
 	int ret;
 
 	op->next = NULL;
@@ -248,8 +247,9 @@ static BRAID_INLINE int braid_conn_post(struct braid_conn *conn,
 	conn->sge.addr = (uintptr_t)buf;
 	conn->sge.length = (uint32_t)len;
 	conn->wr.wr_id = (uintptr_t)&op->wr;
-	ret = ibv_post_send(conn->first.qp, &conn->wr, &bad);
-	return braid_unlikely(ret) ? braid_conn_refused(conn, bad, ret) : 0;
+	ret = ibv_post_send(conn->first.qp, &conn->wr, &conn->bad);
+	return braid_unlikely(ret) ? braid_conn_refused(conn, conn->bad, ret)
+				   : 0;
 }
 
 #endif

@@ -46,7 +46,7 @@ enum braid_op_stage {
 
 /*
  * Operations complete in the order of their submission.  One in the stock has
- * zeroes from `finish` to `settles`, so the fast path need not set those.
+ * zeroes from `finish` to `settles`, and the fast path's callback in `wr`.
  */
 struct braid_op {
 	struct braid_op *next;

@@ -273,6 +273,7 @@ static void complete_first(struct braid_conn *conn,
 		op->finish(op, error);
 	else
 		braid_ep_sent(conn->ep, op->context, op->flags, error);
+	op->wr.done = braid_op_done;
 	op->finish = NULL;
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
@@ -308,20 +309,13 @@ void braid_conn_pump(struct braid_conn *conn)
 		     conn->settle_due || !braid_list_empty(&conn->bulks);
 }
 
-/* Only a simple operation of the application's has nothing to reset. */
-void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
+static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
+					  const struct ibv_wc *wc)
 {
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
 	conn->first.reaped = op->seq;
-	if (braid_likely(wc->status == IBV_WC_SUCCESS && op == conn->head &&
-			 !conn->slow && !op->finish)) {
-		pop(conn, op);
-		braid_stock_put(&conn->hub->ops, op);
-		braid_ep_sent_fast(conn->ep, op->context, op->flags);
-		return;
-	}
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->status = wc->status;
 		conn->first.errors += wc->status != IBV_WC_WR_FLUSH_ERR;
@@ -330,11 +324,29 @@ void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	braid_conn_pump(conn);
 }
 
+/* An operation of the fast path has nothing to reset. */
+void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct braid_op *op = container_of(wr, struct braid_op, wr);
+	struct braid_conn *conn = op->conn;
+
+	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || op != conn->head ||
+			   conn->slow)) {
+		submitted_done(wr, wc);
+		return;
+	}
+	conn->first.reaped = op->seq;
+	pop(conn, op);
+	braid_stock_put(&conn->hub->ops, op);
+	braid_ep_sent_fast(conn->ep, op->context, op->flags);
+}
+
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 {
 	struct braid_domain *domain = conn->ep->domain;
 
 	op->next = NULL;
+	op->wr.done = submitted_done;
 	op->conn = conn;
 	op->seq = 0;
 	op->stage = BRAID_OP_WAITING;

@@ -17,6 +17,8 @@ struct braid_cq_entry {
 	struct braid_error *error; /* NULL if there was no memory for it */
 };
 
+struct braid_cq braid_cq_unread;
+
 static struct braid_cq *cq_of(struct fid_cq *fid)
 {
 	return container_of(fid, struct braid_cq, fid);
@@ -29,7 +31,7 @@ void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 	struct braid_cq_entry *queued = braid_pool_get(&cq->entries);
 
 	/* Later entries must not overtake this one. */
-	cq->room = 0;
+	cq->end = NULL;
 	braid_wait_wake(&cq->wait);
 	if (!queued) {
 		cq->backlog += !cq->overrun;
@@ -92,24 +94,19 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct braid_cq *cq = cq_of(fid);
-	size_t room;
 	bool more;
 
-	if (braid_unlikely(cq->backlog))
-		return read_queued(cq, buf, count, NULL);
+	if (braid_unlikely(cq->backlog || !buf))
+		return read_queued(cq, buf, buf ? count : 0, NULL);
 	cq->out = buf;
-	cq->room = count;
+	cq->end = cq->out + (uint32_t)count * cq->entry_size;
 	more = braid_progress(cq->domain);
-	room = cq->room;
-	cq->room = 0;
-	if (braid_unlikely(cq->backlog))
-		return cq->out != buf
-			       ? (ssize_t)((size_t)(cq->out - (char *)buf) /
-					   cq->entry_size)
-			       : take(cq, buf, count, NULL);
-	if (room != count)
-		return (ssize_t)(count - room);
-	return more ? read_queued(cq, buf, count, NULL) : -FI_EAGAIN;
+	cq->end = NULL;
+	if (cq->out != buf)
+		return (ssize_t)((size_t)(cq->out - (char *)buf) /
+				 cq->entry_size);
+	return more || cq->backlog ? read_queued(cq, buf, count, NULL)
+				   : -FI_EAGAIN;
 }
 
 static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)

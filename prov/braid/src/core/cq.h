@@ -13,8 +13,8 @@ struct braid_cq {
 	struct fid_cq fid;
 	struct braid_domain *domain;
 	size_t entry_size;
-	char *out; /* the reader's array, */
-	size_t room; /* which takes this many more entries */
+	char *out,
+		*end; /* what is left of the reader's array, if there is one */
 
 	size_t backlog;
 	struct braid_cq_entry *head, **tail;
@@ -54,14 +54,21 @@ static BRAID_INLINE void braid_cq_store(void *to, size_t size,
 		((struct fi_cq_tagged_entry *)to)->tag = entry.tag;
 }
 
-/* For a caller that has seen cq->room above zero. */
+/* A queue that never has a reader. */
+extern struct braid_cq braid_cq_unread;
+
+static BRAID_INLINE bool braid_cq_has_reader(const struct braid_cq *cq)
+{
+	return cq->out < cq->end;
+}
+
+/* For a queue that has a reader. */
 static BRAID_INLINE void braid_cq_hand_over(struct braid_cq *cq,
 					    struct fi_cq_tagged_entry entry)
 {
 	char *out = cq->out;
 	size_t size = cq->entry_size;
 
-	cq->room--;
 	cq->out = out + size;
 	braid_cq_store(out, size, entry);
 }
@@ -70,7 +77,7 @@ static inline void braid_cq_write(struct braid_cq *cq,
 				  const struct fi_cq_tagged_entry *entry,
 				  fi_addr_t source)
 {
-	if (cq->room)
+	if (braid_cq_has_reader(cq))
 		braid_cq_hand_over(cq, *entry);
 	else
 		braid_cq_queue(cq, entry, source, NULL, 0);

@@ -212,6 +212,10 @@ int braid_ep_enable(struct braid_ep *ep)
 	}
 	if (!ep->eq && ep->domain->eq)
 		bind_eq(ep, ep->domain->eq);
+	if (ep->tx.cq && !ep->tx.counted)
+		ep->tx.direct = ep->tx.cq;
+	if (ep->rx.cq && !ep->rx.counted)
+		ep->rx.direct = ep->rx.cq;
 	ret = check_bindings(ep);
 	if (!ret)
 		ret = ep->ops->enable(ep);
@@ -272,7 +276,7 @@ static void unbind_half(struct braid_ep *ep, struct braid_half *half,
 		half->cq->users--;
 	half->cq = NULL;
 	half->always = 0;
-	half->counted = true; /* keeps the fast paths off the CQ */
+	half->direct = &braid_cq_unread;
 	for (size_t i = first_cntr; i < end_cntr; i++) {
 		if (ep->cntrs[i])
 			ep->cntrs[i]->users--;
@@ -345,6 +349,7 @@ static struct fi_ops_cm no_cm = {
 static void init_half(struct braid_half *half, uint64_t op_flags, size_t size,
 		      size_t iov_limit)
 {
+	half->direct = &braid_cq_unread;
 	half->op_flags = op_flags;
 	half->size = size;
 	half->iov_limit = iov_limit ? braid_min(iov_limit, BRAID_IOV_LIMIT)

@@ -43,6 +43,8 @@ struct braid_ep_ops {
 /* One direction of an endpoint. */
 struct braid_half {
 	struct braid_cq *cq;
+	struct braid_cq
+		*direct; /* `cq`, if an entry is all that success needs */
 	uint64_t op_flags;
 	uint64_t always; /* FI_COMPLETION, unless completions are selective */
 	bool counted;
@@ -165,9 +167,9 @@ void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags);
 static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 					    uint64_t flags)
 {
-	struct braid_cq *cq = ep->tx.cq;
+	struct braid_cq *cq = ep->tx.direct;
 
-	if (braid_likely(flags & FI_COMPLETION && !ep->tx.counted && cq->room))
+	if (braid_likely(flags & FI_COMPLETION && braid_cq_has_reader(cq)))
 		braid_cq_hand_over(cq,
 				   (struct fi_cq_tagged_entry){
 					   .op_context = context,

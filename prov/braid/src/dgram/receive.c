@@ -166,20 +166,21 @@ static void general_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	arrive(container_of(wr, struct buffer, wr), wc);
 }
 
-/* For an own queue whose receives are all reported, with no count or source. */
+/* For an own queue whose receives are all reported, with no source. */
 static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct buffer *buffer = container_of(wr, struct buffer, wr);
 	struct braid_dgram_ep *dgram = buffer->dgram;
 	struct braid_list *first = dgram->own.posted.next;
 	struct receive *receive = receive_of(first);
-	struct braid_cq *cq = dgram->ep.rx.cq;
+	struct braid_cq *cq = dgram->ep.rx.direct;
 	size_t len = wc->byte_len - sizeof(struct ibv_grh);
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->wc_flags & IBV_WC_WITH_IMM ||
 			   first == &dgram->own.posted ||
-			   len > receive->iov[0].iov_len || !cq || !cq->room ||
+			   len > receive->iov[0].iov_len ||
+			   !braid_cq_has_reader(cq) ||
 			   !is_ours(dgram, buffer))) {
 		arrive(buffer, wc);
 		return;
@@ -196,7 +197,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 
 static bool is_plain(const struct braid_ep *ep)
 {
-	return !ep->srx && ep->rx.always && !ep->rx.counted;
+	return !ep->srx && ep->rx.always;
 }
 
 static void init_buffer(struct braid_stock *stock, void *object, uint32_t lkey)

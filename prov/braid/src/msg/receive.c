@@ -138,16 +138,17 @@ static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
 		braid_msg_pulled(&msg->conn, receive, NULL);
 }
 
-/* For a queue whose receives are all reported, and not counted. */
+/* For a queue whose receives are all reported. */
 static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct receive *receive = container_of(wr, struct receive, wr);
 	struct braid_msg_ep *msg = receive->msg;
-	struct braid_cq *cq = msg->ep.rx.cq;
+	struct braid_cq *cq = msg->ep.rx.direct;
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->wc_flags & IBV_WC_WITH_IMM || !wc->byte_len ||
-			   !braid_list_empty(&msg->held) || !cq || !cq->room)) {
+			   !braid_list_empty(&msg->held) ||
+			   !braid_cq_has_reader(cq))) {
 		arrive(msg, receive, wc);
 		return;
 	}
@@ -193,10 +194,9 @@ static void init_receive(struct braid_stock *stock, void *object, uint32_t lkey)
 
 	receive->queue = queue;
 	receive->msg = queue->owner;
-	receive->wr.done = !msg ? shared_done
-			   : msg->ep.rx.always && !msg->ep.rx.counted
-				   ? fast_done
-				   : own_done;
+	receive->wr.done = !msg		       ? shared_done
+			   : msg->ep.rx.always ? fast_done
+					       : own_done;
 	receive->request =
 		(struct ibv_recv_wr){ .wr_id = (uintptr_t)&receive->wr,
 				      .sg_list = receive->sges,

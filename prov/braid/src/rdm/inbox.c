@@ -115,13 +115,13 @@ static BRAID_INLINE bool arrive_fast(struct braid_rdm_ep *rdm,
 {
 	const struct braid_packet_header *header = &buffer->header;
 	size_t len = wc->byte_len - sizeof(*header);
-	struct braid_cq *cq = rdm->ep.rx.cq;
+	struct braid_cq *cq = rdm->ep.rx.direct;
 	struct braid_rdm_receive *receive;
 	struct braid_link *link;
 
 	if (wc->status != IBV_WC_SUCCESS || wc->opcode != IBV_WC_RECV ||
 	    header->type != BRAID_PACKET_TAGGED ||
-	    header->flags & ~BRAID_PACKET_CQ_DATA || !cq || !cq->room ||
+	    header->flags & ~BRAID_PACKET_CQ_DATA || !braid_cq_has_reader(cq) ||
 	    !(link = link_at(rdm, wc->qp_num)))
 		return false;
 	receive = match(&rdm->queue->tagged, link, le64toh(header->tag));
@@ -168,9 +168,8 @@ static void init_buffer(struct braid_stock *stock, void *object, uint32_t lkey)
 	struct buffer *buffer = object;
 
 	buffer->rdm = rdm;
-	buffer->wr.done = rdm->ep.rx.counted || rdm->ep.caps & FI_SOURCE_ERR
-				  ? general_done
-				  : fast_done;
+	buffer->wr.done =
+		rdm->ep.caps & FI_SOURCE_ERR ? general_done : fast_done;
 	buffer->sge = (struct ibv_sge){ (uintptr_t)buffer->bytes,
 					sizeof(buffer->bytes), lkey };
 	buffer->request = (struct ibv_recv_wr){ .wr_id = (uintptr_t)&buffer->wr,
