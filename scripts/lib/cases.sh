@@ -43,7 +43,7 @@ run_guest() {
 	: >"$dir/results"
 	say "$suite: $(wc -l <"$dir/cases") cases on topology $1"
 	"$root/scripts/vm" --topology "$1" --share "$dir" \
-		--timeout $((120 + $(wc -l <"$dir/cases") * (BRAID_CASE_TIMEOUT + 10))) \
+		--timeout $((120 + own + $(wc -l <"$dir/cases") * (BRAID_CASE_TIMEOUT + 10))) \
 		run-cases "$dir" || status=$?
 	cat "$dir/results" >>"$results"
 	rest=$(tail -n +$(($(wc -l <"$dir/results") + 1)) "$dir/cases")
