@@ -36,12 +36,13 @@ read_cases() {
 # run_guest TOPOLOGY CASES [BOOT]: after a fault of the emulator, the cases that
 # have no result yet get another boot.
 run_guest() {
-	local name rest status=0 boot=${3:-1} dir=$logs/$suite-$1${3:+-boot$3}
+	local own name rest status=0 boot=${3:-1} dir=$logs/$suite-$1${3:+-boot$3}
 
 	mkdir -p "$dir"
 	printf %s "$2" >"$dir/cases"
 	: >"$dir/results"
 	say "$suite: $(wc -l <"$dir/cases") cases on topology $1"
+	own=$(awk -F '\tBRAID_CASE_TIMEOUT=' '{ sum += $2 } END { print sum + 0 }' "$dir/cases")
 	"$root/scripts/vm" --topology "$1" --share "$dir" \
 		--timeout $((120 + own + $(wc -l <"$dir/cases") * (BRAID_CASE_TIMEOUT + 10))) \
 		run-cases "$dir" || status=$?
