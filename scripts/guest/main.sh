@@ -52,7 +52,9 @@ run_command() {
 	copiers+=($!)
 	cat /dev/job-err >>"$out/stderr" &
 	copiers+=($!)
-	(cd "$directory" && exec setsid -w "${command[@]}") \
+	# Soft-RoCE moves its packets in kernel threads, which would otherwise wait
+	# out the time slice of a program that polls for them.
+	(cd "$directory" && exec chrt --idle 0 setsid -w "${command[@]}") \
 		</dev/null >/dev/job-out 2>/dev/job-err
 	status=$?
 	kill_all_but "${copiers[@]}"
