@@ -43,14 +43,14 @@ void braid_conn_stats(const struct braid_conn *conn, unsigned int index,
 }
 
 /* The lane's QP is destroyed, and none of its completions can come. */
-static void free_side_lane(struct braid_lane *lane)
+static void free_side_lane(struct braid_conn *conn, unsigned int index)
 {
-	struct braid_conn *conn = lane->conn;
+	struct braid_lane *lane = conn->lanes[index];
 
-	conn->past[lane->index].bytes += lane->bytes;
-	conn->past[lane->index].operations += lane->posted - lane->probes;
-	conn->past[lane->index].errors += lane->errors;
-	conn->lanes[lane->index] = NULL;
+	conn->past[index].bytes += lane->bytes;
+	conn->past[index].operations += lane->posted - lane->probes;
+	conn->past[index].errors += lane->errors;
+	conn->lanes[index] = NULL;
 	free(lane);
 }
 
@@ -68,7 +68,7 @@ static void sync_side_lane(struct braid_conn *conn, unsigned int index)
 	    braid_list_empty(&lane->busy)) {
 		braid_bulk_recover(lane);
 		braid_lane_close(lane);
-		free_side_lane(lane);
+		free_side_lane(conn, index);
 		lane = NULL;
 	}
 	if (!lane && conn->current[index] &&
@@ -317,7 +317,7 @@ void braid_conn_halt(struct braid_conn *conn)
 		if (conn->lanes[i])
 			braid_chunks_drop(conn->lanes[i]);
 		if (conn->lanes[i] && i)
-			free_side_lane(conn->lanes[i]);
+			free_side_lane(conn, i);
 	}
 	braid_bulk_cancel_all(conn);
 	braid_lending_close(conn);

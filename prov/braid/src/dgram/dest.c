@@ -25,13 +25,13 @@ struct braid_dgram_handle {
 
 static void sweep(struct braid_dgram_ep *dgram)
 {
-	braid_list_for_each_safe(pos, &dgram->retired) {
-		struct braid_dgram_handle *handle =
-			container_of(pos, struct braid_dgram_handle, entry);
+	while (!braid_list_empty(&dgram->retired)) {
+		struct braid_dgram_handle *handle = container_of(
+			dgram->retired.next, struct braid_dgram_handle, entry);
 
 		if (dgram->qp && handle->last_send > dgram->reaped)
 			return;
-		braid_list_del(pos);
+		braid_list_pop(&dgram->retired);
 		ibv_destroy_ah(handle->ah);
 		free(handle);
 	}

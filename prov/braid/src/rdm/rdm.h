@@ -135,7 +135,7 @@ static inline void braid_buffers_set(struct braid_buffers *buffers,
 
 /* link.c */
 int braid_link_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
-		   struct braid_link **link);
+		   struct braid_link **out);
 void braid_link_put(struct braid_link *link);
 fi_addr_t braid_link_source(struct braid_link *link);
 void braid_link_forget(struct braid_peers *peers, void *peer);
