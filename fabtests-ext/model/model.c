@@ -137,17 +137,22 @@ static void serve_round(struct player *player)
 		broken(player, PLAN_STEPS - 1, "stray bytes in the region");
 }
 
-/* Soft-RoCE derives a QP's UDP source port from its number. */
+/* A RoCE v2 packet names its destination QP in the word at byte 32. */
 static void delay_last_lane(struct player *player)
 {
-	uint32_t qp_num = fx_lane(player->side.ep, player->lanes - 1).qp_num;
+	uint32_t own = fx_lane(player->side.ep, player->lanes - 1).qp_num,
+		 peers;
+
+	fx_remote_swap(&player->remote, &player->side, &own, &peers,
+		       sizeof(own));
 
 	fx_sh("tc qdisc add dev eth0 root handle 1: prio bands 4");
 	fx_undo("tc qdisc delete dev eth0 root");
 	fx_sh("tc qdisc add dev eth0 parent 1:4 netem delay 30ms limit 10000; "
 	      "tc filter add dev eth0 parent 1: protocol ip u32 "
-	      "match ip protocol 17 0xff match ip sport %u 0xffff flowid 1:4",
-	      0xc000 + (qp_num * 0x61c88647U >> (32 - 14)));
+	      "match ip protocol 17 0xff match ip dport 4791 0xffff "
+	      "match u32 %#x 0xffffff at 32 flowid 1:4",
+	      peers);
 }
 
 static void check_lane_was_delayed(void)

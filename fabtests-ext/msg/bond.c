@@ -76,8 +76,8 @@ static void recover_on_new_domain(void)
 	fx_pair_close(&pair);
 
 	fx_connect(&pair.a, prepare("rxe1"));
-	fx_checked_exchange(&pair.a, FX_LARGE);
 	CHECK_EQ(fx_count_qps(), 4);
+	fx_checked_exchange(&pair.a, FX_LARGE);
 	fx_pair_close(&pair);
 }
 
