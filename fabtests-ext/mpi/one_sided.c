@@ -67,9 +67,15 @@ static void contend(MPI_Win win)
 		MPI_Win_flush(0, win);
 		add(old, TICKET_SUM, win);
 	}
-	MPI_Compare_and_swap(&self, &nobody, &old, MPI_INT64_T, 0, WINNER, win);
-	MPI_Win_flush(0, win);
-	add(old == nobody ? self : 0, WINS, win);
+
+	/* Open MPI 4.1's osc/rdma crashes on a swap in the caller's own window.
+	 */
+	if (rank) {
+		MPI_Compare_and_swap(&self, &nobody, &old, MPI_INT64_T, 0,
+				     WINNER, win);
+		MPI_Win_flush(0, win);
+		add(old == nobody ? self : 0, WINS, win);
+	}
 	MPI_Win_unlock(0, win);
 }
 

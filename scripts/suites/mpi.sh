@@ -30,7 +30,7 @@ add_mpi_case() {
 	*"mpi-job mpich"*)
 		need_conda || { skip_case "$1" "$3" "needs micromamba and conda-forge's MPICH" && return; }
 		export BRAID_MPICH=$conda/env
-		build_mpi_check mpich env MPICH_CC=gcc "$BRAID_MPICH/bin/mpicc"
+		build_mpi_check mpich env MPICH_CC=gcc "$BRAID_MPICH/bin/mpicc" -Wl,-rpath,"$BRAID_MPICH/lib"
 		;;
 	*"mpi-job openmpi"*)
 		need_packages openmpi-bin libopenmpi-dev
