@@ -245,6 +245,25 @@ static void add_addresses(const char *first, const char *second)
 	fx_await_domain(second, "rxe0");
 }
 
+static void macvlan_has_its_own_endpoint(void)
+{
+	const struct fx_config child = { .type = FI_EP_DGRAM,
+					 .addr = "203.0.113.1" };
+
+	fx_need_braid();
+	fx_undo("ip link delete mv0");
+	fx_sh("ip link add mv0 link d0 up type macvlan && ip address add %s/24 dev mv0",
+	      child.addr);
+	fx_await_domain(child.addr, "rxe0");
+	fx_pair_prepare(&pair, &child, &child);
+	a->ep = fx_endpoint(a, a->info);
+	b->ep = fx_endpoint(b, b->info);
+	a->peer_addr = fx_insert(a, b->ep);
+	CHECK_TEXT(fx_ep_info(a->ep).netdev, "mv0");
+	fx_checked_send(a, 100);
+	fx_pair_close(&pair);
+}
+
 static void gid_indexes_move(void)
 {
 	fx_undo("ip address flush dev d0 to 10.0.0.0/8");
@@ -297,6 +316,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(service_that_nobody_offers),
 	FX_CASE(source_is_reported),
 	FX_CASE(stranger_can_be_answered),
+	FX_CASE(macvlan_has_its_own_endpoint),
 	FX_CASE(gid_indexes_move),
 	FX_CASE(peer_on_another_device),
 };

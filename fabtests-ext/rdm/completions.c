@@ -209,10 +209,54 @@ static void endpoint_counts_remote_operations(void)
 	await_count(b, writes, FX_COUNT(kinds) + 1, 0);
 	CHECK_EQ(fi_cntr_read(reads), FX_COUNT(kinds));
 
+	FX_POST(a, fi_fetch_atomic(a->ep, a->buf, 1, NULL, a->buf + WORD, NULL,
+				   a->peer_addr, a->peer_buf, a->peer_key,
+				   FI_UINT64, FI_SUM, a->buf));
+	fx_find_tx(a, 0);
+	await_count(b, reads, FX_COUNT(kinds) + 1, 0);
+	CHECK_EQ(fi_cntr_read(writes), FX_COUNT(kinds) + 1);
+
 	CHECK_EQ(fi_close(&writes->fid), -FI_EBUSY);
 	fx_close_ep(b);
 	CHECK_OK(fi_close(&writes->fid));
 	CHECK_OK(fi_close(&reads->fid));
+	fx_rdm_close(&pair);
+}
+
+static void cleared_errors_do_not_end_a_wait(void)
+{
+	struct fi_cntr_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+	struct fid_cntr *cntr;
+
+	fx_rdm_open(&pair, (struct fx_config){ 0 });
+	CHECK_OK(fi_cntr_open(a->domain, &attr, &cntr, NULL));
+	CHECK_OK(fi_cntr_adderr(cntr, 1));
+	CHECK_EQ(fi_cntr_readerr(cntr), 1);
+	CHECK_OK(fi_cntr_seterr(cntr, 0));
+	CHECK_EQ(fi_cntr_wait(cntr, 1, 10), -FI_ETIMEDOUT);
+	CHECK_OK(fi_close(&cntr->fid));
+	fx_rdm_close(&pair);
+}
+
+/* With no FI_MR_LOCAL: that of another region, of a closed one, and rubbish. */
+static void needless_descriptors_are_ignored(void)
+{
+	struct fid_mr *other, *closed;
+	void *descs[3] = { [2] = &other };
+
+	fx_rdm_open(&pair, (struct fx_config){ .caps = FI_RMA });
+	other = fx_register(a, a->buf + FX_LARGE, WORD, FI_WRITE | FI_READ);
+	closed = fx_register(a, a->buf, FX_LARGE, FI_WRITE | FI_READ);
+	descs[0] = fi_mr_desc(other);
+	descs[1] = fi_mr_desc(closed);
+	CHECK_OK(fi_close(&closed->fid));
+	for (size_t i = 0; i < FX_COUNT(descs); i++) {
+		a->desc = descs[i];
+		fx_checked_exchange(a, FX_LARGE);
+		fx_checked_write(a, FX_LARGE);
+		fx_checked_read(a, FX_KIB);
+	}
+	CHECK_OK(fi_close(&other->fid));
 	fx_rdm_close(&pair);
 }
 
@@ -315,6 +359,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(more_strands_nothing),
 	FX_CASE(counters_and_selective_completion),
 	FX_CASE(endpoint_counts_remote_operations),
+	FX_CASE(cleared_errors_do_not_end_a_wait),
+	FX_CASE(needless_descriptors_are_ignored),
 	FX_CASE(region_counts_its_own_writes),
 	FX_CASE(shared_contexts),
 	FX_CASE(blocking_calls_make_progress),

@@ -186,6 +186,35 @@ static void stream_with(struct fx_config config)
 	fx_group_close(sides, SIDES);
 }
 
+/* Side b makes no progress, while a's sends to it fill every queue. */
+static void idle_peer_delays_no_other_answer(void)
+{
+	struct fi_cq_err_entry entry;
+	struct stream stream;
+	double since = 0;
+
+	open_sides((struct fx_config){ .caps = FI_RMA, .own_keys = true });
+	fx_trecv(b, 0, WORD, 1);
+	fx_tsend(a, 0, WORD, 1, 1);
+	fx_find_rx(b, 0, WORD, 1);
+	fx_find_tx(a, 0);
+	stream = new_stream(a, b, FLOOD, PIECE);
+	do {
+		if (pump_sends(&stream))
+			since = 0;
+	} while (fx_linger(&since));
+	CHECK(stream.sent < FLOOD);
+
+	CHECK_OK(fi_read(c->ep, c->buf, PIECE, NULL, 0, fx_rma_addr(a, a->buf),
+			 fi_mr_key(a->mr), NULL));
+	for (since = 0; !fx_poll(c->tx_cq, &entry); fx_idle(&since, "the read"))
+		pump_sends(&stream);
+	CHECK_OK(-entry.err);
+	CHECK(!memcmp(c->buf, a->buf, PIECE));
+	finish(&stream, 1);
+	fx_group_close(sides, SIDES);
+}
+
 static void tiny_cq(void)
 {
 	stream_with((struct fx_config){ .cq_size = 1, .lanes = 16 });
@@ -228,6 +257,7 @@ static void waiting_rendezvous_block_nothing(void)
 static const struct fx_case cases[] = {
 	FX_CASE(flood_is_held_back),
 	FX_CASE(floods_both_ways_do_not_deadlock),
+	FX_CASE(idle_peer_delays_no_other_answer),
 	FX_CASE(tiny_cq),
 	FX_CASE(tiny_queues),
 	FX_CASE(injects_alone_never_stall),

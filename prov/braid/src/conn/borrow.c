@@ -16,12 +16,18 @@ static bool ack_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
 
 static const struct braid_chunk_kind ack = { false, ack_done };
 
+static struct braid_lane *lane_for_ack(struct braid_conn *conn)
+{
+	if (conn->usable > 1)
+		return braid_idlest_side_lane(conn);
+	return braid_first_lane_is_clear(conn) ? &conn->first : NULL;
+}
+
 /* Lane 0 has the application's receives, so there it is a plain write. */
 void braid_borrow_acknowledge(struct braid_conn *conn)
 {
 	struct braid_lending *lending = conn->lending;
-	struct braid_lane *lane =
-		conn->usable > 1 ? braid_idlest_side_lane(conn) : &conn->first;
+	struct braid_lane *lane = lane_for_ack(conn);
 	struct braid_chunk *chunk = lane ? braid_chunk_get(lane, &ack) : NULL;
 	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND_WITH_IMM,
 				  .imm_data = htobe32(

@@ -111,6 +111,15 @@ void braid_conn_settle(struct braid_conn *conn)
 	conn->barrier_seq = conn->first.posted;
 }
 
+bool braid_first_lane_is_clear(struct braid_conn *conn)
+{
+	if (!conn->ops->direct || conn->width == 1 ||
+	    !braid_plain_outstanding(conn))
+		return true;
+	conn->settle_due = true;
+	return false;
+}
+
 static bool opener_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
 {
 	return false;

@@ -59,6 +59,12 @@ void braid_chunk_flush(struct braid_chunk *chunk);
 /* Posts such a barrier on lane 0, if one is due. */
 void braid_conn_settle(struct braid_conn *conn);
 
+/*
+ * A send on lane 0 may be waiting for a receive that the peer posts only once a
+ * transfer is done, so no part of one may go behind it.  A pump follows false.
+ */
+bool braid_first_lane_is_clear(struct braid_conn *conn);
+
 /* On iWARP a lane's caller must send first: posts a READ on each unused one. */
 void braid_conn_speak_first(struct braid_conn *conn);
 

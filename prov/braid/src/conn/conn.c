@@ -4,8 +4,12 @@
 #include <string.h>
 
 #include "conn/lend.h"
+#include "device/qp.h"
 
 #define DRAIN_MS 1000
+
+/* How long to wait for news of a stopped QP that not every device gives. */
+#define MAYBE_NEVER_MS 100
 
 const char *braid_conn_lacks(const struct braid_device *device)
 {
@@ -79,6 +83,7 @@ static void sync_side_lane(struct braid_conn *conn, unsigned int index)
 	if (!lane)
 		return;
 	lane->usable = lane->state == BRAID_LANE_UP;
+	lane->dead_seen = lane->state == BRAID_LANE_DEAD;
 	lane->port_seen = lane->port;
 	conn->usable += lane->usable;
 }
@@ -111,6 +116,24 @@ bool braid_conn_sync(struct braid_conn *conn)
 	return !conn->halted && !catch_up(conn);
 }
 
+/* siw never flushes what was posted after its QP had stopped. */
+static void flush_by_hand(struct braid_lane *lane)
+{
+	struct braid_domain *domain = lane->conn->ep->domain;
+
+	braid_progress_drain(domain);
+	braid_control_lock();
+	braid_lane_close(lane);
+	braid_control_unlock();
+	braid_progress_drain(domain);
+	while (!braid_list_empty(&lane->busy))
+		braid_chunk_done(
+			&container_of(lane->busy.next, struct braid_chunk,
+				      entry)
+				 ->wr,
+			&(struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR });
+}
+
 static void run_task(struct braid_task *task)
 {
 	struct braid_conn *conn = container_of(task, struct braid_conn, task);
@@ -118,6 +141,9 @@ static void run_task(struct braid_task *task)
 
 	if (conn->ops->synced)
 		conn->ops->synced(conn);
+	for (unsigned int i = 1; i < conn->width && !down; i++)
+		if (conn->lanes[i] && conn->lanes[i]->dead_seen)
+			flush_by_hand(conn->lanes[i]);
 	if (down)
 		braid_conn_halt(conn);
 	else
@@ -143,7 +169,7 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	conn->ops = ops;
 	conn->ep = ep;
 	conn->hub = hub;
-	conn->size = braid_min(size, (size_t)ep->domain->device.attr.max_qp_wr -
+	conn->size = braid_min(size, braid_send_depth(&ep->domain->device) -
 					     BRAID_LANE_SLACK);
 	conn->credits = (int)conn->size;
 	conn->quiet_left = 1;
@@ -256,6 +282,13 @@ bool braid_conn_owes(struct braid_conn *conn)
 	return conn->lending && braid_borrow_owes(conn);
 }
 
+/* Some drivers discard the completions of a QP when it is destroyed. */
+static bool has_left_srq(const struct braid_conn *conn)
+{
+	return !conn->srq || conn->first.left_srq ||
+	       braid_now_ms() > conn->first.stopped_ms + MAYBE_NEVER_MS;
+}
+
 static bool is_drained(void *arg)
 {
 	struct braid_conn *conn = arg;
@@ -264,7 +297,7 @@ static bool is_drained(void *arg)
 		if (conn->lanes[i] && !braid_list_empty(&conn->lanes[i]->busy))
 			return false;
 	return conn->first.reaped == conn->first.posted &&
-	       !braid_lend_is_busy(conn) &&
+	       !braid_lend_is_busy(conn) && has_left_srq(conn) &&
 	       (!conn->ops->drained || conn->ops->drained(conn));
 }
 
@@ -286,7 +319,9 @@ static void drain(struct braid_conn *conn)
 		conn->first.posted++;
 		conn->first.probes++;
 	}
-	braid_progress_until(domain, is_drained, conn, DRAIN_MS, false);
+	braid_progress_until(domain, is_drained, conn,
+			     domain->device.iwarp ? MAYBE_NEVER_MS : DRAIN_MS,
+			     false);
 	braid_progress_drain(domain);
 
 	braid_control_lock();

@@ -302,6 +302,10 @@ static void on_qp_event(struct braid_observer *observer,
 		container_of(observer, struct braid_lane, observer);
 	struct braid_error error;
 
+	if (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+		lane->left_srq = true;
+		return;
+	}
 	if (lane->state != BRAID_LANE_UP && lane->state != BRAID_LANE_ANSWERED)
 		return;
 	if (event->event_type == IBV_EVENT_PATH_MIG ||
@@ -439,6 +443,7 @@ void braid_lane_stop(struct braid_lane *lane)
 	if (lane->state == BRAID_LANE_UP)
 		rdma_disconnect(lane->cm.id);
 	lane->state = BRAID_LANE_FENCING;
+	lane->stopped_ms = braid_now_ms();
 }
 
 void braid_lane_hang_up(struct braid_lane *lane)

@@ -40,13 +40,16 @@ struct braid_lane {
 	uint8_t port_seen;
 	bool usable;
 	bool failed; /* a completion said so */
+	bool dead_seen;
 
 	struct braid_conn *conn;
 	unsigned int index;
+	atomic_bool left_srq; /* all that it took from one has completed */
 
 	/* Under the control lock. */
 	enum braid_lane_state state;
 	bool adopted;
+	uint64_t stopped_ms;
 	uint8_t port;
 	struct braid_cm cm;
 	union braid_addr peer;

@@ -6,6 +6,7 @@
  */
 #include "conn/lend.h"
 #include "util/params.h"
+#include "device/qp.h"
 
 #define CHAIN 16
 
@@ -58,6 +59,10 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 			(struct ibv_sge){ piece->addr, (uint32_t)piece->len,
 					  piece->key };
 	}
+	if (!wr->num_sge)
+		wr->num_sge =
+			braid_no_bytes(&op->conn->ep->domain->device,
+				       wr->sg_list, op->conn->hub->sink_mr);
 	if (op->kind >= BRAID_OP_FETCH_ADD) {
 		wr->wr.atomic.remote_addr = remote->addr;
 		wr->wr.atomic.rkey = remote->key;
@@ -77,9 +82,9 @@ static unsigned int send_flags(struct braid_conn *conn,
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
-	/* Not inline: an earlier READ may not have filled the buffer yet. */
-	if (op->flags & FI_FENCE)
-		return flags | IBV_SEND_FENCE;
+	/* Nobody fences a READ behind another, which siw would refuse. */
+	if (op->flags & FI_FENCE && op->kind != BRAID_OP_READ)
+		flags |= IBV_SEND_FENCE;
 	return flags |
 	       (op->kind <= BRAID_OP_WRITE && len && len <= conn->inline_size
 			? IBV_SEND_INLINE

@@ -124,19 +124,6 @@ static bool deal_one(struct braid_bulk *bulk, struct braid_lane *lane)
 	return true;
 }
 
-/*
- * A send on lane 0 may be waiting for a receive that the peer posts only once
- * this transfer is done, so stripes do not go behind one if they can help it.
- */
-static bool first_lane_is_clear(struct braid_conn *conn)
-{
-	if (!conn->ops->direct || conn->usable == 1 ||
-	    !braid_plain_outstanding(conn))
-		return true;
-	conn->settle_due = true;
-	return false;
-}
-
 static struct braid_lane *choose_lane(struct braid_conn *conn)
 {
 	struct braid_lane *best = NULL;
@@ -147,7 +134,7 @@ static struct braid_lane *choose_lane(struct braid_conn *conn)
 		if (braid_lane_has_room(lane) &&
 		    lane->stripes <
 			    (best ? best->stripes : STRIPES_IN_FLIGHT) &&
-		    (i || first_lane_is_clear(conn)))
+		    (i || braid_first_lane_is_clear(conn)))
 			best = lane;
 	}
 	return best;

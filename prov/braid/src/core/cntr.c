@@ -60,7 +60,14 @@ static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
 
 static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	return change_word(cntr_of(fid), &cntr_of(fid)->errors, value, false);
+	struct braid_cntr *cntr = cntr_of(fid);
+
+	/* No news for a later wait; a thread that waits now has its own copy.
+	 */
+	braid_domain_enter(cntr->domain);
+	cntr->errors_seen = value;
+	braid_domain_leave(cntr->domain);
+	return change_word(cntr, &cntr->errors, value, false);
 }
 
 /* An error that the application has not read yet ends the wait too. */

@@ -28,6 +28,7 @@ static void domain_free(struct braid_domain *domain)
 		ibv_dealloc_pd(domain->pd);
 	braid_device_close(&domain->device);
 	braid_map_fini(&domain->regions);
+	braid_map_fini(&domain->descriptors);
 	fi_freeinfo(domain->info);
 	pthread_mutex_destroy(&domain->lock);
 	free(domain);

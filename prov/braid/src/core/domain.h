@@ -58,6 +58,7 @@ struct braid_domain {
 	atomic_bool lost; /* the device is gone or broken */
 
 	struct braid_map regions; /* by key */
+	struct braid_map descriptors; /* all regions, by their own address */
 	uint64_t last_key;
 	struct braid_cache *cache;
 	struct braid_hub *hub;

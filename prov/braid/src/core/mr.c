@@ -49,6 +49,20 @@ struct braid_mr *braid_mr_resolve(struct braid_domain *domain, uint64_t key,
 	return mr;
 }
 
+const struct braid_mr *braid_mr_covering(const struct braid_domain *domain,
+					 const void *desc, const void *buf,
+					 size_t len)
+{
+	const struct braid_mr *mr = desc;
+
+	return mr && braid_map_find(&domain->descriptors, (uintptr_t)mr) &&
+			       len <= mr->len &&
+			       (uintptr_t)buf - (uintptr_t)mr->buf <=
+				       mr->len - len
+		       ? mr
+		       : NULL;
+}
+
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)
 {
 	hold->mr = mr;
@@ -96,6 +110,8 @@ static int mr_close(struct fid *fid)
 	ret = deregister(mr);
 	if (ret && listed)
 		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
+	if (!ret)
+		braid_map_del(&domain->descriptors, &mr->descriptor);
 	braid_domain_leave(domain);
 	if (ret)
 		return ret;
@@ -226,6 +242,7 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 		mr->fid.key = requested_key;
 	if (mr->access & REMOTE_ACCESS)
 		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
+	braid_map_add(&domain->descriptors, &mr->descriptor, (uintptr_t)mr);
 	return 0;
 }
 

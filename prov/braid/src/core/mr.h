@@ -18,7 +18,7 @@ struct braid_mr {
 	bool windows; /* can be bound to it */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
 	struct braid_domain *domain;
-	struct braid_map_node node;
+	struct braid_map_node node, descriptor;
 	char *buf;
 	size_t len;
 	uint64_t base; /* the address by which peers name `buf` */
@@ -53,6 +53,14 @@ static inline bool braid_key_is_hardware(uint64_t key)
 struct braid_mr *braid_mr_resolve(struct braid_domain *domain, uint64_t key,
 				  uint64_t addr, uint64_t len, uint64_t access,
 				  char **buf);
+
+/*
+ * Without FI_MR_LOCAL a descriptor may be anything.  NULL unless it is of an
+ * open region that holds these bytes.
+ */
+const struct braid_mr *braid_mr_covering(const struct braid_domain *domain,
+					 const void *desc, const void *buf,
+					 size_t len);
 
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr);
 void braid_mr_release(struct braid_mr_hold *hold);

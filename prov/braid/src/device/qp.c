@@ -46,6 +46,14 @@ void braid_qp_stop(struct ibv_qp *qp)
 	ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
+int braid_no_bytes(const struct braid_device *device, struct ibv_sge *sge,
+		   const struct ibv_mr *mr)
+{
+	*sge = (struct ibv_sge){ .addr = mr ? (uintptr_t)mr->addr : 0,
+				 .lkey = mr ? mr->lkey : 0 };
+	return device->iwarp;
+}
+
 /* The labels take the code points that RFC 4594 gives such traffic. */
 int braid_tos(uint32_t tclass)
 {

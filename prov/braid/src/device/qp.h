@@ -4,6 +4,7 @@
 #define BRAID_DEVICE_QP_H
 
 #include "device/device.h"
+#include "util/base.h"
 
 /*
  * attr->cap.max_inline_data is a wish: devices do not tell their limit, so it
@@ -22,5 +23,22 @@ void braid_qp_stop(struct ibv_qp *qp);
 
 /* The IP type-of-service byte for fi_tx_attr's tclass; -1 for the default. */
 int braid_tos(uint32_t tclass);
+
+/*
+ * Describes an empty buffer, in `mr` if there is one, and returns the count for
+ * its request.  irdma reads the first element even if the count is 0, siw needs
+ * a count of 1, and mlx5's shared queues take a length of 0 to mean 2 GiB.
+ */
+int braid_no_bytes(const struct braid_device *device, struct ibv_sge *sge,
+		   const struct ibv_mr *mr);
+
+/*
+ * The most requests that a send queue can have.  mlx5 reports how many blocks
+ * fit, of which one request takes up to eight.
+ */
+static inline size_t braid_send_depth(const struct braid_device *device)
+{
+	return braid_min((size_t)device->attr.max_qp_wr, 4096);
+}
 
 #endif

@@ -24,7 +24,7 @@ static const char *describe(struct fi_info *offer,
 		return "the device's queues are too short";
 	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR;
 	offer->tx_attr->size = offer->rx_attr->size =
-		(size_t)device->attr.max_qp_wr / GRAIN * GRAIN;
+		braid_send_depth(device) / GRAIN * GRAIN;
 	offer->ep_attr->max_msg_size = braid_site_mtu(site);
 	offer->domain_attr->cq_data_size = sizeof(uint32_t);
 	return NULL;
@@ -139,7 +139,7 @@ static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 {
 	struct braid_domain *domain = dgram->ep.domain;
-	size_t most = (size_t)domain->device.attr.max_qp_wr / GRAIN * GRAIN;
+	size_t most = braid_send_depth(&domain->device) / GRAIN * GRAIN;
 	size_t sends = braid_min(
 		(dgram->ep.tx.size + GRAIN - 1) / GRAIN * GRAIN, most);
 	size_t receives = braid_min(

@@ -9,6 +9,7 @@
 #include "core/locate.h"
 #include "device/route.h"
 #include "info/info.h"
+#include "rdm/rdm.h"
 #include "util/log.h"
 #include "util/params.h"
 
@@ -87,7 +88,7 @@ static bool is_eligible(const struct listing *listing,
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
 
 	if (listing->layered && !layers_are_wanted() &&
-	    !device_of(listing, site)->iwarp)
+	    !braid_rdm_lacks(device_of(listing, site)))
 		return leave_out(
 			site,
 			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",

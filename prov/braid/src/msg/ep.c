@@ -5,6 +5,7 @@
 #include "core/mr.h"
 #include "device/check.h"
 #include "msg/msg.h"
+#include "device/qp.h"
 
 #define LARGEST_MESSAGE (1U << 31)
 
@@ -30,7 +31,7 @@ static const char *describe(struct fi_info *offer,
 	offer->tx_attr->msg_order = ORDER | COSTLY_ORDER;
 	offer->tx_attr->comp_order = FI_ORDER_STRICT;
 	offer->rx_attr->comp_order = FI_ORDER_STRICT;
-	offer->tx_attr->size = (size_t)attr->max_qp_wr - BRAID_LANE_SLACK;
+	offer->tx_attr->size = braid_send_depth(device) - BRAID_LANE_SLACK;
 	offer->rx_attr->size = (size_t)attr->max_qp_wr;
 	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit =
 		braid_min(BRAID_IOV_LIMIT, (size_t)attr->max_sge);

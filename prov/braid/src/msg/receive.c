@@ -8,6 +8,7 @@
 
 #include "core/mr.h"
 #include "msg/msg.h"
+#include "device/qp.h"
 
 struct receive {
 	struct braid_list entry;
@@ -266,7 +267,10 @@ static int describe(struct receive *receive,
 			(uint32_t)braid_min(iov->iov_len, 1U << 31), mr->lkey
 		};
 	}
-	receive->request.num_sge = count;
+	receive->request.num_sge =
+		count ? count
+		      : braid_no_bytes(&receive->queue->stock.domain->device,
+				       receive->sges, NULL);
 	receive->context = request->context;
 	receive->flags = request->flags & FI_COMPLETION;
 	return 0;

@@ -63,6 +63,18 @@ static int prepare_transfer(struct braid_op *op,
 	return 0;
 }
 
+/*
+ * Operands and inline bytes are taken during the call.  So a fence, and with it
+ * all that follows, is pushed back while a buffer is still to be filled.
+ */
+static bool is_fetching(const struct braid_conn *conn)
+{
+	for (const struct braid_op *op = conn->head; op; op = op->next)
+		if (op->flags & FI_READ)
+			return true;
+	return false;
+}
+
 /* A peer's message can come before FI_CONNECTED, so a reply is queued. */
 ssize_t braid_msg_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
@@ -84,6 +96,10 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 	    !braid_key_is_hardware(request->key))
 		return braid_refuse(FI_EINVAL, "%#llx is not a key of a device",
 				    (unsigned long long)request->key);
+	if (request->flags & FI_FENCE && is_fetching(conn)) {
+		braid_conn_reap(conn);
+		return -FI_EAGAIN;
+	}
 	op = conn->credits > 0 ? braid_hub_op(conn->hub) : NULL;
 	if (!op)
 		return -FI_EAGAIN;

@@ -35,14 +35,18 @@ static const struct braid_stock_kind bounce_kind = { "bounce buffers", 8,
 void braid_bounces_init(struct braid_rdm_ep *rdm)
 {
 	braid_stock_init(&rdm->bounces, &bounce_kind, rdm->ep.domain,
-			 sizeof(struct braid_bounce),
-			 braid_max(rdm->ep.tx.size, STREAM_WINDOW));
+			 sizeof(struct braid_bounce), SIZE_MAX);
+	rdm->bounces_left = rdm->ep.tx.size;
 }
 
 void braid_carrier_unload(struct braid_link *link, struct braid_op *op)
 {
-	if (op->user[0])
-		braid_stock_put(&link->rdm->bounces, op->user[0]);
+	struct braid_bounce *bounce = op->user[0];
+
+	if (!bounce)
+		return;
+	++*bounce->quota;
+	braid_stock_put(&link->rdm->bounces, bounce);
 	op->user[0] = NULL;
 }
 
@@ -69,8 +73,8 @@ static void reported_done(struct braid_op *op, const struct braid_error *error)
 }
 
 /* FI_INJECT has a closing endpoint wait until the packet has left. */
-struct braid_op *braid_carrier_get(struct braid_link *link, size_t size,
-				   char **bytes)
+static struct braid_op *get_carrier(struct braid_link *link, size_t *quota,
+				    size_t size, char **bytes)
 {
 	struct braid_op *op = braid_hub_op(link->conn.hub);
 	struct braid_bounce *bounce = NULL;
@@ -78,7 +82,7 @@ struct braid_op *braid_carrier_get(struct braid_link *link, size_t size,
 	if (!op)
 		return NULL;
 	if (size > sizeof(op->data) &&
-	    !(bounce = braid_stock_get(&link->rdm->bounces))) {
+	    (!*quota || !(bounce = braid_stock_get(&link->rdm->bounces)))) {
 		braid_stock_put(&link->conn.hub->ops, op);
 		return NULL;
 	}
@@ -88,11 +92,20 @@ struct braid_op *braid_carrier_get(struct braid_link *link, size_t size,
 	op->user[0] = bounce;
 	*bytes = bounce ? bounce->data : op->data;
 	braid_op_use_data(op, size);
-	if (bounce)
+	if (bounce) {
+		bounce->quota = quota;
+		--*quota;
 		op->bulk.local.pieces[0] =
 			(struct braid_piece){ (uintptr_t)bounce->data, size,
 					      bounce->lkey };
+	}
 	return op;
+}
+
+struct braid_op *braid_carrier_get(struct braid_link *link, size_t size,
+				   char **bytes)
+{
+	return get_carrier(link, &link->rdm->bounces_left, size, bytes);
 }
 
 void braid_carrier_report(struct braid_op *op,
@@ -103,18 +116,25 @@ void braid_carrier_report(struct braid_op *op,
 	op->finish = op->user[0] ? reported_done : NULL;
 }
 
-struct braid_op *braid_packet_load(struct braid_link *link,
-				   const struct braid_packet *packet,
-				   char **payload)
+static struct braid_op *load_packet(struct braid_link *link, size_t *quota,
+				    const struct braid_packet *packet,
+				    char **payload)
 {
 	char head[BRAID_PACKET_HEAD_MAX], *bytes;
 	size_t size = braid_packet_encode(packet, head);
 	struct braid_op *op =
-		braid_carrier_get(link, size + packet->payload_len, &bytes);
+		get_carrier(link, quota, size + packet->payload_len, &bytes);
 
 	if (op)
 		*payload = mempcpy(bytes, head, size);
 	return op;
+}
+
+struct braid_op *braid_packet_load(struct braid_link *link,
+				   const struct braid_packet *packet,
+				   char **payload)
+{
+	return load_packet(link, &link->rdm->bounces_left, packet, payload);
 }
 
 static bool is_dying(const struct braid_link *link)
@@ -162,7 +182,7 @@ void braid_packet_emit(struct braid_link *link,
 	if (is_dying(link))
 		return;
 	if (!link->backlog_count && has_room(link))
-		op = braid_packet_load(link, packet, &payload);
+		op = load_packet(link, &link->bounces_left, packet, &payload);
 	if (!op) {
 		defer(link, packet);
 		return;
@@ -202,10 +222,9 @@ static struct braid_op *load_waiting(struct braid_link *link)
 {
 	char *bytes;
 	struct braid_op *op =
-		has_room(link)
-			? braid_carrier_get(link, first_waiting(link)->size,
-					    &bytes)
-			: NULL;
+		has_room(link) ? get_carrier(link, &link->bounces_left,
+					     first_waiting(link)->size, &bytes)
+			       : NULL;
 
 	if (!op)
 		return NULL;
@@ -229,7 +248,7 @@ static struct braid_op *load_stream(struct braid_link *link)
 	char *payload;
 
 	if (link->conn.credits > (int)link->conn.size - STREAM_WINDOW)
-		op = braid_packet_load(link, &packet, &payload);
+		op = load_packet(link, &link->bounces_left, &packet, &payload);
 	if (!op)
 		return NULL;
 	braid_iov_gather(payload, transfer->buffers.iov,

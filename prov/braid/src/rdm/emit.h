@@ -5,9 +5,13 @@
 
 #include "rdm/rdm.h"
 
+/* Bounce buffers for one link's answers, which no other traffic can take. */
+#define BRAID_LINK_BOUNCES 32
+
 struct braid_bounce {
 	void *next_free;
 	uint32_t lkey;
+	size_t *quota; /* that it counts against */
 	_Alignas(16) char data[BRAID_PACKET_MAX];
 };
 

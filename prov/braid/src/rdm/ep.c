@@ -16,14 +16,14 @@
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |            \
 	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-static const char *lacks(const struct braid_device *device)
+const char *braid_rdm_lacks(const struct braid_device *device)
 {
 	const struct ibv_device_attr *attr = &device->attr;
 
 	if (device->iwarp)
 		return "iWARP does not retry a send that finds no receive; ofi_rxm works over it";
 	if (!attr->max_srq || attr->max_srq_wr < FEWEST_BUFFERS)
-		return "the device has no shared receive queues";
+		return "the device has no shared receive queues; ofi_rxm works over it";
 	return braid_conn_lacks(device);
 }
 
@@ -42,7 +42,7 @@ static const char *describe(struct fi_info *offer,
 	offer->ep_attr->max_msg_size = SSIZE_MAX;
 	offer->ep_attr->max_order_war_size = BRAID_ATOMIC_SIZE;
 	offer->domain_attr->cq_data_size = sizeof(uint64_t);
-	return lacks(device);
+	return braid_rdm_lacks(device);
 }
 
 static size_t atomic_count(const struct braid_device *device,
@@ -286,10 +286,10 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 
 	if (ret)
 		return ret;
-	if (lacks(&domain->device))
+	if (braid_rdm_lacks(&domain->device))
 		return braid_refuse(FI_EOPNOTSUPP,
 				    "there are no RDM endpoints here: %s",
-				    lacks(&domain->device));
+				    braid_rdm_lacks(&domain->device));
 	ep = braid_ep_alloc(sizeof(*rdm), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;

@@ -183,6 +183,7 @@ static struct braid_link *create(struct braid_rdm_ep *rdm,
 	link->qp_num = link->conn.first.qp->qp_num;
 	link->slot = FI_ADDR_NOTAVAIL;
 	link->users = 1;
+	link->bounces_left = BRAID_LINK_BOUNCES;
 	link->named = named;
 	braid_list_init(&link->pausing);
 	braid_list_init(&link->transfers);

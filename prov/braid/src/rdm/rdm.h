@@ -16,11 +16,11 @@
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW |           \
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 
-/* The application's memory.  No element is empty; a region may be NULL. */
+/* The application's memory.  No element is empty; no descriptor is checked. */
 struct braid_buffers {
 	size_t count, len;
 	struct iovec iov[BRAID_IOV_LIMIT];
-	struct braid_mr *mrs[BRAID_IOV_LIMIT];
+	const void *descs[BRAID_IOV_LIMIT];
 };
 
 struct braid_rdm_receive {
@@ -67,6 +67,7 @@ struct braid_link {
 	size_t backlog_count;
 	struct braid_list streams; /* transfers with DATA to send */
 	bool resuming;
+	size_t bounces_left; /* for the provider's own packets */
 
 	/* Under the control lock; the address and the number never change. */
 	union braid_addr peer;
@@ -89,6 +90,7 @@ struct braid_rdm_ep {
 
 	struct braid_hub *hub;
 	struct braid_stock inbox, bounces;
+	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool;
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
@@ -109,6 +111,9 @@ struct braid_rdm_ep {
 
 extern const struct braid_ep_type braid_rdm_type;
 
+/* Why a device can have no RDM endpoints; NULL if it can. */
+const char *braid_rdm_lacks(const struct braid_device *device);
+
 static inline struct braid_rdm_ep *braid_rdm_of(struct braid_ep *ep)
 {
 	return container_of(ep, struct braid_rdm_ep, ep);
@@ -127,7 +132,7 @@ static inline void braid_buffers_set(struct braid_buffers *buffers,
 	for (size_t i = 0; i < request->count; i++) {
 		if (!request->iov[i].iov_base || !request->iov[i].iov_len)
 			continue;
-		buffers->mrs[buffers->count] = braid_request_mr(request, i);
+		buffers->descs[buffers->count] = braid_request_mr(request, i);
 		buffers->iov[buffers->count++] = request->iov[i];
 		buffers->len += request->iov[i].iov_len;
 	}

@@ -331,7 +331,7 @@ static ssize_t fast_trecv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	receive->buffers.count = 1;
 	receive->buffers.len = len;
 	receive->buffers.iov[0] = (struct iovec){ buf, len };
-	receive->buffers.mrs[0] = desc;
+	receive->buffers.descs[0] = desc;
 	braid_match_post(&queue->tagged, &receive->posted);
 	return 0;
 }

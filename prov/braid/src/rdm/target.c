@@ -32,7 +32,10 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 	};
 }
 
-/* `mr` is NULL if it has been closed meanwhile. */
+/*
+ * `mr` is NULL if it has been closed meanwhile.  An atomic that fetches is a
+ * read for the endpoint's counters, and may be a write for the region's.
+ */
 static void report(struct braid_link *link, struct braid_mr *mr,
 		   struct fi_cq_tagged_entry entry)
 {
@@ -165,8 +168,10 @@ void braid_target_read(struct braid_link *link,
 void braid_target_atomic(struct braid_link *link,
 			 const struct braid_packet *packet)
 {
-	bool fetches = packet->flags & BRAID_PACKET_FETCH,
-	     writes = packet->code != FI_ATOMIC_READ;
+	bool fetches = packet->flags & BRAID_PACKET_FETCH;
+	uint64_t access =
+		(fetches ? FI_REMOTE_READ : 0) |
+		(packet->code != FI_ATOMIC_READ ? FI_REMOTE_WRITE : 0);
 	char before[BRAID_ATOMIC_SIZE], *buf;
 	struct braid_packet reply = { .type = BRAID_PACKET_REPLY,
 				      .id = packet->id,
@@ -179,17 +184,12 @@ void braid_target_atomic(struct braid_link *link,
 		braid_packet_reply(link, packet->id, BRAID_REPLY_UNSUPPORTED);
 		return;
 	}
-	mr = resolve(link, packet,
-		     (fetches ? FI_REMOTE_READ : 0) |
-			     (writes ? FI_REMOTE_WRITE : 0),
-		     &buf);
+	mr = resolve(link, packet, access, &buf);
 	if (!mr)
 		return;
 	braid_place(before, buf, reply.payload_len);
 	braid_arith_apply(packet->datatype, packet->code, buf, packet->payload,
 			  packet->payload + packet->len, packet->len);
 	braid_packet_emit(link, &reply);
-	report(link, mr,
-	       describe(packet, FI_ATOMIC | (writes ? FI_REMOTE_WRITE
-						    : FI_REMOTE_READ)));
+	report(link, mr, describe(packet, FI_ATOMIC | access));
 }

@@ -86,18 +86,22 @@ bool braid_transfer_pin(struct braid_transfer *transfer, enum braid_use use,
 			struct braid_span *span)
 {
 	const struct braid_buffers *buffers = &transfer->buffers;
+	struct braid_domain *domain = transfer->link->rdm->ep.domain;
 	size_t left = transfer->len;
 
 	span->count = 0;
 	for (size_t i = 0; left; i++) {
 		size_t len = braid_min(buffers->iov[i].iov_len, left);
+		const struct braid_mr *region =
+			braid_mr_covering(domain, buffers->descs[i],
+					  buffers->iov[i].iov_base, len);
 		const struct ibv_mr *mr;
 
-		if (region_serves(buffers->mrs[i], use)) {
-			mr = buffers->mrs[i]->hw;
+		if (region_serves(region, use)) {
+			mr = region->hw;
 		} else if ((transfer->pins[i] = braid_cache_pin(
-				    transfer->link->rdm->ep.domain,
-				    buffers->iov[i].iov_base, len, use))) {
+				    domain, buffers->iov[i].iov_base, len,
+				    use))) {
 			mr = transfer->pins[i]->mr;
 		} else {
 			unpin(transfer);

@@ -252,12 +252,6 @@ bool braid_addr_is_any(const union braid_addr *addr)
 			   : !addr->in.sin_addr.s_addr;
 }
 
-bool braid_addr_is_loopback(const union braid_addr *addr)
-{
-	return is_v6(addr) ? IN6_IS_ADDR_LOOPBACK(&addr->in6.sin6_addr)
-			   : ntohl(addr->in.sin_addr.s_addr) >> 24 == 127;
-}
-
 bool braid_addr_is_link_local(const union braid_addr *addr)
 {
 	return is_v6(addr) && IN6_IS_ADDR_LINKLOCAL(&addr->in6.sin6_addr);

@@ -57,7 +57,6 @@ void braid_addr_from_ip(union braid_addr *addr, const void *ip);
 
 /* True also when there is no address. */
 bool braid_addr_is_any(const union braid_addr *addr);
-bool braid_addr_is_loopback(const union braid_addr *addr);
 bool braid_addr_is_link_local(const union braid_addr *addr);
 
 /* These ignore scopes, which mean nothing on another host. */

@@ -88,15 +88,67 @@ static void iwarp_msg_needs_its_receives_first(void)
 	bed_close();
 }
 
-static void iwarp_gets_rdm_from_ofi_rxm(void)
+static void get_rdm_from_ofi_rxm(const char *profile)
 {
-	bed_open("iwarp", (struct fx_config){ .type = FI_EP_RDM });
+	bed_open(profile, (struct fx_config){ .type = FI_EP_RDM });
 	CHECK_TEXT(a->info->fabric_attr->prov_name, "ofi_rxm");
 	CHECK_TEXT(a->info->nic->device_attr->name, "sim0");
 	CHECK_TEXT(fi_tostr(a->info, FI_TYPE_INFO), "firmware: 1.0");
 	fx_checked_exchange(a, 8);
 	fx_checked_exchange(a, FX_LARGE);
 	bed_close();
+}
+
+static void iwarp_gets_rdm_from_ofi_rxm(void)
+{
+	get_rdm_from_ofi_rxm("iwarp");
+}
+
+static void roce_with_no_srq_gets_rdm_from_ofi_rxm(void)
+{
+	get_rdm_from_ofi_rxm("no-srq");
+}
+
+/* Each follows one with bytes, whose element a driver could use again. */
+static void make_empty_transfers(const char *profile)
+{
+	bed_open(profile, (struct fx_config){ 0 });
+	for (size_t i = 0; i < 4; i++)
+		bed_traffic(i % 2 ? 0 : 1000);
+	bed_close();
+}
+
+static void empty_transfers_name_no_buffer(void)
+{
+	make_empty_transfers("roce");
+}
+
+static void iwarp_empty_transfers_have_one_element(void)
+{
+	make_empty_transfers("iwarp");
+}
+
+static void iwarp_read_can_be_fenced(void)
+{
+	bed_open("iwarp", (struct fx_config){ .caps = FI_FENCE });
+	fx_fill(a->buf, 1000, 1);
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = 1000 });
+	fx_post(a, &(struct fx_request){ .op = FX_READ,
+					 .at = 1000,
+					 .len = 1000,
+					 .flags = FI_FENCE });
+	fx_expect_tx(a, a->buf);
+	fx_expect_tx(a, a->buf + 1000);
+	CHECK_PAYLOAD(a->buf + 1000, 1000, 1);
+	bed_close();
+}
+
+static void qp_outlives_its_use_of_an_srq(void)
+{
+	bed_open("roce", (struct fx_config){ .type = FI_EP_RDM });
+	fx_checked_exchange(a, 8);
+	bed_close();
+	CHECK_EQ(sim_unread_qp_events(), 0);
 }
 
 static void iwarp_reads_into_a_local_region(void)
@@ -185,6 +237,19 @@ static void iwarp_limits_on_msg(void)
 	use_limits("iwarp", FI_EP_MSG);
 }
 
+/* Code 0, the default, stands for 655 ms; code 12 for 0.64 ms. */
+static void missing_receive_stalls_briefly(void)
+{
+	struct sim_qp_info qps[BED_QPS];
+
+	bed_open("roce", (struct fx_config){ 0 });
+	for (unsigned int device = 0; device < 2; device++) {
+		CHECK(bed_qps(device, qps));
+		CHECK(qps[0].min_rnr_timer && qps[0].min_rnr_timer <= 12);
+	}
+	bed_close();
+}
+
 static void traffic_class_reaches_every_lane(void)
 {
 	struct sim_qp_info qps[BED_QPS];
@@ -247,12 +312,18 @@ static const struct fx_case cases[] = {
 	FX_CASE(iwarp_passive_side_may_send_first),
 	FX_CASE(iwarp_msg_needs_its_receives_first),
 	FX_CASE(iwarp_gets_rdm_from_ofi_rxm),
+	FX_CASE(roce_with_no_srq_gets_rdm_from_ofi_rxm),
+	FX_CASE(empty_transfers_name_no_buffer),
+	FX_CASE(iwarp_empty_transfers_have_one_element),
+	FX_CASE(iwarp_read_can_be_fenced),
+	FX_CASE(qp_outlives_its_use_of_an_srq),
 	FX_CASE(iwarp_reads_into_a_local_region),
 	FX_CASE(iwarp_port_can_clash_with_a_socket),
 	FX_CASE(iwarp_limits_on_msg),
 	FX_CASE(small_limits_on_msg),
 	FX_CASE(small_limits_on_dgram),
 	FX_CASE(small_limits_on_rdm),
+	FX_CASE(missing_receive_stalls_briefly),
 	FX_CASE(traffic_class_reaches_every_lane),
 	FX_CASE(removal_fails_msg_operations),
 	FX_CASE(removal_fails_dgram_operations),

@@ -107,6 +107,51 @@ static void lost_rdm_lane_comes_back(void)
 	lose_lanes(FI_EP_RDM);
 }
 
+/* Side b makes no progress while the lane stops, and then posts to it. */
+static void stripes_that_are_never_flushed_move_too(void)
+{
+	struct fi_cq_tagged_entry entry;
+	double since = 0;
+
+	open_lanes("iwarp", FI_EP_MSG);
+	fx_checked_write(b, FX_LARGE);
+	CHECK(sim_break_qp(newest_qp(), SIM_LOSE_REQUESTS));
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = FX_LARGE });
+	while (fi_cq_read(a->tx_cq, &entry, 1) != 1)
+		fx_idle(&since, "the write");
+	fx_checked_write(b, FX_LARGE);
+	bed_close();
+}
+
+static void error_after_disconnect_is_no_second_event(void)
+{
+	open_lanes("roce", FI_EP_MSG);
+	sim_err_after_disconnect();
+	CHECK_OK(fi_shutdown(a->ep, 0));
+	fx_expect_event(a, FI_SHUTDOWN);
+	fx_expect_event(b, FI_SHUTDOWN);
+	fx_expect_quiet(a);
+	fx_expect_quiet(b);
+	bed_close();
+}
+
+/* Side a posts the receive for b's send only when its own is complete. */
+static void moved_stripes_avoid_a_stalled_send(void)
+{
+	bed_open("roce", (struct fx_config){ .lanes = 2 });
+	bed_traffic(FX_LARGE);
+	sim_set_retry(RETRY_MS);
+	CHECK(sim_break_qp(fx_lane(b->ep, 1).qp_num, SIM_LOSE_REQUESTS));
+	fx_recv(b, 0, FX_LARGE);
+	fx_send(b, FX_LARGE, 8, 1);
+	fx_send(a, 0, FX_LARGE, 2);
+	fx_expect_tx(a, a->buf);
+	fx_received(b, 0, FX_LARGE, 2);
+	fx_recv(a, FX_LARGE, 8);
+	fx_received(a, FX_LARGE, 8, 1);
+	bed_close();
+}
+
 static void lost_first_lane_ends_the_connection(void)
 {
 	open_lanes("roce", FI_EP_MSG);
@@ -226,6 +271,9 @@ static const struct fx_case cases[] = {
 	FX_CASE(send_follows_late_stripes),
 	FX_CASE(lost_msg_lane_comes_back),
 	FX_CASE(lost_rdm_lane_comes_back),
+	FX_CASE(stripes_that_are_never_flushed_move_too),
+	FX_CASE(error_after_disconnect_is_no_second_event),
+	FX_CASE(moved_stripes_avoid_a_stalled_send),
 	FX_CASE(lost_first_lane_ends_the_connection),
 	FX_CASE(rdm_connects_again),
 	FX_CASE(access_error_is_not_retried),

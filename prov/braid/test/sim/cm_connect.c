@@ -301,6 +301,8 @@ static void disconnected(struct sim_id *id, int status)
 	struct sim_qp *qp = sim_find_qp(id->mine.qp_num);
 
 	sim_cm_raise(id, RDMA_CM_EVENT_DISCONNECTED, status);
+	if (sim.errs_after_disconnect)
+		sim_cm_raise(id, RDMA_CM_EVENT_CONNECT_ERROR, -ETIMEDOUT);
 	if (!sim.profile->iwarp)
 		sim_cm_raise(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
 	else if (qp)

@@ -201,16 +201,20 @@ void sim_queue_remove(struct sim_queue *queue, struct sim_event *event)
 		eventfd_read(queue->fd, &count);
 }
 
-void sim_queue_forget(struct sim_queue *queue, const void *about)
+size_t sim_queue_forget(struct sim_queue *queue, const void *about)
 {
+	size_t count = 0;
+
 	braid_list_for_each_safe(node, &queue->events) {
 		struct sim_event *event = SIM_ENTRY(node, sim_event);
 
 		if (event->about == about) {
 			sim_queue_remove(queue, event);
 			free(event);
+			count++;
 		}
 	}
+	return count;
 }
 
 struct sim_event *sim_queue_pop(struct sim_queue *queue)

@@ -84,6 +84,7 @@ size_t sim_list_qps(struct sim_qp_info *qps, size_t max)
 			.ready = qp->attr.qp_state == IBV_QPS_RTS,
 			.armed = qp->attr.path_mig_state == IBV_MIG_ARMED,
 			.migrations = qp->migrations,
+			.min_rnr_timer = qp->attr.min_rnr_timer,
 			.traffic_class = qp->attr.ah_attr.grh.traffic_class,
 		};
 	}
@@ -187,6 +188,13 @@ void sim_lose_cm(unsigned int skip, unsigned int count)
 
 	sim.faults.cm_skip = skip;
 	sim.faults.cm_lose = count;
+}
+
+void sim_err_after_disconnect(void)
+{
+	SIM_LOCKED;
+
+	sim.errs_after_disconnect = true;
 }
 
 void sim_tamper(sim_tamperer *tamperer)

@@ -26,7 +26,7 @@
 
 struct sim_profile {
 	const char *name;
-	bool infiniband, iwarp, windows, migration;
+	bool infiniband, iwarp, windows, migration, no_srq;
 	uint8_t ports;
 	enum ibv_mtu mtu;
 	int max_cqe, max_wr, max_sge, max_rd_atom;
@@ -131,6 +131,8 @@ struct sim_qp {
 extern struct sim_world {
 	const struct sim_profile *profile;
 	struct sim_device devices[SIM_DEVICES];
+	size_t unread_qp_events;
+	bool errs_after_disconnect;
 	struct braid_list contexts, qps;
 	size_t live[SIM_KINDS];
 	bool stirred; /* something may have become possible */
@@ -174,7 +176,7 @@ void sim_queue_open(struct sim_queue *queue);
 void sim_queue_close(struct sim_queue *queue);
 void sim_queue_push(struct sim_queue *queue, struct sim_event *event);
 void sim_queue_remove(struct sim_queue *queue, struct sim_event *event);
-void sim_queue_forget(struct sim_queue *queue, const void *about);
+size_t sim_queue_forget(struct sim_queue *queue, const void *about);
 
 /* Blocks if the descriptor does; else NULL with errno set. */
 struct sim_event *sim_queue_pop(struct sim_queue *queue);

@@ -7,6 +7,10 @@ static struct sim_wqe *new_wqe(const struct ibv_sge *sges, int count,
 {
 	struct sim_wqe *wqe = sim_alloc(sizeof(*wqe) + extra);
 
+	SIM_REQUIRE(
+		count || !sges || !sges->length,
+		"a request with no SGE points at one, which irdma would use");
+
 	for (int i = 0; i < count; i++) {
 		wqe->sges[i] = sges[i];
 		wqe->len += sges[i].length;
@@ -47,8 +51,10 @@ static void check_opcode(const struct sim_qp *qp, const struct ibv_send_wr *wr)
 		/* fall through */
 	case IBV_WR_RDMA_READ:
 		SIM_REQUIRE(!inlined, "a READ or an atomic is inline");
-		SIM_REQUIRE(!iwarp || wr->num_sge <= 1,
-			    "a READ has more SGEs than max_sge_rd");
+		SIM_REQUIRE(!iwarp || wr->num_sge == 1,
+			    "an iWARP READ needs exactly one SGE");
+		SIM_REQUIRE(!iwarp || !(wr->send_flags & IBV_SEND_FENCE),
+			    "siw cannot fence a READ");
 		SIM_REQUIRE(qp->attr.max_rd_atomic ||
 				    qp->attr.qp_state == IBV_QPS_ERR,
 			    "a READ is posted to a QP that allows none");
@@ -88,6 +94,9 @@ static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 		    "a send has %d SGEs, of at most %u", wr->num_sge,
 		    cap->max_send_sge);
 	check_opcode(qp, wr);
+	/* siw does not flush these. */
+	if (sim.profile->iwarp && qp->attr.qp_state == IBV_QPS_ERR)
+		return;
 	wqe = new_wqe(wr->sg_list, wr->num_sge, inlined ? SIM_MAX_INLINE : 0);
 	wqe->wr = *wr;
 	wqe->serial = ++qp->posted;
@@ -150,6 +159,8 @@ static int post_receives(struct sim_rq *rq, struct ibv_recv_wr *wr,
 		SIM_REQUIRE((uint32_t)wr->num_sge <= rq->max_sge,
 			    "a receive has %d SGEs, of at most %u", wr->num_sge,
 			    rq->max_sge);
+		SIM_REQUIRE(!sim.profile->iwarp || wr->num_sge,
+			    "siw refuses a receive with no SGE");
 		wqe = new_wqe(wr->sg_list, wr->num_sge, 0);
 		wqe->wr.wr_id = wr->wr_id;
 		wqe->wr.num_sge = wr->num_sge;

@@ -171,7 +171,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	braid_list_del(&own->entry);
 	sim_settle(own);
 	sim_drop_stale_writes(own);
-	sim_queue_forget(&SIM_OF(qp->context, sim_context)->async, own);
+	sim.unread_qp_events +=
+		sim_queue_forget(&SIM_OF(qp->context, sim_context)->async, own);
 	sim_cq_purge(qp->send_cq, own);
 	sim_cq_purge(qp->recv_cq, own);
 	sim_await_acks(&own->unacked, "a QP");
@@ -182,6 +183,13 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	sim_delete(SIM_QP, own);
 	sim.stirred = true;
 	return 0;
+}
+
+size_t sim_unread_qp_events(void)
+{
+	SIM_LOCKED;
+
+	return sim.unread_qp_events;
 }
 
 struct sim_qp *sim_find_qp(uint32_t qp_num)

@@ -59,7 +59,7 @@ struct sim_qp_info {
 	bool ready; /* to send */
 	bool armed; /* for path migration */
 	unsigned int migrations;
-	uint8_t traffic_class;
+	uint8_t traffic_class, min_rnr_timer;
 };
 
 #pragma GCC visibility push(default)
@@ -77,6 +77,9 @@ const char *sim_leak(void);
  * that are connected to themselves are left out.
  */
 size_t sim_list_qps(struct sim_qp_info *qps, size_t max);
+
+/* The asynchronous events that were lost because their QP was destroyed. */
+size_t sim_unread_qp_events(void);
 
 /* How long a request or a CM message is retried; 500 ms at first. */
 void sim_set_retry(unsigned int ms);
@@ -102,6 +105,9 @@ void sim_remove_device(unsigned int device);
 
 /* Lets `skip` CM messages through, then loses `count`, retries and all. */
 void sim_lose_cm(unsigned int skip, unsigned int count);
+
+/* From now on, an error event follows each disconnect. */
+void sim_err_after_disconnect(void);
 
 /* Shows this function all that is about to be delivered; NULL stops it. */
 void sim_tamper(sim_tamperer *tamperer);

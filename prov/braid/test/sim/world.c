@@ -15,6 +15,7 @@ static const struct sim_profile profiles[] = {
 	{ "roce", .ports = 1, ROOMY },
 	{ "ib", .infiniband = true, .ports = 1, ROOMY },
 	{ "iwarp", .iwarp = true, .ports = 1, ROOMY },
+	{ "no-srq", .no_srq = true, .ports = 1, ROOMY },
 	{ "ports", .ports = 2, ROOMY },
 	{ "apm", .infiniband = true, .migration = true, .ports = 2, ROOMY },
 	{ "small", .ports = 1, .max_cqe = 255, .max_wr = 64, .max_sge = 2,
