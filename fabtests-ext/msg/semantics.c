@@ -132,31 +132,6 @@ static void check_completion_level(size_t len, uint64_t level)
 	fx_received(b, 0, len, level);
 }
 
-/* The last write forwards what the read fetches. */
-static void fence_holds_back_what_follows(void)
-{
-	open_pair(FI_FENCE);
-	for (uint64_t seed = 1; seed < 20; seed++) {
-		fx_fill(b->buf, 64, seed);
-		fx_post(a, &(struct fx_request){ .op = FX_READ, .len = 64 });
-		fx_post(a, &(struct fx_request){ .op = FX_WRITE,
-						 .at = 64,
-						 .len = 8,
-						 .peer_at = 64,
-						 .flags = FI_FENCE });
-		fx_post(a,
-			&(struct fx_request){ .op = FX_WRITE,
-					      .len = 64,
-					      .peer_at = 128,
-					      .flags = FI_DELIVERY_COMPLETE });
-		fx_expect_tx(a, a->buf);
-		fx_expect_tx(a, a->buf + 64);
-		fx_expect_tx(a, a->buf);
-		CHECK_PAYLOAD(b->buf + 128, 64, seed);
-	}
-	fx_pair_close(&pair);
-}
-
 static void completion_levels(void)
 {
 	const uint64_t levels[] = { FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE,
@@ -254,7 +229,6 @@ static const struct fx_case cases[] = {
 	FX_CASE(striped_send_into_a_tiny_buffer),
 	FX_CASE(fence_orders_write_after_read),
 	FX_CASE(more_strands_nothing),
-	FX_CASE(fence_holds_back_what_follows),
 	FX_CASE(completion_levels),
 	FX_CASE(passive_target_serves_rma),
 	FX_CASE(automatic_progress),

@@ -59,6 +59,29 @@ static bool write_uses_every_lane(void)
 	return all;
 }
 
+/* The last write forwards what the slow read fetches. */
+static void fence_holds_back_what_follows(void)
+{
+	bed_open("roce", (struct fx_config){ .caps = FI_FENCE, .lanes = 1 });
+	CHECK(sim_delay_qp(fx_lane(a->ep, 0).qp_num, 50));
+	fx_fill(b->buf, 64, 1);
+	fx_post(a, &(struct fx_request){ .op = FX_READ, .len = 64 });
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+					 .at = 64,
+					 .len = 8,
+					 .peer_at = 64,
+					 .flags = FI_FENCE });
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+					 .len = 64,
+					 .peer_at = 128,
+					 .flags = FI_DELIVERY_COMPLETE });
+	fx_expect_tx(a, a->buf);
+	fx_expect_tx(a, a->buf + 64);
+	fx_expect_tx(a, a->buf);
+	CHECK_PAYLOAD(b->buf + 128, 64, 1);
+	bed_close();
+}
+
 static void send_follows_late_stripes(void)
 {
 	bed_open("roce",
@@ -268,6 +291,7 @@ static void rdm_migrates_and_arms_again(void)
 }
 
 static const struct fx_case cases[] = {
+	FX_CASE(fence_holds_back_what_follows),
 	FX_CASE(send_follows_late_stripes),
 	FX_CASE(lost_msg_lane_comes_back),
 	FX_CASE(lost_rdm_lane_comes_back),
