@@ -56,6 +56,32 @@ static void shutdown_cancels_operations(void)
 	fx_pair_close(&pair);
 }
 
+/* Side b does as ofi_rxm does when the shutdown comes before it has polled. */
+static void close_keeps_what_has_arrived(void)
+{
+	struct fi_eq_cm_entry shutdown;
+	struct fid_ep *closed;
+	uint32_t event;
+
+	fx_need_braid();
+	fx_pair_open(&pair, &plain);
+	a->peer = b->peer = NULL;
+	fx_recv(b, 0, 8);
+	fx_send(a, 0, 8, 1);
+	fx_expect_tx(a, a->buf);
+	fx_close_ep(a);
+	CHECK(fi_eq_sread(b->eq, &event, &shutdown, sizeof(shutdown), 20000,
+			  0) > 0);
+	CHECK_EQ(event, FI_SHUTDOWN);
+
+	closed = b->ep;
+	fx_close_ep(b);
+	fx_received(b, 0, 8, 1);
+	CHECK_REFUSED(fi_recv(closed, b->buf, 8, b->desc, 0, NULL),
+		      -FI_EOPBADSTATE);
+	fx_pair_close(&pair);
+}
+
 static void peer_closes(void)
 {
 	open_with_outstanding();
@@ -209,6 +235,7 @@ static void reconnections_leave_nothing(void)
 
 static const struct fx_case cases[] = {
 	FX_CASE(shutdown_cancels_operations),
+	FX_CASE(close_keeps_what_has_arrived),
 	FX_CASE(peer_closes),
 	FX_CASE(close_discards_operations),
 	FX_CASE(peer_is_killed_and_restarts),

@@ -29,6 +29,7 @@ static void domain_free(struct braid_domain *domain)
 	braid_device_close(&domain->device);
 	braid_map_fini(&domain->regions);
 	braid_map_fini(&domain->descriptors);
+	free(domain->last_closed);
 	fi_freeinfo(domain->info);
 	pthread_mutex_destroy(&domain->lock);
 	free(domain);

@@ -62,6 +62,7 @@ struct braid_domain {
 	uint64_t last_key;
 	struct braid_cache *cache;
 	struct braid_hub *hub;
+	struct braid_ep *last_closed;
 };
 
 int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,

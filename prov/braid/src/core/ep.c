@@ -298,6 +298,20 @@ static void unbind_rest(struct braid_ep *ep)
 	braid_list_del(&ep->sharing);
 }
 
+/*
+ * ofi_rxm reads its CQ after closing a MSG endpoint, and posts each receive
+ * that it finds there to that endpoint again.  So the last one to be closed
+ * stays in memory, and refuses.
+ */
+static void bury(struct braid_ep *ep)
+{
+	free(ep->peers.slots);
+	ep->enabled = false;
+	ep->msg_ops = braid_msg_ops;
+	free(ep->domain->last_closed);
+	ep->domain->last_closed = ep;
+}
+
 static int ep_close(struct fid *fid)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
@@ -310,19 +324,20 @@ static int ep_close(struct fid *fid)
 	braid_ep_log_totals(ep);
 
 	/*
-	 * What closing cancels is discarded, not reported; but a shared receive
-	 * that this endpoint has taken is not its own to drop.
+	 * What has completed is reported: the peer may know that it has. What
+	 * closing cancels is discarded; but a shared receive that this endpoint
+	 * has taken is not its own to drop.
 	 */
+	braid_progress_drain(domain);
 	unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
 	if (!ep->srx)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	ep->ops->close(ep);
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	unbind_rest(ep);
+	bury(ep);
 	braid_domain_leave(domain);
 	domain->users--;
-	free(ep->peers.slots);
-	free(ep);
 	return 0;
 }
 
