@@ -6,6 +6,8 @@
  */
 #include "count.h"
 
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 #include <valgrind/callgrind.h>
 
@@ -29,12 +31,18 @@ void count_wait(void)
 	fx_idle(&waiting_since, "a completion");
 }
 
-static void run_batch(size_t window, useconds_t pause)
+/* Not usleep(), which costs more in a process that has a second thread. */
+static void doze(const struct timespec *pause)
+{
+	syscall(SYS_nanosleep, pause, NULL);
+}
+
+static void run_batch(size_t window, const struct timespec *pause)
 {
 	for (size_t first = 0; first < BATCH; first += window) {
 		count_post(first, window);
 		/* Sleep until all are delivered, so that no poll spins. */
-		usleep(pause);
+		doze(pause);
 		count_reap(window);
 	}
 }
@@ -47,6 +55,9 @@ static void measure(const struct count_arrays *arrays, size_t window)
 
 	snprintf(label, sizeof(label), "%d W=%zu", BATCH, window);
 	for (int batch = 0, counted = 0; counted < COUNTED_BATCHES; batch++) {
+		const struct timespec span = { pause / 1000000,
+					       pause % 1000000 * 1000L };
+
 		if (batch == BATCH_LIMIT)
 			FAIL("too many polls were empty: the machine is busy");
 		fx_fill(arrays->from, BATCH * sizeof(uint64_t), window + batch);
@@ -54,7 +65,7 @@ static void measure(const struct count_arrays *arrays, size_t window)
 		waiting_since = 0;
 
 		CALLGRIND_ZERO_STATS;
-		run_batch(window, pause);
+		run_batch(window, &span);
 		if (batch >= WARM_UP_BATCHES && !empty_polls) {
 			CALLGRIND_DUMP_STATS_AT(label);
 			counted++;

@@ -73,6 +73,7 @@ modprobe -a crc32_generic rdma_rxe rdma_ucm ib_uverbs
 ip link set lo up
 "topology_$BRAID_TOPOLOGY"
 barrier boot
+touch "$out/started"
 set +e
 run_command
 # The host ends the guest; until then it still acknowledges its peer's packets.
