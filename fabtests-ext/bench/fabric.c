@@ -7,13 +7,12 @@
 
 #define WORD sizeof(uint64_t)
 
-/* Long enough that no provider copies it to avoid a registration. */
-#define BULK (32 * FX_KIB)
+#define BUFFER (32 * FX_KIB)
 #define DEEP_QUEUE 16384
 
 const char count_modes[] =
 	"msg-send|msg-write|dgram-send|rdm-tagged|match-10|match-10000|"
-	"registered|cached";
+	"msg-send-safe|rdm-tagged-safe";
 
 static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
@@ -46,14 +45,6 @@ static void post_tagged(size_t first, size_t end)
 				    a->peer_addr, at, NULL));
 }
 
-/* One write covers the whole array. */
-static void post_bulk_writes(size_t first, size_t end)
-{
-	for (size_t at = first; at < end; at += WORD)
-		FX_POST(a, fi_write(a->ep, a->buf, BULK, a->desc, a->peer_addr,
-				    a->peer_buf, a->peer_key, NULL));
-}
-
 #define RDM(...)                                                               \
 	{                                                                      \
 		.type = FI_EP_RDM, __VA_ARGS__                                 \
@@ -69,10 +60,10 @@ static const struct mode {
 	{ "msg-write", post_writes, { .type = FI_EP_MSG }, 0 },
 	{ "dgram-send", post_sends, { .type = FI_EP_DGRAM }, 0 },
 	{ "rdm-tagged", post_tagged, RDM(.caps = FI_TAGGED), 0 },
+	{ "msg-send-safe", post_sends, { .threading = FI_THREAD_SAFE }, 0 },
+	{ "rdm-tagged-safe", post_tagged, RDM(.caps = FI_TAGGED, .threading = FI_THREAD_SAFE), 0 },
 	{ "match-10", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10 },
 	{ "match-10000", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10000 },
-	{ "registered", post_bulk_writes, RDM(.caps = FI_RMA), 0 },
-	{ "cached", post_bulk_writes, RDM(.caps = FI_RMA, .no_desc = true), 0 },
 }, *mode;
 
 bool count_open(const char *name, size_t messages, struct count_arrays *arrays)
@@ -82,17 +73,18 @@ bool count_open(const char *name, size_t messages, struct count_arrays *arrays)
 	for (mode = modes; strcmp(mode->name, name) != 0;)
 		if (++mode == modes + FX_COUNT(modes))
 			return false;
-	CHECK(messages * WORD <= BULK);
+	CHECK(messages * WORD <= BUFFER);
 	config = mode->config;
-	config.threading = FI_THREAD_DOMAIN;
+	if (!config.threading)
+		config.threading = FI_THREAD_DOMAIN;
 	config.cq_format = FI_CQ_FORMAT_CONTEXT;
-	config.buf_size = BULK;
+	config.buf_size = BUFFER;
 	fx_pair_open(&pair, &config);
 	/* An RDM endpoint connects on first use. */
 	fx_checked_send(a, WORD);
 	for (size_t i = 0; i < mode->idle_receives; i++)
 		CHECK_OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC,
-				  BULK + i, 0, NULL));
+				  BUFFER + i, 0, NULL));
 	*arrays = (struct count_arrays){ (void *)a->buf, (void *)b->buf };
 	return true;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * What an endpoint costs before and between transfers: discovery, connecting,
- * and an idle progress thread.  Prints lines of "unit,case,value".
+ * What an endpoint costs before and between transfers: discovery, connecting, a
+ * cached registration and an idle progress thread.  Prints lines of
+ * "unit,case,value".
  */
 #include <sys/resource.h>
 #include <time.h>
@@ -11,6 +12,11 @@
 
 #define SAMPLES 5
 #define IDLE_SECONDS 2
+#define WRITES 200
+#define HANG_SECONDS 60
+
+/* Long enough that no provider copies it to avoid a registration. */
+#define UNCOPIED (20 * FX_KIB)
 
 static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
@@ -60,6 +66,35 @@ static void time_connecting(const struct fx_config *config)
 		fx_close_ep(b);
 	}
 	fx_pair_close(&pair);
+}
+
+/* Both write the same bytes, so they differ by a hit and its release. */
+static void time_cache(struct fx_config config)
+{
+	struct fx_pair pairs[2];
+
+	config.caps |= FI_RMA;
+	for (int cached = 0; cached < 2; cached++) {
+		config.no_desc = cached;
+		fx_pair_open(&pairs[cached], &config);
+		fx_checked_write(&pairs[cached].a, UNCOPIED);
+	}
+	for (int i = 0; i < 2 * WRITES; i++) {
+		struct fx_side *side = &pairs[i % 2].a;
+		struct fi_cq_err_entry entry;
+		double start = fx_now();
+
+		fx_post(side, &(struct fx_request){ .op = FX_WRITE,
+						    .len = UNCOPIED });
+		while (!fx_poll(side->tx_cq, &entry))
+			CHECK(fx_now() < start + HANG_SECONDS);
+		CHECK_OK(-entry.err);
+		report("us",
+		       i % 2 ? "write from the cache" : "write from a region",
+		       1e6 * (fx_now() - start));
+	}
+	fx_pair_close(&pairs[0]);
+	fx_pair_close(&pairs[1]);
 }
 
 static double cpu_seconds(void)
@@ -121,6 +156,8 @@ int main(int argc, char **argv)
 		config = fx_rdm(config);
 	time_getinfo(&config);
 	time_connecting(&config);
+	if (config.type == FI_EP_RDM)
+		time_cache(config);
 	watch_idle_threads(config);
 	return 0;
 }

@@ -146,7 +146,7 @@ int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return braid_refuse(FI_ENOMEM, "no memory for a domain");
-	pthread_mutex_init(&domain->lock, NULL);
+	domain->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	ret = domain_start(domain, info);
 	if (ret) {
 		domain_free(domain);

@@ -31,7 +31,7 @@ struct braid_domain {
 	atomic_bool has_tasks;
 	bool locked;
 	bool automatic; /* a thread of ours makes progress */
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; /* recursive, for core/locked.c alone */
 
 	struct braid_fabric *fabric;
 	struct fi_info *info;

@@ -225,8 +225,7 @@ int braid_ep_enable(struct braid_ep *ep)
 
 bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels)
 {
-	return !ep->domain->locked &&
-	       !(ep->tx.op_flags & ~(FI_COMPLETION | levels)) &&
+	return !(ep->tx.op_flags & ~(FI_COMPLETION | levels)) &&
 	       !(ep->rx.op_flags & ~FI_COMPLETION) && ep->tx.cq;
 }
 
@@ -389,6 +388,8 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->fid.msg = &ep->msg_ops;
 	ep->fid.tagged = &ep->tagged_ops;
 	ep->fid.rma = &ep->rma_ops;
+	if (domain->locked)
+		braid_ep_use_locked_calls(ep);
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
 	ep->ops = ops;

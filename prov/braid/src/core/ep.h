@@ -94,6 +94,13 @@ struct braid_ep {
 	struct fi_ops_msg msg_ops;
 	struct fi_ops_tagged tagged_ops;
 	struct fi_ops_rma rma_ops;
+
+	/* In a domain with a lock, the application calls through these. */
+	struct {
+		struct fi_ops_msg msg;
+		struct fi_ops_tagged tagged;
+		struct fi_ops_rma rma;
+	} locked;
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,
@@ -129,10 +136,12 @@ int braid_ep_enable(struct braid_ep *ep);
 struct braid_ep *braid_ep_reporter(struct braid_ep *ep);
 
 /*
- * Whether the type's fast calls may go in the tables: they take no lock, and
- * know no default flag but FI_COMPLETION and the levels up to `levels`.
+ * Whether the type's fast calls may go in the tables: they know no default flag
+ * but FI_COMPLETION and the levels up to `levels`.
  */
 bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels);
+
+void braid_ep_use_locked_calls(struct braid_ep *ep);
 
 extern struct fi_ops_ep braid_ep_options;
 int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,

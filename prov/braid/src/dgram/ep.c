@@ -48,8 +48,7 @@ static void halt(struct braid_dgram_ep *dgram)
 	struct braid_domain *domain = dgram->ep.domain;
 
 	dgram->stopped = true;
-	if (!domain->locked) /* else it has no fast calls, and other readers */
-		dgram->ep.msg_ops = braid_msg_ops;
+	dgram->ep.msg_ops = braid_msg_ops;
 	braid_progress_until(domain, sends_are_back, dgram, LINGER_MS, false);
 	braid_control_lock();
 	braid_cm_close(&dgram->cm);

@@ -358,8 +358,7 @@ void braid_msg_halted(struct braid_conn *conn)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 
-	if (!msg->ep.domain->locked) /* else other threads read the table */
-		msg->ep.msg_ops.recv = braid_msg_ops.recv;
+	msg->ep.msg_ops.recv = braid_msg_ops.recv;
 	release_held(msg, true);
 	braid_pool_each_taken(&msg->own.stock.pool, cancel_own, msg);
 	if (msg->ep.srx && msg->ep.enabled)
