@@ -398,7 +398,6 @@ bool braid_rdm_cancel(struct braid_ep *ep, void *context)
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 			     const struct braid_error *error)
 {
-
 	rdm->ep.tagged_ops.recv = braid_tagged_ops.recv;
 	while (withdraw(&rdm->ep, any, NULL, error))
 		;
