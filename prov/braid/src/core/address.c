@@ -55,3 +55,39 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm *cm,
 	}
 	return ret;
 }
+
+static int setname(struct fid *fid, void *from, size_t len)
+{
+	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
+	union braid_addr addr;
+	int ret = braid_addr_import(&addr, from, len);
+
+	if (ret)
+		return ret;
+	braid_domain_enter(ep->domain);
+	ret = ep->enabled
+		      ? braid_refuse(FI_EOPBADSTATE,
+				     "an enabled endpoint keeps its address")
+		      : ep->ops->locate(ep, &addr, NULL);
+	braid_domain_leave(ep->domain);
+	return ret;
+}
+
+static int getname(struct fid *fid, void *to, size_t *len)
+{
+	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
+
+	return ep->ops->getname(ep, to, len);
+}
+
+struct fi_ops_cm braid_connectionless_cm = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = setname,
+	.getname = getname,
+	.getpeer = braid_no_getpeer,
+	.connect = braid_no_connect,
+	.listen = braid_no_listen,
+	.accept = braid_no_accept,
+	.reject = braid_no_reject,
+	.shutdown = braid_no_shutdown,
+};

@@ -18,6 +18,11 @@ struct braid_ep_ops {
 	size_t cm_data_size; /* 0: the type has no connection data */
 	struct fi_ops_cm *cm;
 
+	/* For braid_connectionless_cm. `dest` may be NULL. */
+	int (*locate)(struct braid_ep *ep, const union braid_addr *source,
+		      const union braid_addr *dest);
+	int (*getname)(struct braid_ep *ep, void *to, size_t *len);
+
 	int (*enable)(struct braid_ep *ep);
 
 	/* Discards what is under way; the caller then frees the endpoint. */
@@ -128,6 +133,8 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm *cm,
 			  const union braid_addr *source,
 			  const union braid_addr *dest, union braid_addr *bound,
 			  struct braid_error *error);
+
+extern struct fi_ops_cm braid_connectionless_cm;
 
 /* Harmless on an enabled endpoint. */
 int braid_ep_enable(struct braid_ep *ep);

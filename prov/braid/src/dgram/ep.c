@@ -162,12 +162,13 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 	return 0;
 }
 
-static int locate(struct braid_dgram_ep *dgram, const union braid_addr *source,
+static int locate(struct braid_ep *ep, const union braid_addr *source,
 		  const union braid_addr *dest)
 {
+	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
 	struct braid_site *site = &dgram->ep.site;
 	struct braid_error error;
-	int ret = braid_ep_bind_address(&dgram->ep, &dgram->cm, RDMA_PS_UDP,
+	int ret = braid_ep_bind_address(ep, &dgram->cm, RDMA_PS_UDP,
 					braid_dgram_answer, source, dest,
 					&dgram->name.addr, &error);
 
@@ -245,48 +246,18 @@ static void dgram_lane_stats(struct braid_ep *ep, unsigned int lane,
 	stats->qp_num = dgram->qp ? dgram->qp->qp_num : 0;
 }
 
-static int dgram_setname(struct fid *fid, void *from, size_t len)
+static int dgram_getname(struct braid_ep *ep, void *to, size_t *len)
 {
-	struct braid_dgram_ep *dgram =
-		container_of(fid, struct braid_dgram_ep, ep.fid.fid);
-	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
-
-	if (ret)
-		return ret;
-	braid_domain_enter(dgram->ep.domain);
-	ret = dgram->ep.enabled
-		      ? braid_refuse(FI_EOPBADSTATE,
-				     "an enabled endpoint keeps its address")
-		      : locate(dgram, &addr, NULL);
-	braid_domain_leave(dgram->ep.domain);
-	return ret;
+	return braid_name_export(&braid_dgram_of(ep)->name, to, len);
 }
-
-static int dgram_getname(struct fid *fid, void *to, size_t *len)
-{
-	return braid_name_export(
-		&container_of(fid, struct braid_dgram_ep, ep.fid.fid)->name, to,
-		len);
-}
-
-static struct fi_ops_cm cm_ops = {
-	.size = sizeof(struct fi_ops_cm),
-	.setname = dgram_setname,
-	.getname = dgram_getname,
-	.getpeer = braid_no_getpeer,
-	.connect = braid_no_connect,
-	.listen = braid_no_listen,
-	.accept = braid_no_accept,
-	.reject = braid_no_reject,
-	.shutdown = braid_no_shutdown,
-};
 
 static const struct braid_ep_ops ep_ops = {
 	.classes = FI_MSG,
 	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD |
 			 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE,
-	.cm = &cm_ops,
+	.cm = &braid_connectionless_cm,
+	.locate = locate,
+	.getname = dgram_getname,
 	.enable = dgram_enable,
 	.close = dgram_close,
 	.transmit = braid_dgram_transmit,
@@ -320,7 +291,7 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 	braid_task_init(&dgram->stop, run_stop);
 	dgram->qp_observer.notify = on_qp_event;
 	braid_async_observe(domain, &dgram->device_observer, on_device_event);
-	ret = locate(dgram, &source, &dest);
+	ret = locate(ep, &source, &dest);
 	if (!ret && open_qp(dgram, &error))
 		ret = braid_refuse(error.code, "%s", error.data);
 	if (ret) {

@@ -198,60 +198,32 @@ static void rdm_lane_stats(struct braid_ep *ep, unsigned int lane,
 		braid_conn_stats(&link_of(pos)->conn, lane, stats);
 }
 
-static int locate(struct braid_rdm_ep *rdm, const union braid_addr *source,
+static int locate(struct braid_ep *ep, const union braid_addr *source,
 		  const union braid_addr *dest)
 {
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	struct braid_error error;
 
-	if (braid_ep_bind_address(&rdm->ep, &rdm->listener, RDMA_PS_TCP,
+	if (braid_ep_bind_address(ep, &rdm->listener, RDMA_PS_TCP,
 				  braid_link_listen, source, dest, &rdm->addr,
 				  &error))
 		return braid_refuse(error.code, "%s", error.data);
 	return 0;
 }
 
-static int rdm_setname(struct fid *fid, void *from, size_t len)
+static int rdm_getname(struct braid_ep *ep, void *to, size_t *len)
 {
-	struct braid_rdm_ep *rdm =
-		container_of(fid, struct braid_rdm_ep, ep.fid.fid);
-	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
-
-	if (ret)
-		return ret;
-	braid_domain_enter(rdm->ep.domain);
-	ret = rdm->ep.enabled
-		      ? braid_refuse(FI_EOPBADSTATE,
-				     "an enabled endpoint keeps its address")
-		      : locate(rdm, &addr, NULL);
-	braid_domain_leave(rdm->ep.domain);
-	return ret;
-}
-
-static int rdm_getname(struct fid *fid, void *to, size_t *len)
-{
-	const struct braid_rdm_ep *rdm =
-		container_of(fid, struct braid_rdm_ep, ep.fid.fid);
+	const struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 
 	return braid_addr_export(&rdm->addr, braid_addr_size(&rdm->addr), to,
 				 len);
 }
 
-static struct fi_ops_cm cm_ops = {
-	.size = sizeof(struct fi_ops_cm),
-	.setname = rdm_setname,
-	.getname = rdm_getname,
-	.getpeer = braid_no_getpeer,
-	.connect = braid_no_connect,
-	.listen = braid_no_listen,
-	.accept = braid_no_accept,
-	.reject = braid_no_reject,
-	.shutdown = braid_no_shutdown,
-};
-
 static const struct braid_ep_ops ep_ops = {
 	.classes = BRAID_CLASS_FLAGS,
-	.cm = &cm_ops,
+	.cm = &braid_connectionless_cm,
+	.locate = locate,
+	.getname = rdm_getname,
 	.enable = rdm_enable,
 	.close = rdm_close,
 	.transmit = braid_rdm_transmit,
@@ -295,7 +267,7 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 		return -FI_ENOMEM;
 	rdm = braid_rdm_of(ep);
 	init(rdm);
-	ret = locate(rdm, &source, &dest);
+	ret = locate(ep, &source, &dest);
 	if (!ret)
 		ret = braid_hub_get(domain, &rdm->hub);
 	if (!ret && getrandom(&rdm->card.incarnation,
