@@ -85,8 +85,12 @@ void braid_chunk_flush(struct braid_chunk *chunk)
 
 static bool barrier_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
 {
+	struct braid_conn *conn = chunk->lane->conn;
+
 	if (braid_wc_ok(wc))
-		chunk->lane->conn->settled = chunk->seq;
+		conn->settled = chunk->seq;
+	else if (wc && wc->status != IBV_WC_WR_FLUSH_ERR)
+		conn->barrier_status = wc->status;
 	return false;
 }
 

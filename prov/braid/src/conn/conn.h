@@ -87,6 +87,7 @@ struct braid_conn {
 	unsigned int writes, reads, loans; /* under way off lane 0 */
 	uint64_t settled; /* lane 0's requests up to here are placed */
 	uint64_t barrier_seq, barrier_plain; /* where the last barrier stands */
+	enum ibv_wc_status barrier_status; /* if one has failed */
 	uint64_t posted_at_tick;
 	struct braid_list bulks;
 	struct braid_lane *lanes[FI_BRAID_MAX_LANES];

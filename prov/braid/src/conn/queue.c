@@ -371,8 +371,10 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	}
 }
 
+/* A barrier's failure is told by the first operation that it has held up. */
 void braid_conn_cancel_ops(struct braid_conn *conn)
 {
+	enum ibv_wc_status untold = conn->barrier_status;
 	struct braid_error error;
 
 	conn->pumping = true;
@@ -381,7 +383,10 @@ void braid_conn_cancel_ops(struct braid_conn *conn)
 			complete_first(conn, NULL);
 			continue;
 		}
-		braid_conn_work_error(conn, conn->head->status, false, &error);
+		braid_conn_work_error(conn,
+				      untold ? untold : conn->head->status,
+				      false, &error);
+		untold = IBV_WC_SUCCESS;
 		complete_first(conn, &error);
 	}
 	conn->next = NULL;

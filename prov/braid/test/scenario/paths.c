@@ -175,6 +175,16 @@ static void moved_stripes_avoid_a_stalled_send(void)
 	bed_close();
 }
 
+static void write_behind_a_lost_barrier_times_out(void)
+{
+	open_lanes("roce", FI_EP_MSG);
+	fx_checked_send(a, 8);
+	CHECK(sim_break_qp(fx_lane(a->ep, 0).qp_num, SIM_LOSE_REQUESTS));
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = FX_LARGE });
+	fx_expect(a, a->tx_cq, a->buf, FI_ETIMEDOUT);
+	bed_close();
+}
+
 static void lost_first_lane_ends_the_connection(void)
 {
 	open_lanes("roce", FI_EP_MSG);
@@ -298,6 +308,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(stripes_that_are_never_flushed_move_too),
 	FX_CASE(error_after_disconnect_is_no_second_event),
 	FX_CASE(moved_stripes_avoid_a_stalled_send),
+	FX_CASE(write_behind_a_lost_barrier_times_out),
 	FX_CASE(lost_first_lane_ends_the_connection),
 	FX_CASE(rdm_connects_again),
 	FX_CASE(access_error_is_not_retried),
