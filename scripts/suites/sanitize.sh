@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The sanitize suite: "make check" under ASan with UBSan, and under TSan.
+# The sanitize suite: "make check" under ASan with UBSan, and under TSan; and the
+# quick cases of the ext suite, in guests, under the first two.
 # shellcheck disable=SC2154
 
 # configure_variant NAME VARIABLE=VALUE...: a build of its own in $build/NAME.
@@ -10,17 +11,19 @@ configure_variant() {
 		quietly env -C "$build/$1" "$root/configure" "${@:2}" || die "configure failed"
 }
 
-# sanitized NAME SANITIZERS
+# sanitized NAME VARIANT SANITIZERS COMMAND...
 sanitized() {
 	wanted full "sanitize/$1" || return 0
-	say "sanitize: make check with -fsanitize=$2"
-	configure_variant "$1" \
-		CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=$2 -fno-sanitize-recover=all"
-	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=print_stacktrace=1 host_case full "$1" \
-		make -C "$build/$1" -j"$(nproc)" check VERBOSE=1
+	say "sanitize: $1, with -fsanitize=$3"
+	configure_variant "$2" \
+		CFLAGS="-g -O1 -fno-omit-frame-pointer -fsanitize=$3 -fno-sanitize-recover=all"
+	TSAN_OPTIONS=halt_on_error=1 UBSAN_OPTIONS=print_stacktrace=1 host_case full "$1" "${@:4}"
 }
 
 suite_sanitize() {
-	sanitized asan address,undefined
-	BRAID_STRIDE=${BRAID_STRIDE:-23} sanitized tsan thread
+	local check=(-j"$(nproc)" check VERBOSE=1)
+
+	sanitized asan asan address,undefined make -C "$build/asan" "${check[@]}"
+	BRAID_STRIDE=${BRAID_STRIDE:-23} sanitized tsan tsan thread make -C "$build/tsan" "${check[@]}"
+	sanitized guests asan address,undefined env BRAID_BUILD="$build/asan" "$root/scripts/test" ext
 }
