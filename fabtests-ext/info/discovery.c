@@ -158,7 +158,7 @@ static bool ask_too_much(struct fi_info *hints, int choice)
 		hints->domain_attr->cq_data_size = 64;
 		return true;
 	case 6:
-		hints->domain_attr->mr_mode = FI_MR_SCALABLE;
+		hints->domain_attr->mr_mode = 1 << 1; /* FI_MR_SCALABLE */
 		return true;
 	case 7:
 		hints->addr_format = FI_ADDR_PSMX2;

@@ -61,7 +61,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (!other || other->fclass != FI_CLASS_EQ || domain->eq)
 		return braid_refuse(FI_EINVAL,
 				    "a domain binds one EQ and nothing else");
-	if (flags & FI_REG_MR)
+	if (flags & BRAID_REG_MR)
 		return braid_refuse(
 			FI_EBADFLAGS,
 			"registration is synchronous: FI_REG_MR is not offered");

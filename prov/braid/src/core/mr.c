@@ -20,7 +20,7 @@ static int mode_of(const struct braid_domain *domain)
 {
 	int mode = domain->info->domain_attr->mr_mode;
 
-	return mode & FI_MR_BASIC ? BRAID_MR_HARDWARE : mode;
+	return mode & BRAID_MR_BASIC ? BRAID_MR_HARDWARE : mode;
 }
 
 bool braid_mr_direct(const struct braid_domain *domain)

@@ -4,7 +4,7 @@
 #include "core/request.h"
 #include "info/info.h"
 
-#define PROTOCOL (FI_PROV_SPECIFIC | 0xb1d0U)
+#define PROTOCOL (BRAID_PROV_SPECIFIC | 0xb1d0U)
 #define EVERY_TAG_BIT 0xaaaaaaaaaaaaaaaaULL
 
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
@@ -119,19 +119,20 @@ static const char *fit_mr_mode(struct fi_info *offer,
 	int asked = hints->domain_attr->mr_mode;
 	int needed = offer->domain_attr->mr_mode;
 	bool old = FI_VERSION_LT(version, FI_VERSION(1, 5));
-	bool basic = asked == FI_MR_BASIC || (old && !asked);
+	bool basic = asked == BRAID_MR_BASIC || (old && !asked);
 	int accepted = basic ? BRAID_MR_HARDWARE : asked;
 
-	if ((basic || asked == FI_MR_SCALABLE) && hints->mode & FI_LOCAL_MR)
+	if ((basic || asked == BRAID_MR_SCALABLE) &&
+	    hints->mode & BRAID_LOCAL_MR)
 		accepted |= FI_MR_LOCAL;
 	if (!(offer->caps & (FI_RMA | FI_ATOMIC)))
 		needed &= FI_MR_LOCAL;
 	if (needed & ~accepted)
 		return "that mr_mode: it needs FI_MR_LOCAL, and for RMA also FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY";
-	if (basic || asked == FI_MR_SCALABLE) {
+	if (basic || asked == BRAID_MR_SCALABLE) {
 		offer->domain_attr->mr_mode =
-			basic ? FI_MR_BASIC : FI_MR_SCALABLE;
-		offer->mode |= needed & FI_MR_LOCAL ? FI_LOCAL_MR : 0;
+			basic ? BRAID_MR_BASIC : BRAID_MR_SCALABLE;
+		offer->mode |= needed & FI_MR_LOCAL ? BRAID_LOCAL_MR : 0;
 	} else {
 		bool hardware =
 			(accepted & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE &&

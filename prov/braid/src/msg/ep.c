@@ -29,8 +29,8 @@ static const char *describe(struct fi_info *offer,
 		offer->caps |= FI_ATOMIC;
 	offer->tx_attr->op_flags |= FI_DELIVERY_COMPLETE;
 	offer->tx_attr->msg_order = ORDER | COSTLY_ORDER;
-	offer->tx_attr->comp_order = FI_ORDER_STRICT;
-	offer->rx_attr->comp_order = FI_ORDER_STRICT;
+	offer->tx_attr->comp_order = BRAID_ORDER_STRICT;
+	offer->rx_attr->comp_order = BRAID_ORDER_STRICT;
 	offer->tx_attr->size = braid_send_depth(device) - BRAID_LANE_SLACK;
 	offer->rx_attr->size = (size_t)attr->max_qp_wr;
 	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit =

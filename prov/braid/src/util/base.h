@@ -12,6 +12,8 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
 
+#include "util/compat.h"
+
 #define braid_likely(x) __builtin_expect(!!(x), 1)
 #define braid_unlikely(x) __builtin_expect(!!(x), 0)
 #define BRAID_PRINTF(fmt) __attribute__((format(printf, fmt, (fmt) + 1)))
