@@ -17,12 +17,14 @@
 #define BRAID_PROV_SPECIFIC (1U << 31)
 
 #if FI_MAJOR_VERSION < 2
+/* NOLINTBEGIN(misc-redundant-expression) */
 static_assert(BRAID_MR_BASIC == FI_MR_BASIC, "as in libfabric");
 static_assert(BRAID_MR_SCALABLE == FI_MR_SCALABLE, "as in libfabric");
 static_assert(BRAID_LOCAL_MR == FI_LOCAL_MR, "as in libfabric");
 static_assert(BRAID_REG_MR == FI_REG_MR, "as in libfabric");
 static_assert(BRAID_ORDER_STRICT == FI_ORDER_STRICT, "as in libfabric");
 static_assert(BRAID_PROV_SPECIFIC == FI_PROV_SPECIFIC, "as in libfabric");
+/* NOLINTEND(misc-redundant-expression) */
 #endif
 
 #ifndef container_of
