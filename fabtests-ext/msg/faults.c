@@ -209,6 +209,28 @@ static void reconnect(uint16_t port, unsigned long times)
 	}
 }
 
+/* A CQ gets its memory when a completion first has to wait in it. */
+static void let_completions_wait(uint16_t port)
+{
+	double since = 0;
+
+	fx_connect(a, port);
+	fx_recv(a, 0, 8);
+	fx_recv(b, 0, 8);
+	fx_send(a, 8, 8, 1);
+	fx_send(b, 8, 8, 2);
+	do
+		fx_progress(a);
+	while (fx_linger(&since));
+	fx_received(a, 0, 8, 2);
+	fx_received(b, 0, 8, 1);
+	fx_expect_tx(a, a->buf + 8);
+	fx_expect_tx(b, b->buf + 8);
+	fx_close_ep(a);
+	fx_expect_event(b, FI_SHUTDOWN);
+	fx_close_ep(b);
+}
+
 static long count_descriptors(void)
 {
 	return fx_sh("ls /proc/%d/fd | wc -l", getpid());
@@ -222,6 +244,7 @@ static void reconnections_leave_nothing(void)
 
 	fx_pair_prepare(&pair, &plain, &plain);
 	port = fx_listen(b, b->config.addr);
+	let_completions_wait(port);
 	reconnect(port, 5);
 	descriptors = count_descriptors();
 	heap = mallinfo2().uordblks;
