@@ -142,14 +142,6 @@ static bool post(struct braid_window *window, uint64_t addr, uint64_t len,
 	return !ret;
 }
 
-static bool covers(const struct ibv_mr *mr, const struct braid_piece *piece)
-{
-	uint64_t start = (uintptr_t)mr->addr;
-
-	return piece->addr >= start && piece->len <= mr->length &&
-	       piece->addr - start <= mr->length - piece->len;
-}
-
 struct braid_window *braid_window_open(struct braid_windows *windows,
 				       const struct braid_route *route,
 				       struct ibv_mr *mr,
@@ -158,7 +150,8 @@ struct braid_window *braid_window_open(struct braid_windows *windows,
 	struct braid_window *window;
 	struct braid_error error;
 
-	if (windows->unusable || !covers(mr, piece))
+	if (windows->unusable || !braid_within(piece->addr, piece->len,
+					       (uintptr_t)mr->addr, mr->length))
 		return NULL;
 	if (!windows->qp && start_qp(windows, route, &error)) {
 		give_up(windows, error.data);

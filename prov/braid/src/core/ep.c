@@ -306,7 +306,7 @@ static void bury(struct braid_ep *ep)
 {
 	free(ep->peers.slots);
 	ep->enabled = false;
-	ep->msg_ops = braid_msg_ops;
+	use_general_tables(ep);
 	free(ep->domain->last_closed);
 	ep->domain->last_closed = ep;
 }

@@ -42,8 +42,8 @@ struct braid_mr *braid_mr_resolve(struct braid_domain *domain, uint64_t key,
 {
 	struct braid_mr *mr = find(domain, key);
 
-	if (!mr || (mr->access & access) != access || addr < mr->base ||
-	    len > mr->len || addr - mr->base > mr->len - len)
+	if (!mr || (mr->access & access) != access ||
+	    !braid_within(addr, len, mr->base, mr->len))
 		return NULL;
 	*buf = braid_ptr((uintptr_t)mr->buf + (addr - mr->base));
 	return mr;
@@ -55,12 +55,10 @@ const struct braid_mr *braid_mr_covering(const struct braid_domain *domain,
 {
 	const struct braid_mr *mr = desc;
 
-	return mr && braid_map_find(&domain->descriptors, (uintptr_t)mr) &&
-			       len <= mr->len &&
-			       (uintptr_t)buf - (uintptr_t)mr->buf <=
-				       mr->len - len
-		       ? mr
-		       : NULL;
+	if (!mr || !braid_map_find(&domain->descriptors, (uintptr_t)mr) ||
+	    !braid_within((uintptr_t)buf, len, (uintptr_t)mr->buf, mr->len))
+		return NULL;
+	return mr;
 }
 
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)

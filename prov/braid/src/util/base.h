@@ -32,6 +32,13 @@ static inline size_t braid_max(size_t a, size_t b)
 	return a > b ? a : b;
 }
 
+/* Whether `len` bytes at `at` lie in the `size` bytes at `start`. */
+static inline bool braid_within(uint64_t at, uint64_t len, uint64_t start,
+				uint64_t size)
+{
+	return at >= start && len <= size && at - start <= size - len;
+}
+
 /* Verbs and the wire carry addresses as integers. */
 static inline void *braid_ptr(uint64_t addr)
 {
