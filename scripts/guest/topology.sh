@@ -30,6 +30,16 @@ topology_one() {
 	rxe rxe0 d0
 }
 
+# scripts/vm builds the module, and names it in the job.
+topology_siw() {
+	export BRAID_ADDR=192.0.2.1 BRAID_ADDR6=2001:db8::1
+	modinfo -F depends "${siw_module:?}" | tr , ' ' | xargs modprobe -a
+	insmod "$siw_module"
+	dummy d0
+	address d0 "$BRAID_ADDR" "$BRAID_ADDR6"
+	rdma link add siw0 type siw netdev d0
+}
+
 topology_two() {
 	topology_one
 	export BRAID_ADDR2=198.51.100.1 BRAID_ADDR2_6=2001:db8:1::1

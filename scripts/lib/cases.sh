@@ -52,6 +52,12 @@ run_guest() {
 		[[ ! $rest ]] || run_guest "$1" "$rest"$'\n' $((boot + 1))
 		return
 	fi
+	if ((status == 77)) && [[ $1 == siw ]]; then
+		while IFS=$'\t' read -r name _; do
+			record SKIP "$name" "cannot download the source of the guest's kernel, for siw"
+		done <<<"$rest"
+		return
+	fi
 	((status == 0)) || record FAIL "$suite/guest-$1" "scripts/vm ended with $status"
 	[[ ! $rest ]] || while IFS=$'\t' read -r name _; do
 		record FAIL "$name" "the guest ended first"
