@@ -1,0 +1,534 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The provider in $FI_PROVIDER_PATH talks to the released one, in the directory
+ * $BRAID_RELEASED.  Each has a process, and both run the same steps: once as
+ * the caller and once as the listener, and every transfer in both directions.
+ */
+#include <limits.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../common/rdm.h"
+#include "../common/remote.h"
+
+#define MODULE "libbraid-fi.so"
+#define WORD sizeof(uint64_t)
+#define EVENT_MILLISECONDS 20000
+#define START 0x01020304fffffff0ULL
+
+/* Wider than any CQ data, so that both ends must agree on its size. */
+#define DATA 0x8877665544332211ULL
+
+/* A batch of these messages is twice what a paused receiver keeps. */
+#define PIECE (4 * FX_KIB)
+#define BATCH 8
+#define UNEXPECTED_SIZE "16K"
+#define NOTE_AT (2 * BATCH * PIECE)
+
+static const size_t sizes[] = { 1, 192, 4097, FX_EAGER, FX_MEDIUM };
+
+static struct fx_remote remote;
+static struct fx_side self;
+static struct fx_side *const side = &self;
+
+/* Whether this end starts the step's transfers; the other end is the target. */
+static bool active;
+
+/* Both ends count alike, so that no two transfers have the same bytes. */
+static uint64_t seed;
+
+static void meet(void)
+{
+	fx_remote_sync(&remote, side);
+}
+
+static uint64_t data_for(uint64_t flags)
+{
+	if (!(flags & FI_REMOTE_CQ_DATA))
+		return 0;
+	return side->info->domain_attr->cq_data_size < WORD ? (uint32_t)DATA
+							    : DATA;
+}
+
+static void check_data(struct fi_cq_err_entry entry, uint64_t flags)
+{
+	CHECK_EQ(entry.flags & FI_REMOTE_CQ_DATA, flags & FI_REMOTE_CQ_DATA);
+	if (flags & FI_REMOTE_CQ_DATA)
+		CHECK_EQ(entry.data, data_for(flags));
+}
+
+static void transmit(enum fx_op op, size_t len, uint64_t flags)
+{
+	fx_post(side, &(struct fx_request){ .op = op,
+					    .len = len,
+					    .flags = flags,
+					    .data = data_for(flags) });
+	fx_expect_tx(side, side->buf);
+}
+
+static void message(size_t len, uint64_t flags)
+{
+	seed++;
+	if (!active)
+		fx_recv(side, 0, len);
+	meet();
+	if (active) {
+		fx_fill(side->buf, len, seed);
+		transmit(FX_SEND, len, flags);
+	} else {
+		check_data(fx_received(side, 0, len, seed), flags);
+	}
+	meet();
+}
+
+/* The message arrives before its receive is posted. */
+static void unexpected(size_t len, uint64_t flags)
+{
+	seed++;
+	if (active) {
+		fx_fill(side->buf, len, seed);
+		fx_post_tsend(side,
+			      (struct fx_tagged){ .len = len,
+						  .tag = ~seed,
+						  .flags = flags,
+						  .data = data_for(flags) });
+		fx_find_tx(side, 0);
+	} else {
+		CHECK_EQ(fx_await_arrival(side, ~seed).len, len);
+		fx_trecv(side, 0, len, ~seed);
+		check_data(fx_find_rx(side, 0, len, seed), flags);
+	}
+	meet();
+}
+
+static void rma_write(size_t len, uint64_t flags)
+{
+	const bool announced = flags & FI_REMOTE_CQ_DATA;
+
+	seed++;
+	if (!active && announced && side->info->mode & FI_RX_CQ_DATA)
+		fx_recv(side, len, WORD);
+	meet();
+	if (active) {
+		fx_fill(side->buf, len, seed);
+		transmit(FX_WRITE, len, flags | FI_DELIVERY_COMPLETE);
+	} else if (announced) {
+		struct fi_cq_err_entry entry = fx_next(side, side->rx_cq);
+
+		CHECK_OK(-entry.err);
+		check_data(entry, flags);
+		CHECK_PAYLOAD(side->buf, len, seed);
+	}
+	meet();
+	if (!active)
+		CHECK_PAYLOAD(side->buf, len, seed);
+}
+
+static void rma_read(size_t len, uint64_t flags)
+{
+	seed++;
+	if (!active)
+		fx_fill(side->buf, len, seed);
+	meet();
+	if (active) {
+		transmit(FX_READ, len, flags);
+		CHECK_PAYLOAD(side->buf, len, seed);
+	}
+	meet();
+}
+
+/* What lane 1 has carried, whichever end posted the work. */
+static uint64_t second_lane_bytes(void)
+{
+	struct fi_braid_lane_stats stats;
+	struct fi_braid_ep_ops *ops;
+	uint64_t theirs;
+
+	/* fx_lane() would refuse a table that is shorter than today's. */
+	CHECK_OK(fi_open_ops(&side->ep->fid, FI_BRAID_EP_OPS_1, 0,
+			     (void **)&ops, NULL));
+	CHECK_OK(ops->lane_stats(side->ep, 1, &stats));
+	fx_remote_swap(&remote, side, &stats.bytes, &theirs, WORD);
+	return stats.bytes + theirs;
+}
+
+/* An RDM connection adds its lanes while the first large transfers go on. */
+static void striped(void (*transfer)(size_t, uint64_t), uint64_t flags)
+{
+	const uint64_t before = second_lane_bytes();
+	double since = 0;
+
+	do {
+		transfer(FX_LARGE, flags);
+		fx_idle(&since, "a transfer to use lane 1");
+	} while (second_lane_bytes() - before < FX_LARGE / 8);
+}
+
+static void each_size(void (*transfer)(size_t, uint64_t), uint64_t flags)
+{
+	for (size_t i = 0; i < FX_COUNT(sizes); i++)
+		transfer(sizes[i], flags);
+}
+
+static void all_sizes(void (*transfer)(size_t, uint64_t), uint64_t flags)
+{
+	each_size(transfer, flags);
+	striped(transfer, flags);
+}
+
+/* Returns the old value of the target's first word. */
+static uint64_t fetch(enum fi_op op, uint64_t operand, uint64_t compare)
+{
+	uint64_t *words = (uint64_t *)side->buf;
+
+	words[0] = operand;
+	words[1] = compare;
+	if (op == FI_CSWAP)
+		FX_POST(side,
+			fi_compare_atomic(side->ep, &words[0], 1, side->desc,
+					  &words[1], side->desc, &words[2],
+					  side->desc, side->peer_addr,
+					  side->peer_buf, side->peer_key,
+					  FI_UINT64, op, words));
+	else
+		FX_POST(side,
+			fi_fetch_atomic(side->ep, &words[0], 1, side->desc,
+					&words[2], side->desc, side->peer_addr,
+					side->peer_buf, side->peer_key,
+					FI_UINT64, op, words));
+	fx_expect_tx(side, words);
+	return words[2];
+}
+
+static void word_atomics(void)
+{
+	uint64_t *word = (uint64_t *)side->buf;
+
+	*word = START;
+	meet();
+	if (active) {
+		CHECK_EQ(fetch(FI_SUM, 0x20, 0), START);
+		CHECK_EQ(fetch(FI_CSWAP, 5, START), START + 0x20);
+		CHECK_EQ(fetch(FI_CSWAP, 7, START + 0x20), START + 0x20);
+		CHECK_EQ(fetch(FI_ATOMIC_READ, 0, 0), 7);
+	}
+	meet();
+	if (!active)
+		CHECK_EQ(*word, 7);
+}
+
+/* No device has this one: a product of vectors of doubles, with no result. */
+static void vector_atomic(void)
+{
+	double *values = (double *)side->buf;
+	const int count = 100;
+
+	for (int i = 0; i < count; i++)
+		values[i] = active ? 0.5 : i;
+	meet();
+	if (active) {
+		FX_POST(side,
+			fi_atomic(side->ep, values, count, side->desc,
+				  side->peer_addr, side->peer_buf,
+				  side->peer_key, FI_DOUBLE, FI_PROD, values));
+		fx_expect_tx(side, values);
+		/* Atomics are ordered, so this shows that the product is in. */
+		fetch(FI_ATOMIC_READ, 0, 0);
+	}
+	meet();
+	for (int i = 0; i < count && !active; i++)
+		CHECK(values[i] == i * 0.5);
+}
+
+static void rma(uint64_t write_flags)
+{
+	all_sizes(rma_write, 0);
+	all_sizes(rma_read, 0);
+	if (write_flags)
+		all_sizes(rma_write, write_flags);
+}
+
+static void msg_steps(void)
+{
+	all_sizes(message, 0);
+	all_sizes(message, FI_REMOTE_CQ_DATA);
+	rma(FI_REMOTE_CQ_DATA);
+	word_atomics();
+}
+
+static void iwarp_steps(void)
+{
+	each_size(message, 0);
+	message(FX_LARGE, 0);
+	rma(0);
+}
+
+static void dgram_steps(void)
+{
+	message(1, 0);
+	message(FX_KIB, FI_REMOTE_CQ_DATA);
+	message(side->info->ep_attr->max_msg_size, 0);
+}
+
+static void rdm_message_steps(void)
+{
+	all_sizes(message, 0);
+	all_sizes(message, FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE);
+	all_sizes(unexpected, 0);
+	all_sizes(unexpected, FI_REMOTE_CQ_DATA);
+}
+
+static void rdm_rma_steps(void)
+{
+	CHECK_EQ(!(side->info->domain_attr->mr_mode & FI_MR_PROV_KEY),
+		 side->config.own_keys);
+	rma(FI_REMOTE_CQ_DATA);
+	word_atomics();
+	vector_atomic();
+}
+
+/* A note from the target follows whatever it has said about its memory. */
+static void await_note(void)
+{
+	if (active) {
+		fx_recv(side, NOTE_AT, WORD);
+		fx_find_rx(side, NOTE_AT, WORD, seed);
+	} else {
+		fx_send(side, NOTE_AT, WORD, seed);
+		fx_find_tx(side, NOTE_AT);
+	}
+}
+
+static void send_batch(size_t first)
+{
+	for (size_t i = first; i < first + BATCH && active; i++)
+		fx_tsend(side, i * PIECE, PIECE, i, seed + i);
+	if (!active)
+		fx_await_arrival(side, first + BATCH - 1);
+	await_note();
+}
+
+/* Takes completions for a moment; none may be of the second batch. */
+static size_t count_completed(void)
+{
+	struct fi_cq_err_entry entry;
+	size_t count = 0;
+
+	for (double since = 0; fx_linger(&since);) {
+		for (; fx_poll(side->tx_cq, &entry); count++) {
+			CHECK_OK(-entry.err);
+			CHECK((char *)entry.op_context <
+			      side->buf + BATCH * PIECE);
+		}
+	}
+	return count;
+}
+
+static void pause_steps(void)
+{
+	size_t completed;
+
+	seed += 2 * BATCH;
+	send_batch(0);
+	send_batch(BATCH);
+	completed = active ? count_completed() : 0;
+	meet();
+	for (size_t i = 2 * BATCH; i-- && !active;) {
+		fx_trecv(side, i * PIECE, PIECE, i);
+		fx_find_rx(side, i * PIECE, PIECE, seed + i);
+	}
+	for (; completed < 2 * BATCH && active; completed++)
+		CHECK_OK(-fx_next(side, side->tx_cq).err);
+
+	/* The pause is over: a send completes with no receive posted. */
+	await_note();
+	if (active) {
+		fx_tsend(side, 0, PIECE, 0, seed - 1);
+		fx_find_tx(side, 0);
+	}
+	meet();
+	if (!active) {
+		fx_trecv(side, 0, PIECE, 0);
+		fx_find_rx(side, 0, PIECE, seed - 1);
+	}
+}
+
+static struct fi_info *read_event(uint32_t expected)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t type;
+
+	CHECK_EQ(fi_eq_sread(side->eq, &type, &entry, sizeof(entry),
+			     EVENT_MILLISECONDS, 0),
+		 sizeof(entry));
+	CHECK_EQ(type, expected);
+	return entry.info;
+}
+
+/*
+ * Connects with no CQ read.  The release's listener would send at its first
+ * one, and siw fails a caller that gets data together with the acceptance.
+ */
+static void join_unpolled(const struct fx_remote *other, struct fx_side *unused)
+{
+	const char *addr = side->config.addr;
+	uint64_t theirs[3],
+		mine[3] = { fx_rma_addr(side, side->buf), fi_mr_key(side->mr) };
+
+	if (!other->first)
+		mine[2] = fx_listen(side, addr);
+	fx_remote_swap(other, NULL, mine, theirs, sizeof(mine));
+	side->peer_buf = theirs[0];
+	side->peer_key = theirs[1];
+	if (other->first) {
+		fx_dial(side, addr, theirs[2]);
+	} else {
+		fx_adopt(side, read_event(FI_CONNREQ));
+		CHECK_OK(fi_accept(side->ep, NULL, 0));
+	}
+	read_event(FI_CONNECTED);
+	fx_remote_sync(other, NULL);
+}
+
+static void find_module(const char *variable, char *path)
+{
+	char name[PATH_MAX];
+
+	snprintf(name, sizeof(name), "%s/" MODULE, fx_env(variable));
+	if (!realpath(name, path))
+		FAIL("there is no %s", name);
+}
+
+/* libfabric silently takes whichever braid it finds. */
+static void check_loaded(const char *module)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[PATH_MAX + 128];
+	bool found = false;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!strstr(line, "/" MODULE))
+			continue;
+		if (strcmp(strchr(line, '/'), module) != 0)
+			FAIL("loaded %s, not %s", strchr(line, '/'), module);
+		found = true;
+	}
+	fclose(maps);
+	CHECK(found);
+}
+
+/* Forks the released end, before libfabric has loaded any provider. */
+static pid_t split(char *module)
+{
+	char released[PATH_MAX];
+	int fds[2];
+	pid_t child;
+
+	fx_need_braid();
+	find_module("BRAID_RELEASED", released);
+	find_module("FI_PROVIDER_PATH", module);
+	CHECK(strcmp(module, released) != 0);
+	CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+	child = fork();
+	CHECK(child >= 0);
+	remote.fd = fds[!child];
+	close(fds[!!child]);
+	if (!child) {
+		CHECK_OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+		CHECK_OK(setenv("FI_PROVIDER_PATH", fx_env("BRAID_RELEASED"),
+				1));
+		memcpy(module, released, PATH_MAX);
+	}
+	return child;
+}
+
+static void talk(struct fx_config config, void (*steps)(void),
+		 void (*join)(const struct fx_remote *, struct fx_side *))
+{
+	char module[PATH_MAX];
+	const pid_t child = split(module);
+	int status;
+
+	config.lanes = config.type == FI_EP_DGRAM ? 0 : 2;
+	for (int round = 0; round < 2; round++) {
+		remote.first = round == !child;
+		fx_open(side, &config);
+		check_loaded(module);
+		join(&remote, side);
+		/* On RDM, the end that transmits first is the caller. */
+		for (int turn = 0; turn < 2; turn++) {
+			active = turn != remote.first;
+			if (active)
+				fprintf(stderr, "%s transmits, as the %s\n",
+					child ? "this build" : "the release",
+					turn ? "listener" : "caller");
+			steps();
+			meet();
+		}
+		fx_close(side);
+	}
+	if (!child)
+		exit(EXIT_SUCCESS);
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	CHECK_EQ(status, 0);
+}
+
+static void talk_rdm(struct fx_config config, void (*steps)(void))
+{
+	config.no_desc = true;
+	talk(fx_rdm(config), steps, fx_remote_join);
+}
+
+static void msg(void)
+{
+	talk((struct fx_config){ .caps = FI_ATOMIC }, msg_steps,
+	     fx_remote_join);
+}
+
+static void dgram(void)
+{
+	talk((struct fx_config){ .type = FI_EP_DGRAM }, dgram_steps,
+	     fx_remote_join);
+}
+
+static void rdm_messages(void)
+{
+	talk_rdm((struct fx_config){ 0 }, rdm_message_steps);
+}
+
+static void rdm_device_keys(void)
+{
+	talk_rdm((struct fx_config){ .caps = FI_RMA | FI_ATOMIC },
+		 rdm_rma_steps);
+}
+
+static void rdm_own_keys(void)
+{
+	talk_rdm((struct fx_config){ .caps = FI_RMA | FI_ATOMIC,
+				     .own_keys = true },
+		 rdm_rma_steps);
+}
+
+static void rdm_pause(void)
+{
+	CHECK_OK(setenv("FI_BRAID_UNEXPECTED_SIZE", UNEXPECTED_SIZE, 1));
+	talk_rdm((struct fx_config){ 0 }, pause_steps);
+}
+
+static void iwarp(void)
+{
+	talk((struct fx_config){ 0 }, iwarp_steps, join_unpolled);
+}
+
+static const struct fx_case cases[] = {
+	FX_CASE(msg),	       FX_CASE(dgram),
+	FX_CASE(rdm_messages), FX_CASE(rdm_device_keys),
+	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
+	FX_CASE(iwarp),
+};
+
+FX_MAIN(cases)
