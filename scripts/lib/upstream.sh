@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Provides other people's software in the cache: libfabric 2.1 and its
+# fabtests from Debian's source package, and packages from conda-forge.
 # shellcheck disable=SC2154 # common.sh sets the paths
-# fabtests from Debian's source package, and conda-forge's libfabric and MPICH.
 
 upstream=$cache/libfabric-2.1.0
 upstream_sha256=1a66369772d5bb151737214af1c478993e969cf298e8f9ed369e7a2ab8d8c6df
@@ -59,12 +59,19 @@ need_upstream() {
 }
 
 install_conda() {
-	say "installing libfabric 2.6 and MPICH from conda-forge"
+	say "installing ${packages[*]} from conda-forge"
 	quietly micromamba create -qy -p "$PWD/env" --override-channels \
-		-c conda-forge libfabric=2.6.0 mpich=5
+		-c conda-forge "${packages[@]}"
 }
 
-# Returns 77 if micromamba or the packages are not to be had.
+# need_conda_env DIR PACKAGE...: provides DIR/env, in the cache. Returns 77 if
+# micromamba or the packages are not to be had.
+need_conda_env() {
+	local packages=("${@:2}")
+
+	command -v micromamba >/dev/null && cached "${1##*/}" install_conda || return 77
+}
+
 need_conda() {
-	command -v micromamba >/dev/null && cached "${conda##*/}" install_conda || return 77
+	need_conda_env "$conda" libfabric=2.6.0 mpich=5
 }

@@ -32,6 +32,12 @@ add_mpi_case() {
 		export BRAID_MPICH=$conda/env
 		build_mpi_check mpich env MPICH_CC=gcc "$BRAID_MPICH/bin/mpicc" -Wl,-rpath,"$BRAID_MPICH/lib"
 		;;
+	*"mpi-job openmpi5"*)
+		need_conda_env "$cache/conda-openmpi-5" libfabric=2.6.0 openmpi=5 ||
+			{ skip_case "$1" "$3" "needs micromamba and conda-forge's Open MPI" && return; }
+		export BRAID_OPENMPI5=$cache/conda-openmpi-5/env
+		build_mpi_check openmpi5 env OMPI_CC=gcc "$BRAID_OPENMPI5/bin/mpicc" -Wl,-rpath,"$BRAID_OPENMPI5/lib"
+		;;
 	*"mpi-job openmpi"*)
 		need_packages openmpi-bin libopenmpi-dev
 		build_mpi_check openmpi mpicc.openmpi
