@@ -127,6 +127,40 @@ build_package() {
 		cp "$work/libfabric-braid_$version"_*.deb "$kit/package"
 }
 
+# With RHEL 8's gcc, glibc and kernel headers; also what "make check" would run.
+# cmocka 2 deprecates calls that have no replacement in cmocka 1.
+build_rhel8() {
+	local newest compiler=("$rhel8"/env/bin/*-conda-linux-gnu-gcc)
+
+	unpack rhel8 && cd "$work/rhel8" &&
+		PKG_CONFIG_PATH='' PKG_CONFIG_LIBDIR=$rhel8/env/lib/pkgconfig ./configure --enable-werror \
+			CC="${compiler[0]}" CPPFLAGS=-Wno-error=deprecated-declarations \
+			LDFLAGS="-Wl,-rpath,$rhel8/env/lib,-rpath-link,$rhel8/env/lib" &&
+		make -k -j"$(nproc)" check TESTS= || return
+	newest=$(objdump -T prov/braid/.libs/libbraid-fi.so | grep -oE 'GLIBC_[0-9.]+' | sort -V | tail -n 1)
+	echo "the module needs $newest"
+	[[ $newest ]] && printf '%s\n' "$newest" GLIBC_2.28 | sort -CV && touch built
+}
+
+# The guest runs that build's programs on its module and conda-forge's libraries.
+try_rhel8() {
+	local name filter=$filter rhel8=$cache/conda-rhel8
+
+	wanted full "$suite/rhel8" || return 0
+	filter=.
+	if ! need_conda_env "$rhel8" sysroot_linux-64=2.28 gcc_impl_linux-64=8.5 libfabric=1.22 rdma-core cmocka; then
+		skip_case full rhel8 "needs micromamba and conda-forge's glibc 2.28 sysroot"
+		return
+	fi
+	host_case full rhel8-build build_rhel8
+	[[ -e $work/rhel8/built ]] || return 0
+	for name in msg_completions dgram_messages rdm_cache; do
+		add_case full one "rhel8-${name/_/-}" "$(printf '%q ' env \
+			FI_PROVIDER_PATH="$work/rhel8/prov/braid/.libs" "$work/rhel8/fabtests-ext/test_$name")"
+	done
+	run_queued
+}
+
 # installs NAME FUNCTION [VARIABLE=VALUE...]: builds, then tries it in a guest.
 installs() {
 	local filter=$filter
@@ -180,5 +214,6 @@ suite_install() {
 	work=$(mktemp -d -t braid-install.XXXXXX) kit=$(mktemp -d -t braid-kit.XXXXXX)
 	chmod a+rx "$work"
 	install_everywhere
+	try_rhel8
 	rm -rf "$work" "$kit"
 }
