@@ -26,6 +26,9 @@ AC_CHECK_HEADER([valgrind/callgrind.h], [have_callgrind=yes], [have_callgrind=no
 	AC_MSG_WARN([callgrind.h was not found (Debian package: valgrind): no instruction benchmark])])
 AM_CONDITIONAL([HAVE_CALLGRIND], [test "$have_callgrind" = yes])
 
+AC_CHECK_FUNC([mallinfo2], [], [AC_DEFINE([mallinfo2], [mallinfo],
+	[The tests watch the heap; before glibc 2.33 its counts are of type int.])])
+
 AC_CHECK_PROGS([MPICC], [mpicc])
 AM_CONDITIONAL([HAVE_MPI], [test -n "$MPICC"])
 

@@ -252,7 +252,7 @@ static void reconnections_leave_nothing(void)
 	reconnect(port, fx_env_number("BRAID_ROUNDS", 20));
 	CHECK_EQ(count_descriptors(), descriptors);
 	CHECK_EQ(fx_count_qps(), 0);
-	CHECK(mallinfo2().uordblks < heap + HEAP_SLACK);
+	CHECK((size_t)mallinfo2().uordblks < heap + HEAP_SLACK);
 	fx_pair_close(&pair);
 }
 

@@ -15,6 +15,14 @@
 
 #include "../common/rdm.h"
 
+/* RHEL 8's headers lack these. */
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
+#ifndef MADV_PAGEOUT
+#define MADV_PAGEOUT 21
+#endif
+
 #define LENGTH (128 * FX_KIB)
 #define HALF (LENGTH / 2)
 #define ROUNDS 3

@@ -47,12 +47,13 @@ static struct fi_info *query(void)
 					 .threading = FI_THREAD_DOMAIN };
 	struct fi_tx_attr tx = { .op_flags = FI_DELIVERY_COMPLETE,
 				 .inject_size = sizeof(long double) };
+	struct fi_fabric_attr fabric = { 0 };
 	struct fi_info *info, hints = {
 		.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT,
 		.tx_attr = &tx,
 		.ep_attr = &(struct fi_ep_attr){ .type = FI_EP_RDM },
 		.domain_attr = &domain,
-		.fabric_attr = &(struct fi_fabric_attr){ 0 },
+		.fabric_attr = &fabric,
 	};
 
 	fx_need_braid();

@@ -17,7 +17,7 @@
 #define DEADLOCK_US (10 * MILLION)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed;
 
 /* LeakSanitizer can crash on the dynamic storage of a loaded library. */
 static _Thread_local bool inside __attribute__((tls_model("initial-exec")));
@@ -65,13 +65,24 @@ uint64_t sim_now(void)
 	return (uint64_t)now.tv_sec * MILLION + (uint64_t)now.tv_nsec / 1000;
 }
 
+/* Deadlines are in sim_now()'s clock; glibc 2.28 must be told so in advance. */
+__attribute__((constructor)) static void init_changed(void)
+{
+	pthread_condattr_t attr;
+
+	pthread_condattr_init(&attr);
+	pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
+	pthread_cond_init(&changed, &attr);
+	pthread_condattr_destroy(&attr);
+}
+
 static void sleep_until(uint64_t when)
 {
 	struct timespec until = { (time_t)(when / MILLION),
 				  (long)(when % MILLION * 1000) };
 
 	/* NOLINTNEXTLINE(cert-con36-c): the callers loop */
-	pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &until);
+	pthread_cond_timedwait(&changed, &lock, &until);
 }
 
 static void run(void)

@@ -29,7 +29,7 @@ static void expired(struct braid_timer *timer)
 	calls[strlen(calls)] = (char)('0' + (timer - timers));
 }
 
-static int start(void **state)
+static int start_control(void **state)
 {
 	memset(calls, 0, sizeof(calls));
 	for (size_t i = 0; i < count_of(timers); i++)
@@ -37,7 +37,7 @@ static int start(void **state)
 	return braid_control_get();
 }
 
-static int stop(void **state)
+static int stop_control(void **state)
 {
 	braid_control_put();
 	return 0;
@@ -105,9 +105,9 @@ int main(void)
 {
 	static const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(timers_expire_soonest_first,
-						start, stop),
+						start_control, stop_control),
 		cmocka_unit_test_setup_teardown(stopped_watch_stays_quiet,
-						start, stop),
+						start_control, stop_control),
 		cmocka_unit_test(failed_start_leaves_nothing),
 	};
 
