@@ -3,6 +3,7 @@
 #include "pair.h"
 
 #include <netdb.h>
+#include <string.h>
 
 union fx_sockaddr fx_sockaddr(const char *text, uint16_t port)
 {
@@ -29,6 +30,14 @@ size_t fx_sockaddr_len(const union fx_sockaddr *addr)
 uint16_t fx_port(const union fx_sockaddr *addr)
 {
 	return ntohs(addr->in.sin_port);
+}
+
+uint16_t fx_name_port(struct fid_ep *ep)
+{
+	union fx_sockaddr addr;
+
+	memcpy(&addr, fx_name_of(ep).bytes, sizeof(addr));
+	return fx_port(&addr);
 }
 
 bool fx_same_host(const void *sockaddr, const char *text)
@@ -117,6 +126,11 @@ void fx_link(struct fx_side *a, struct fx_side *b)
 {
 	point_at(a, b);
 	point_at(b, a);
+}
+
+void fx_wait_alone(struct fx_side *side)
+{
+	side->peer = side->ring = NULL;
 }
 
 fi_addr_t fx_insert(struct fx_side *side, struct fid_ep *ep)

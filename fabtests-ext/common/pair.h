@@ -23,6 +23,8 @@ struct fx_pair {
 union fx_sockaddr fx_sockaddr(const char *text, uint16_t port);
 size_t fx_sockaddr_len(const union fx_sockaddr *addr);
 uint16_t fx_port(const union fx_sockaddr *addr);
+/* The IP port in the name of any kind of endpoint. */
+uint16_t fx_name_port(struct fid_ep *ep);
 bool fx_same_host(const void *sockaddr, const char *text);
 
 /* Opens side->pep on a free port, which it returns.  NULL is the wildcard. */
@@ -45,6 +47,9 @@ void fx_connect(struct fx_side *side, uint16_t port);
 
 /* Makes the sides each other's peer, for progress and RMA. */
 void fx_link(struct fx_side *a, struct fx_side *b);
+
+/* From now on, waiting on this side drives no other: they compute. */
+void fx_wait_alone(struct fx_side *side);
 
 /* Inserts an endpoint's name into the side's address vector. */
 fi_addr_t fx_insert(struct fx_side *side, struct fid_ep *ep);

@@ -161,6 +161,12 @@ struct fi_cq_err_entry fx_expect_rx(struct fx_side *side, const void *context,
 	return entry;
 }
 
+const char *fx_error_text(struct fid_cq *cq,
+			  const struct fi_cq_err_entry *entry)
+{
+	return fi_cq_strerror(cq, entry->prov_errno, entry->err_data, NULL, 0);
+}
+
 void fx_expect_quiet(struct fx_side *side)
 {
 	struct fi_cq_err_entry entry;

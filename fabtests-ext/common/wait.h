@@ -27,6 +27,10 @@ struct fi_cq_err_entry fx_expect_tx(struct fx_side *side, const void *context);
 struct fi_cq_err_entry fx_expect_rx(struct fx_side *side, const void *context,
 				    size_t len);
 
+/* The text of an error entry, which lasts as its err_data does. */
+const char *fx_error_text(struct fid_cq *cq,
+			  const struct fi_cq_err_entry *entry);
+
 /* No event and no completion comes for a moment. */
 void fx_expect_quiet(struct fx_side *side);
 

@@ -2,6 +2,8 @@
 /* What a MSG transfer promises, whether it takes one lane or all of them. */
 #include "../common/transfer.h"
 
+#include <stdlib.h>
+
 #define LANES 4
 #define SHORT_BY 1000
 
@@ -38,9 +40,18 @@ static void small_truncation_ends_the_connection(void)
 	fx_pair_close(&pair);
 }
 
+/* With no memory windows, a send must be far longer to be striped. */
+static void stripe_on_any_device(void)
+{
+	CHECK_OK(setenv("FI_BRAID_STRIPE_MIN", "16K", 1));
+}
+
 static void striped_truncation_does_not(void)
 {
-	struct fi_cq_err_entry entry = send_too_much(FX_LARGE);
+	struct fi_cq_err_entry entry;
+
+	stripe_on_any_device();
+	entry = send_too_much(FX_LARGE);
 
 	CHECK_EQ(entry.len, FX_LARGE - SHORT_BY);
 	CHECK_EQ(entry.olen, SHORT_BY);
@@ -56,6 +67,7 @@ static void striped_send_into_a_tiny_buffer(void)
 	struct fi_cq_err_entry entry;
 
 	fx_need_braid();
+	stripe_on_any_device();
 	open_pair(0);
 	for (size_t room = 0; room < 2; room++) {
 		fx_recv(b, 0, room);

@@ -381,6 +381,89 @@ static void memlock_runs_out(void)
 	fx_rdm_close(&pair);
 }
 
+static long count_mappings(void)
+{
+	return fx_sh("wc -l </proc/%d/maps", getpid());
+}
+
+static long count_watched(void)
+{
+	return fx_sh("grep -c '^VmFlags:.* uw' /proc/%d/smaps || true",
+		     getpid());
+}
+
+static void mappings_stay_whole(void)
+{
+	const size_t count = 40, size = 2 * count * FX_MEDIUM;
+	char *arena = map(NULL, size, PRIVATE, -1);
+	long before;
+
+	open_pair();
+	use(arena + FX_MEDIUM, FX_MEDIUM);
+	before = count_mappings();
+	for (size_t i = 0; i < count; i++) {
+		fx_fill(arena + 2 * i * FX_MEDIUM, FX_MEDIUM, i);
+		send_from(arena + 2 * i * FX_MEDIUM, FX_MEDIUM, i);
+	}
+	CHECK(count_mappings() < before + 4);
+	arena = mremap(arena, size, 64 * size, MREMAP_MAYMOVE);
+	CHECK(arena != MAP_FAILED);
+	use(arena + FX_MEDIUM, FX_MEDIUM);
+	fx_rdm_close(&pair);
+}
+
+/* The guard pages keep it from merging with a neighbour. */
+static char *map_apart(size_t len)
+{
+	size_t page = (size_t)getpagesize();
+	char *guarded = mmap(NULL, len + 2 * page, PROT_NONE, PRIVATE, -1, 0);
+
+	CHECK(guarded != MAP_FAILED);
+	return map(guarded + page, len, PRIVATE, -1);
+}
+
+static void evicted_memory_is_not_watched(void)
+{
+	long before;
+
+	fx_need_braid();
+	CHECK_OK(setenv("FI_BRAID_CACHE_SIZE", "128K", 1));
+	open_pair();
+	use(map_apart(LENGTH), LENGTH);
+	before = count_watched();
+	CHECK(before);
+	for (int i = 0; i < 5; i++)
+		use(map_apart(LENGTH), LENGTH);
+	CHECK_EQ(count_watched(), before);
+	fx_rdm_close(&pair);
+}
+
+static void unmapped_memory_is_unpinned_unasked(void)
+{
+	char *buf = map(NULL, FX_MIB, PRIVATE, -1);
+	size_t before;
+
+	fx_need_braid();
+	open_pair();
+	use(buf, FX_MIB);
+	before = pinned_bytes();
+	CHECK_OK(munmap(buf, FX_MIB));
+	for (double since = 0; pinned_bytes() > before - FX_MIB;)
+		fx_idle(&since, "the pages to be unpinned");
+	fx_rdm_close(&pair);
+}
+
+static void cache_gives_way_to_another_domain(void)
+{
+	char *buf = map(NULL, 2 * LENGTH, PRIVATE, -1);
+
+	fx_need_braid();
+	open_with_room(3 * LENGTH);
+	use_many_buffers(4);
+	CHECK_OK(fi_close(&fx_register(b, buf, 2 * LENGTH, FI_RECV)->fid));
+	fx_rdm_close(&pair);
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(unmapped_and_mapped_over),
 	FX_CASE(remapped),
@@ -393,6 +476,10 @@ static const struct fx_case cases[] = {
 	FX_CASE(cache_keeps_to_its_size),
 	FX_CASE(cache_can_be_switched_off),
 	FX_CASE(memlock_runs_out),
+	FX_CASE(mappings_stay_whole),
+	FX_CASE(evicted_memory_is_not_watched),
+	FX_CASE(unmapped_memory_is_unpinned_unasked),
+	FX_CASE(cache_gives_way_to_another_domain),
 };
 
 FX_MAIN(cases)

@@ -58,6 +58,13 @@ void braid_chunk_post(struct braid_chunk *chunk, struct ibv_send_wr *wr)
 	enlist(chunk, ibv_post_send(chunk->lane->qp, wr, &bad));
 }
 
+void braid_chunk_post_uncounted(struct braid_chunk *chunk,
+				struct ibv_send_wr *wr)
+{
+	braid_chunk_post(chunk, wr);
+	chunk->lane->probes += !chunk->lane->conn->failed;
+}
+
 void braid_chunk_receive(struct braid_chunk *chunk)
 {
 	struct ibv_recv_wr *bad, wr = { .wr_id = (uintptr_t)&chunk->wr };
@@ -79,8 +86,7 @@ void braid_chunk_flush(struct braid_chunk *chunk)
 		.wr.rdma = { conn->greeting.addr, conn->greeting.key },
 	};
 
-	braid_chunk_post(chunk, &wr);
-	chunk->lane->probes += !chunk->lane->conn->failed;
+	braid_chunk_post_uncounted(chunk, &wr);
 }
 
 static bool barrier_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
@@ -122,26 +128,6 @@ bool braid_first_lane_is_clear(struct braid_conn *conn)
 		return true;
 	conn->settle_due = true;
 	return false;
-}
-
-static bool opener_done(struct braid_chunk *chunk, const struct ibv_wc *wc)
-{
-	return false;
-}
-
-static const struct braid_chunk_kind opener = { false, opener_done };
-
-void braid_conn_speak_first(struct braid_conn *conn)
-{
-	for (unsigned int i = 0; i < conn->width; i++) {
-		struct braid_lane *lane = conn->lanes[i];
-		struct braid_chunk *chunk =
-			lane && !lane->posted ? braid_chunk_get(lane, &opener)
-					      : NULL;
-
-		if (chunk)
-			braid_chunk_flush(chunk);
-	}
 }
 
 struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn)

@@ -53,6 +53,10 @@ void braid_chunk_put(struct braid_chunk *chunk);
 void braid_chunk_post(struct braid_chunk *chunk, struct ibv_send_wr *wr);
 void braid_chunk_receive(struct braid_chunk *chunk);
 
+/* braid_chunk_post(), for a request that the statistics leave out. */
+void braid_chunk_post_uncounted(struct braid_chunk *chunk,
+				struct ibv_send_wr *wr);
+
 /* A READ of the peer's word, which returns once all before it is placed. */
 void braid_chunk_flush(struct braid_chunk *chunk);
 
@@ -64,9 +68,6 @@ void braid_conn_settle(struct braid_conn *conn);
  * transfer is done, so no part of one may go behind it.  A pump follows false.
  */
 bool braid_first_lane_is_clear(struct braid_conn *conn);
-
-/* On iWARP a lane's caller must send first: posts a READ on each unused one. */
-void braid_conn_speak_first(struct braid_conn *conn);
 
 /* The side lane with the least work that has room; NULL if none has. */
 struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "conn/lend.h"
+#include "conn/rtr.h"
 #include "device/qp.h"
 
 #define DRAIN_MS 1000
@@ -173,6 +174,12 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 					     BRAID_LANE_SLACK);
 	conn->credits = (int)conn->size;
 	conn->quiet_left = 1;
+	/* Where a flush reports them all, only its own completion clears one.
+	 */
+	conn->signal_interval =
+		ep->domain->device.quirks & BRAID_QUIRK_FLUSHES_ALL
+			? 1
+			: (unsigned int)braid_min(BRAID_POLL_BATCH, conn->size);
 	conn->slow = true;
 	conn->tail = &conn->head;
 	conn->wr.sg_list = &conn->sge;
@@ -209,7 +216,22 @@ void braid_conn_fail(struct braid_conn *conn, const struct braid_error *error)
 	braid_task_post(conn->ep->domain, &conn->task);
 }
 
-/* A flush alone means that the QP failed for something that the peer did. */
+static bool port_is_down(const struct braid_conn *conn)
+{
+	struct ibv_port_attr attr;
+
+	return conn->first.port_seen &&
+	       !ibv_query_port(conn->ep->domain->device.context,
+			       conn->first.port_seen, &attr) &&
+	       attr.state != IBV_PORT_ACTIVE;
+}
+
+/* These two say nothing of the request that got them. */
+static bool is_of_the_path(enum ibv_wc_status status)
+{
+	return status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR;
+}
+
 void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 			bool receive)
 {
@@ -221,10 +243,15 @@ void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 	if (status == IBV_WC_WR_FLUSH_ERR)
 		braid_error_format(
 			&error, FI_ECONNABORTED,
-			"%s stopped the queue pair, as it does after a bad request from the peer",
+			"%s stopped the queue pair and gave no reason, as it does after a bad request from the peer",
 			device);
 	else
 		braid_wc_error(&error, device, status, receive);
+	if (is_of_the_path(status) && port_is_down(conn))
+		braid_error_format(&error, error.code,
+				   "the link of port %u of %s is down",
+				   conn->first.port_seen, device);
+	conn->blames_request = !is_of_the_path(status);
 	braid_conn_fail(conn, &error);
 }
 
@@ -247,10 +274,20 @@ void braid_conn_work_error(const struct braid_conn *conn,
 			   enum ibv_wc_status status, bool receive,
 			   struct braid_error *error)
 {
-	if (status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR &&
-	    conn->error.code != FI_EDOMAIN)
+	bool moved = conn->error.code == FI_EDOMAIN;
+	bool timed_out = status == IBV_WC_RETRY_EXC_ERR;
+
+	if (!moved && timed_out && conn->error.code == FI_ETIMEDOUT)
+		*error = conn->error;
+	else if (!moved && status != IBV_WC_SUCCESS &&
+		 status != IBV_WC_WR_FLUSH_ERR)
 		braid_wc_error(error, conn->ep->domain->device.id.name, status,
 			       receive);
+	else if (!moved && conn->blames_request)
+		braid_error_format(
+			error, FI_ECANCELED,
+			"the connection ended: another operation on it has failed (%s)",
+			fi_strerror(conn->fault.code));
 	else if (conn->ops->direct)
 		braid_error_format(error, FI_ECANCELED,
 				   "the connection ended: %.200s",
@@ -320,8 +357,7 @@ static void drain(struct braid_conn *conn)
 		conn->first.probes++;
 	}
 	braid_progress_until(domain, is_drained, conn,
-			     domain->device.iwarp ? MAYBE_NEVER_MS : DRAIN_MS,
-			     false);
+			     domain->device.iwarp ? MAYBE_NEVER_MS : DRAIN_MS);
 	braid_progress_drain(domain);
 
 	braid_control_lock();
@@ -356,6 +392,7 @@ void braid_conn_halt(struct braid_conn *conn)
 	}
 	braid_bulk_cancel_all(conn);
 	braid_lending_close(conn);
+	braid_rtr_close(conn);
 	braid_conn_cancel_ops(conn);
 	braid_list_del(&conn->entry);
 	braid_task_cancel(domain, &conn->task);

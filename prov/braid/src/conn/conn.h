@@ -12,9 +12,11 @@
 #include "conn/hub.h"
 #include "conn/lane.h"
 #include "core/ep.h"
+#include "core/progress_thread.h"
 
 struct braid_conn_ops {
 	enum braid_hello_kind kind;
+	uint16_t features; /* that the endpoint type brings */
 
 	/*
 	 * MSG: receives are the application's, so a send can stall for as long
@@ -53,15 +55,12 @@ struct braid_conn_ops {
 
 enum braid_conn_state {
 	BRAID_CONN_IDLE,
+	BRAID_CONN_QUEUED, /* for its turn to call */
 	BRAID_CONN_DIALING, /* lane 0 is calling */
 	BRAID_CONN_AWAITING, /* the peer said that it is calling us */
 	BRAID_CONN_JOINING, /* accepted; some lanes are not up yet */
 	BRAID_CONN_UP,
 	BRAID_CONN_DOWN,
-};
-
-struct braid_path {
-	union braid_addr source, peer;
 };
 
 struct braid_conn {
@@ -73,6 +72,7 @@ struct braid_conn {
 	bool slow; /* the fast path does not apply */
 	unsigned int
 		quiet_left; /* unsignalled requests before a signalled one */
+	unsigned int signal_interval;
 	size_t inline_size;
 	struct ibv_sge sge;
 	struct ibv_send_wr wr, *bad; /* the fast path's */
@@ -81,7 +81,9 @@ struct braid_conn {
 	struct braid_op *next; /* the first that is not posted */
 	bool open, widened, failed, halted;
 	bool pumping, pump_again;
+	bool owes; /* for braid_progress_owe() */
 	bool settle_due, probe_due;
+	unsigned int spare_ops; /* that it holds of the hub's reserve */
 	unsigned int chained; /* held back under FI_MORE */
 	unsigned int involved; /* operations that are more than one request */
 	unsigned int writes, reads, loans; /* under way off lane 0 */
@@ -99,6 +101,7 @@ struct braid_conn {
 		uint64_t bytes, operations, errors;
 	} past[FI_BRAID_MAX_LANES];
 	struct braid_error fault; /* if `failed` */
+	bool blames_request; /* `fault` is one request's, and no other's */
 	struct braid_wr marker;
 	struct braid_list entry;
 	struct braid_task task, flush;
@@ -106,6 +109,7 @@ struct braid_conn {
 	/* Set before the connection starts. */
 	const struct braid_conn_ops *ops;
 	struct ibv_srq *srq;
+	struct braid_rtr *rtr; /* iWARP only */
 	size_t size, receives; /* of lane 0's queues */
 
 	/* Under the control lock; `greeting` is fixed once it is up. */
@@ -127,6 +131,7 @@ struct braid_conn {
 		uint16_t lid;
 	} alternate;
 	size_t backoff_ms;
+	struct braid_list turn; /* in conn/pace.c */
 	struct braid_timer timer, mend_timer, doubt_timer;
 	struct braid_observer observer;
 	struct braid_error error;
@@ -189,6 +194,19 @@ void braid_conn_work_error(const struct braid_conn *conn,
 void braid_conn_stats(const struct braid_conn *conn, unsigned int index,
 		      struct fi_braid_lane_stats *stats);
 
+/* NULL if the connection can have no more; some will come back with progress.
+ */
+struct braid_op *braid_conn_get_op(struct braid_conn *conn);
+
+static inline void braid_conn_put_op(struct braid_conn *conn,
+				     struct braid_op *op)
+{
+	conn->spare_ops -= op->spare;
+	conn->hub->spare_ops_taken -= op->spare;
+	braid_stock_put(op->spare ? &conn->hub->spare_ops : &conn->hub->ops,
+			op);
+}
+
 /*
  * Queues an operation, which may exceed the credits and may complete before
  * this returns.  The caller sets the context, flags, kind and spans.
@@ -224,8 +242,7 @@ static BRAID_INLINE unsigned int braid_conn_pace(struct braid_conn *conn)
 {
 	if (braid_likely(--conn->quiet_left))
 		return 0;
-	conn->quiet_left =
-		(unsigned int)braid_min(BRAID_POLL_BATCH, conn->size);
+	conn->quiet_left = conn->signal_interval;
 	return IBV_SEND_SIGNALED;
 }
 

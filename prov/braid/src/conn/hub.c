@@ -5,9 +5,13 @@
 #include <stdlib.h>
 
 #include "conn/chunk.h"
+#include "core/cache.h"
 #include "util/params.h"
 
 #define HURRY_MS 2
+#define SPARE_DIVISOR 128
+/* A write with CQ data takes two at once. */
+#define FEWEST_SPARE_OPS 2
 
 static void init_op(struct braid_stock *stock, void *object, uint32_t lkey)
 {
@@ -15,6 +19,7 @@ static void init_op(struct braid_stock *stock, void *object, uint32_t lkey)
 
 	op->wr.done = braid_op_done;
 	op->lkey = lkey;
+	op->spare = stock->kind->budget == BRAID_BUDGET_SPARE;
 }
 
 static void init_chunk(struct braid_stock *stock, void *object, uint32_t lkey)
@@ -28,6 +33,9 @@ static void init_chunk(struct braid_stock *stock, void *object, uint32_t lkey)
 static const struct braid_stock_kind op_kind = { "operations", 32,
 						 BRAID_BUDGET_TRANSMIT, true,
 						 init_op };
+static const struct braid_stock_kind spare_kind = { "spare operations", 4,
+						    BRAID_BUDGET_SPARE, true,
+						    init_op };
 static const struct braid_stock_kind chunk_kind = { "stripes", 16,
 						    BRAID_BUDGET_CONTROL, true,
 						    init_chunk };
@@ -68,10 +76,14 @@ static void hurry(struct braid_task *task)
 {
 	struct braid_hub *hub = container_of(task, struct braid_hub, hurry);
 
-	hub->hurrying = false;
+	bool reap = hub->short_of_ops;
+
+	hub->hurrying = hub->short_of_ops = false;
 	braid_list_for_each(pos, &hub->conns) {
 		struct braid_conn *conn = conn_of(pos);
 
+		if (reap)
+			braid_conn_reap(conn);
 		braid_conn_pump(conn);
 		if (conn->ops->hurry)
 			conn->ops->hurry(conn);
@@ -101,17 +113,35 @@ void braid_hub_hurry(struct braid_hub *hub)
 	hub->hurrying = true;
 }
 
-struct braid_op *braid_hub_op(struct braid_hub *hub)
+/*
+ * A connection's share of the reserve shrinks as the reserve fills, so that
+ * hundreds of peers can stall before another is left with nothing.
+ */
+static size_t spare_share(const struct braid_hub *hub)
 {
+	size_t unused = hub->spare_ops.count +
+			hub->domain->room[BRAID_BUDGET_SPARE] -
+			hub->spare_ops_taken;
+
+	return braid_max(unused / SPARE_DIVISOR, FEWEST_SPARE_OPS);
+}
+
+struct braid_op *braid_conn_get_op(struct braid_conn *conn)
+{
+	struct braid_hub *hub = conn->hub;
 	struct braid_op *op = braid_stock_get(&hub->ops);
 
 	if (op)
 		return op;
 
 	/* Unsignalled operations come back only behind a signalled request. */
-	braid_list_for_each(pos, &hub->conns)
-		braid_conn_reap(conn_of(pos));
-	return NULL;
+	hub->short_of_ops = true;
+	braid_hub_hurry(hub);
+	if (conn->spare_ops < spare_share(hub))
+		op = braid_stock_get(&hub->spare_ops);
+	conn->spare_ops += op != NULL;
+	hub->spare_ops_taken += op != NULL;
+	return op;
 }
 
 static void hub_free(struct braid_hub *hub)
@@ -122,6 +152,7 @@ static void hub_free(struct braid_hub *hub)
 	if (hub->sink_mr)
 		ibv_dereg_mr(hub->sink_mr);
 	braid_stock_fini(&hub->ops);
+	braid_stock_fini(&hub->spare_ops);
 	braid_stock_fini(&hub->chunks);
 	braid_stock_fini(&hub->ack_receives);
 	free(hub);
@@ -138,16 +169,18 @@ static int hub_fill(struct braid_hub *hub)
 
 	braid_stock_init(&hub->ops, &op_kind, domain, sizeof(struct braid_op),
 			 SIZE_MAX);
+	braid_stock_init(&hub->spare_ops, &spare_kind, domain,
+			 sizeof(struct braid_op), SIZE_MAX);
 	braid_stock_init(&hub->chunks, &chunk_kind, domain,
 			 sizeof(struct braid_chunk), SIZE_MAX);
 	braid_stock_init(&hub->ack_receives, &ack_kind, domain,
 			 sizeof(struct braid_chunk), SIZE_MAX);
 	braid_windows_init(&hub->windows, domain);
-	hub->word_mr = ibv_reg_mr(domain->pd, &hub->word, sizeof(hub->word),
-				  IBV_ACCESS_REMOTE_READ);
+	hub->word_mr = braid_cache_register(
+		domain, &hub->word, sizeof(hub->word), IBV_ACCESS_REMOTE_READ);
 	if (hub->word_mr)
-		hub->sink_mr = ibv_reg_mr(domain->pd, &hub->sink,
-					  sizeof(hub->sink), sink_access);
+		hub->sink_mr = braid_cache_register(
+			domain, &hub->sink, sizeof(hub->sink), sink_access);
 	if (!hub->sink_mr)
 		return braid_domain_refuse(domain,
 					   "the provider's own registrations");

@@ -8,6 +8,8 @@
 
 struct braid_hub {
 	struct braid_stock ops;
+	struct braid_stock
+		spare_ops; /* for when stalled peers hold all `ops` */
 	struct braid_stock chunks;
 	struct braid_stock ack_receives;
 	struct braid_domain *domain;
@@ -24,6 +26,8 @@ struct braid_hub {
 	struct braid_timer tick_timer, hurry_timer;
 	struct braid_task tick, hurry;
 	bool hurrying;
+	bool short_of_ops;
+	size_t spare_ops_taken;
 };
 
 int braid_hub_get(struct braid_domain *domain, struct braid_hub **hub);
@@ -31,8 +35,5 @@ void braid_hub_put(struct braid_hub *hub);
 
 /* Pumps every connection in a moment: for news that no completion brings. */
 void braid_hub_hurry(struct braid_hub *hub);
-
-/* NULL if all are in use; some will then come back with progress. */
-struct braid_op *braid_hub_op(struct braid_hub *hub);
 
 #endif

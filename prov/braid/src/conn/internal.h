@@ -13,10 +13,21 @@ void braid_conn_lane_down(struct braid_lane *lane,
 			  const struct braid_error *error, bool confirmed);
 void braid_conn_crossed(struct braid_conn *conn);
 
+/* rdma_cm has given up lane 0's call before the connection has. */
+void braid_conn_redial(struct braid_conn *conn);
+void braid_conn_take_turn(struct braid_conn *conn);
+
 /* The address may have moved: checks the device rule again in a moment. */
 void braid_conn_doubt(struct braid_conn *conn);
 
 void braid_conn_init_control(struct braid_conn *conn);
+
+/*
+ * pace.c.  The first ends in braid_conn_take_turn().  Call the second before
+ * the state changes; it is harmless on a connection that has not joined.
+ */
+void braid_pace_join(struct braid_conn *conn);
+void braid_pace_leave(struct braid_conn *conn);
 
 /* join.c: side lanes, under the control lock. */
 int braid_join_listen(struct braid_conn *conn, uint16_t *port,

@@ -125,7 +125,9 @@ static struct braid_lane *add_lane(struct braid_conn *conn, unsigned int index,
 				   struct braid_error *error)
 {
 	struct braid_lane *lane = malloc(sizeof(*lane));
-	size_t patience = braid_params.timeout_ms;
+	size_t patience = conn->state == BRAID_CONN_JOINING
+				  ? braid_params.connect_ms
+				  : braid_params.timeout_ms;
 
 	if (!lane) {
 		braid_error_format(error, FI_ENOMEM, "no memory for a lane");
@@ -157,8 +159,7 @@ static void dial_lane(struct braid_conn *conn, unsigned int index)
 		braid_conn_end(conn, &error);
 	else if (!lane)
 		mend_later(conn);
-	else if (braid_lane_bind(lane, &path.source, &error) ||
-		 braid_lane_dial(lane, &path.peer, &error))
+	else if (braid_lane_dial(lane, &path, &error))
 		braid_conn_lane_down(lane, &error, false);
 }
 

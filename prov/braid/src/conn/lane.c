@@ -3,6 +3,8 @@
 #include "conn/lane.h"
 
 #include "conn/internal.h"
+#include "conn/rtr.h"
+#include "core/cache.h"
 #include "device/qp.h"
 #include "util/params.h"
 
@@ -69,7 +71,9 @@ static int start_qp(struct braid_lane *lane,
 
 	if (ret || device_of(lane)->iwarp)
 		return ret;
-	ret = move_qp(lane, IBV_QPS_RTR, depths, error);
+	ret = braid_cm_take_ece(lane->cm.id, lane->qp, error);
+	if (!ret)
+		ret = move_qp(lane, IBV_QPS_RTR, depths, error);
 	return ret ? ret : move_qp(lane, IBV_QPS_RTS, depths, error);
 }
 
@@ -104,6 +108,8 @@ static int greet(struct braid_lane *lane, struct rdma_conn_param *param,
 	bool accepts = hello->kind == BRAID_HELLO_ACCEPT;
 	uint8_t bytes[BRAID_HELLO_MAX];
 
+	if (braid_cm_offer_ece(lane->cm.id, lane->qp, error))
+		return -error->code;
 	param->private_data = bytes;
 	param->private_data_len = (uint8_t)braid_hello_encode(hello, bytes);
 	if (accepts ? rdma_accept(lane->cm.id, param)
@@ -126,6 +132,7 @@ static int on_address(struct braid_lane *lane,
 	if (ret)
 		return ret;
 	lane->port = lane->cm.id->port_num;
+	lane->source_port = be16toh(rdma_get_src_port(lane->cm.id));
 	if (tos >= 0 &&
 	    rdma_set_option(lane->cm.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
 			    &byte, sizeof(byte)))
@@ -156,6 +163,7 @@ static int on_response(struct braid_lane *lane,
 {
 	const struct rdma_conn_param *theirs = &event->param.conn;
 	struct rdma_conn_param depths = parameters(lane, theirs);
+	struct braid_domain *domain = lane->conn->ep->domain;
 	struct braid_hello hello;
 	int ret = braid_hello_decode(&hello, theirs->private_data,
 				     theirs->private_data_len, error);
@@ -176,7 +184,13 @@ static int on_response(struct braid_lane *lane,
 					      &lane->peer);
 	}
 	lane->state = BRAID_LANE_UP;
+	lane->rtr_due = domain->device.iwarp;
 	braid_conn_lane_up(lane, &hello);
+
+	/* The peer waits for the RTR, and the application may only read its EQ.
+	 */
+	if (domain->device.iwarp)
+		braid_progress_insist(domain);
 	return 0;
 }
 
@@ -220,6 +234,8 @@ static int on_established(struct braid_lane *lane,
 			  const struct rdma_cm_event *event,
 			  struct braid_error *error)
 {
+	if (braid_rtr_await(lane))
+		return 0;
 	lane->state = BRAID_LANE_UP;
 	braid_conn_lane_up(lane, NULL);
 	return 0;
@@ -233,6 +249,20 @@ static int on_disconnected(struct braid_lane *lane,
 	braid_error_format(error, FI_ECONNRESET, "%s closed the connection",
 			   braid_addr_text(&lane->peer).s);
 	braid_conn_lane_down(lane, error, !event->status);
+	return 0;
+}
+
+/* An iWARP QP does not survive its call, and TCP has done the repeating. */
+static int on_unanswered(struct braid_lane *lane,
+			 const struct rdma_cm_event *event,
+			 struct braid_error *error)
+{
+	if (lane->index || device_of(lane)->iwarp ||
+	    !braid_cm_timed_out(event)) {
+		braid_cm_event_error(error, event, &lane->peer);
+		return -error->code;
+	}
+	braid_conn_redial(lane->conn);
 	return 0;
 }
 
@@ -252,6 +282,8 @@ static const struct {
 } transitions[] = {
 	{ BRAID_LANE_RESOLVING, RDMA_CM_EVENT_ADDR_RESOLVED, on_address },
 	{ BRAID_LANE_ROUTING, RDMA_CM_EVENT_ROUTE_RESOLVED, on_route },
+	{ BRAID_LANE_ROUTING, RDMA_CM_EVENT_ROUTE_ERROR, on_unanswered },
+	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_UNREACHABLE, on_unanswered },
 	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_CONNECT_RESPONSE, on_response },
 	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_ESTABLISHED,
 	  on_response }, /* iWARP */
@@ -259,6 +291,8 @@ static const struct {
 	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_ESTABLISHED, on_established },
 	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_REJECTED, on_abandoned },
 	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
+	{ BRAID_LANE_AWAITING_RTR, RDMA_CM_EVENT_DISCONNECTED,
+	  on_disconnected },
 	{ BRAID_LANE_UP, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
 	{ BRAID_LANE_FENCING, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
 };
@@ -306,7 +340,7 @@ static void on_qp_event(struct braid_observer *observer,
 		lane->left_srq = true;
 		return;
 	}
-	if (lane->state != BRAID_LANE_UP && lane->state != BRAID_LANE_ANSWERED)
+	if (lane->state < BRAID_LANE_ANSWERED || lane->state > BRAID_LANE_UP)
 		return;
 	if (event->event_type == IBV_EVENT_PATH_MIG ||
 	    event->event_type == IBV_EVENT_PATH_MIG_ERR) {
@@ -363,12 +397,15 @@ int braid_lane_open(struct braid_lane *lane, struct braid_error *error)
 			attr.cap.max_send_sge,
 			(size_t)domain->device.attr.max_sge);
 	}
-	lane->qp = braid_qp_create(&domain->device, domain->pd, &attr, error);
+	do
+		lane->qp = braid_qp_create(&domain->device, domain->pd, &attr,
+					   error);
+	while (!lane->qp && braid_cache_give_way());
 	if (!lane->qp)
 		return -error->code;
 	if (lane->index)
 		return 0;
-	conn->inline_size = braid_min(attr.cap.max_inline_data, INLINE_WISH);
+	conn->inline_size = attr.cap.max_inline_data;
 
 	/* The right port and partition follow when the peer is known. */
 	if (!braid_qp_modify(
@@ -404,13 +441,13 @@ void braid_lane_take(struct braid_lane *lane, struct braid_cm *cm)
 	braid_cm_move(&lane->cm, cm, on_cm_event);
 }
 
-int braid_lane_dial(struct braid_lane *lane, const union braid_addr *peer,
+int braid_lane_dial(struct braid_lane *lane, const struct braid_path *path,
 		    struct braid_error *error)
 {
-	lane->peer = *peer;
-	if (rdma_resolve_addr(lane->cm.id, NULL, &lane->peer.sa,
-			      (int)braid_params.timeout_ms))
-		return braid_cm_error(error, "resolve", peer);
+	lane->peer = path->peer;
+	if (braid_cm_resolve(&lane->cm, RDMA_PS_TCP, path->source, path->peer,
+			     on_cm_event, error))
+		return -error->code;
 	lane->state = BRAID_LANE_RESOLVING;
 	return 0;
 }
@@ -427,6 +464,7 @@ int braid_lane_answer(struct braid_lane *lane, struct braid_cm *request,
 	lane->state = BRAID_LANE_IDLE;
 	lane->peer = braid_cm_peer(lane->cm.id);
 	lane->port = lane->cm.id->port_num;
+	braid_rtr_expect(lane);
 	ret = start_qp(lane, &param, error);
 	if (!ret)
 		return greet(lane, &param, accept, error);
@@ -440,7 +478,7 @@ void braid_lane_stop(struct braid_lane *lane)
 		return;
 	if (lane->qp)
 		braid_qp_stop(lane->qp);
-	if (lane->state == BRAID_LANE_UP)
+	if (lane->state >= BRAID_LANE_AWAITING_RTR)
 		rdma_disconnect(lane->cm.id);
 	lane->state = BRAID_LANE_FENCING;
 	lane->stopped_ms = braid_now_ms();

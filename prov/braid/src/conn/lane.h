@@ -20,10 +20,15 @@ enum braid_lane_state {
 	BRAID_LANE_ROUTING,
 	BRAID_LANE_CALLING, /* the request is out */
 	BRAID_LANE_ANSWERED, /* the accept is out */
+	BRAID_LANE_AWAITING_RTR, /* iWARP: the caller has not sent yet */
 	BRAID_LANE_UP,
 	BRAID_LANE_FENCING, /* stopped here; the peer's end may still place
 			       bytes */
 	BRAID_LANE_DEAD, /* stopped at both ends */
+};
+
+struct braid_path {
+	union braid_addr source, peer;
 };
 
 struct braid_lane {
@@ -41,6 +46,7 @@ struct braid_lane {
 	bool usable;
 	bool failed; /* a completion said so */
 	bool dead_seen;
+	bool rtr_due; /* iWARP: this end has called, and must send first */
 
 	struct braid_conn *conn;
 	unsigned int index;
@@ -51,6 +57,7 @@ struct braid_lane {
 	bool adopted;
 	uint64_t stopped_ms;
 	uint8_t port;
+	uint16_t source_port; /* rdma_cm's, once a call has its address */
 	struct braid_cm cm;
 	union braid_addr peer;
 	struct braid_timer timer;
@@ -80,7 +87,7 @@ void braid_lane_take(struct braid_lane *lane, struct braid_cm *cm);
 
 /* These two end in braid_conn_lane_up() or _down(), unless they fail at once.
  */
-int braid_lane_dial(struct braid_lane *lane, const union braid_addr *peer,
+int braid_lane_dial(struct braid_lane *lane, const struct braid_path *path,
 		    struct braid_error *error);
 int braid_lane_answer(struct braid_lane *lane, struct braid_cm *request,
 		      const struct rdma_conn_param *asked,

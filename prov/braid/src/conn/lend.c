@@ -5,6 +5,10 @@
 #include <stdlib.h>
 
 #include "core/cache.h"
+#include "util/params.h"
+
+/* From this many times FI_BRAID_STRIPE_MIN, the lanes repay a registration. */
+#define REPAYS_REGISTRATION 16
 
 int braid_lending_open(struct braid_conn *conn, struct braid_hello *hello,
 		       struct braid_error *error)
@@ -15,8 +19,8 @@ int braid_lending_open(struct braid_conn *conn, struct braid_hello *hello,
 	if (!lending)
 		return braid_error_set(error, FI_ENOMEM,
 				       "no memory for a mailbox");
-	lending->mr = ibv_reg_mr(
-		domain->pd, &lending->mailbox, sizeof(lending->mailbox),
+	lending->mr = braid_cache_register(
+		domain, &lending->mailbox, sizeof(lending->mailbox),
 		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
 			IBV_ACCESS_REMOTE_READ);
 	if (!lending->mr) {
@@ -89,6 +93,22 @@ bool braid_lend_can_announce(struct braid_conn *conn)
 		       BRAID_MAILBOX_SLOTS;
 }
 
+static bool repays_registration(const struct braid_op *op)
+{
+	return op->bulk.len / REPAYS_REGISTRATION >= braid_params.stripe_min;
+}
+
+bool braid_lend_pays(const struct braid_conn *conn, const struct braid_op *op)
+{
+	bool windows = !conn->hub->windows.unusable;
+
+	if (op->bulk.len < braid_params.stripe_min)
+		return false;
+	for (size_t i = 0; i < op->bulk.local.count; i++)
+		windows &= op->regions[i] != NULL;
+	return windows || repays_registration(op);
+}
+
 static struct braid_loan *loan_at(struct braid_lending *lending, uint64_t count)
 {
 	return &lending->loans[count % BRAID_MAILBOX_SLOTS];
@@ -137,6 +157,8 @@ static bool register_rest(struct braid_conn *conn, struct braid_loan *loan,
 		if (loan->regions[i] ||
 		    (loan->windows[i] && loan->windows[i]->mw))
 			continue;
+		if (!repays_registration(loan->op))
+			return false;
 		loan->regions[i] = braid_cache_register(
 			domain, braid_ptr(source->pieces[i].addr),
 			source->pieces[i].len, IBV_ACCESS_REMOTE_READ);

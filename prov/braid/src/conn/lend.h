@@ -54,6 +54,9 @@ bool braid_lend_is_possible(struct braid_conn *conn);
 /* The same, and a slot is free. */
 bool braid_lend_can_announce(struct braid_conn *conn);
 
+/* Whether a send is long enough to gain more than its key will cost. */
+bool braid_lend_pays(const struct braid_conn *conn, const struct braid_op *op);
+
 /* A buffer that turns out to get no key is sent whole after all. */
 void braid_lend_start(struct braid_conn *conn, struct braid_op *op);
 

@@ -72,6 +72,7 @@ struct braid_op {
 	enum braid_op_kind kind;
 	uint32_t imm;
 	uint32_t lkey; /* of `data` */
+	bool spare; /* of the hub's reserve */
 	uint64_t compare_add, swap;
 	void *user[2];
 	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* where windows can bind */

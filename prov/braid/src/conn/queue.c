@@ -5,6 +5,7 @@
  * when all before it there is placed, and holds back whatever must follow it.
  */
 #include "conn/lend.h"
+#include "conn/rtr.h"
 #include "util/params.h"
 #include "device/qp.h"
 
@@ -78,7 +79,7 @@ static unsigned int send_flags(struct braid_conn *conn,
 			       const struct braid_op *op, size_t len)
 {
 	bool awaited = op->flags & FI_COMPLETION || op->finish || op->bare ||
-		       conn->ep->tx.counted;
+		       op->spare || conn->ep->tx.counted;
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
@@ -195,8 +196,7 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 	if (must_wait(conn, op))
 		return false;
 	op->stage = BRAID_OP_READY;
-	if (op->kind == BRAID_OP_SEND &&
-	    op->bulk.len >= braid_params.stripe_min &&
+	if (op->kind == BRAID_OP_SEND && braid_lend_pays(conn, op) &&
 	    braid_lend_is_possible(conn)) {
 		op->stage = braid_lend_can_announce(conn) ? BRAID_OP_ANNOUNCING
 							  : BRAID_OP_WAITING;
@@ -284,7 +284,7 @@ static void complete_first(struct braid_conn *conn,
 	op->status = IBV_WC_SUCCESS;
 	op->waits = 0;
 	op->bare = op->settles = false;
-	braid_stock_put(&conn->hub->ops, op);
+	braid_conn_put_op(conn, op);
 }
 
 /* A completion may submit more, so this must not run inside itself. */
@@ -296,6 +296,8 @@ void braid_conn_pump(struct braid_conn *conn)
 	conn->pumping = true;
 	while (conn->pump_again) {
 		conn->pump_again = false;
+		if (conn->open && conn->rtr)
+			braid_rtr_send(conn);
 		if (conn->lending)
 			braid_lend_pump(conn);
 		if (conn->open && conn->next)
@@ -304,14 +306,14 @@ void braid_conn_pump(struct braid_conn *conn)
 			braid_bulk_deal(conn);
 		if (conn->open && (conn->settle_due || conn->probe_due))
 			braid_conn_settle(conn);
-		if (conn->open && conn->ep->domain->device.iwarp)
-			braid_conn_speak_first(conn);
+
 		while (conn->head && has_succeeded(conn, conn->head))
 			complete_first(conn, NULL);
 	}
 	conn->pumping = false;
 	conn->slow = !conn->open || conn->next || conn->involved ||
 		     conn->settle_due || !braid_list_empty(&conn->bulks);
+	braid_progress_owe(conn->ep->domain, &conn->owes, conn->next);
 }
 
 static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
@@ -368,6 +370,7 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	} else {
 		conn->slow = true;
 		braid_task_post(domain, &conn->flush);
+		braid_progress_owe(domain, &conn->owes, true);
 	}
 }
 
@@ -390,4 +393,5 @@ void braid_conn_cancel_ops(struct braid_conn *conn)
 		complete_first(conn, &error);
 	}
 	conn->next = NULL;
+	braid_progress_owe(conn->ep->domain, &conn->owes, false);
 }

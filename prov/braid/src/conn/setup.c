@@ -2,8 +2,11 @@
 /*
  * The control half of a connection.
  *
- *   IDLE      dial -> DIALING           accept -> JOINING
+ *   IDLE      dial -> QUEUED            accept -> JOINING
+ *   QUEUED    its turn -> DIALING       accept -> JOINING
  *   DIALING   accepted -> JOINING       crossed -> AWAITING   accept -> JOINING
+ *             no answer yet -> QUEUED
+ *   AWAITING  accept -> JOINING
  *   AWAITING  accept -> JOINING
  *   JOINING   every lane that is wanted is up -> UP
  *   any       an error, a time-out, a close or the loss of lane 0 -> DOWN
@@ -12,14 +15,12 @@
 #include <sys/random.h>
 
 #include "conn/lend.h"
+#include "conn/rtr.h"
 #include "device/check.h"
 #include "util/params.h"
 
 /* The kernel moves a GID some time after it says that an address changed. */
 #define DOUBT_MS 200
-
-/* A MSG request waits for an application, not only for its provider. */
-#define ANSWER_TIMEOUTS 6
 
 static struct braid_domain *domain_of(const struct braid_conn *conn)
 {
@@ -49,9 +50,11 @@ void braid_conn_end(struct braid_conn *conn, const struct braid_error *error)
 
 	if (conn->state == BRAID_CONN_DOWN)
 		return;
+	braid_pace_leave(conn);
 	conn->state = BRAID_CONN_DOWN;
 	braid_lane_hang_up(&conn->first);
 	braid_join_end(conn);
+	braid_rtr_stop(conn);
 	braid_timer_stop(&conn->timer);
 	braid_timer_stop(&conn->doubt_timer);
 	braid_list_del(&conn->observer.entry);
@@ -121,6 +124,7 @@ void braid_conn_init_control(struct braid_conn *conn)
 	braid_timer_init(&conn->doubt_timer, on_doubt);
 	braid_timer_init(&conn->mend_timer, braid_join_mend);
 	braid_list_init(&conn->observer.entry);
+	braid_list_init(&conn->turn);
 	conn->observer.notify = on_device_event;
 	conn->current[0] = &conn->first;
 }
@@ -141,36 +145,47 @@ static int prepare(struct braid_conn *conn, struct braid_hello *hello,
 	*hello = (struct braid_hello){
 		.kind = conn->active ? conn->ops->kind : BRAID_HELLO_ACCEPT,
 		.lanes = (uint8_t)conn->lane_count,
+		.features = conn->ops->features,
 		.addr = (uintptr_t)&conn->hub->word,
 		.key = conn->hub->word_mr->rkey,
 		.data_len = (uint8_t)len,
 	};
 	if (len)
 		memcpy(hello->data, data, len);
-	if (conn->lane_count == 1)
-		return 0;
-	if (conn->ops->direct && !domain_of(conn)->device.iwarp)
+	if (domain_of(conn)->device.iwarp)
+		ret = braid_rtr_open(conn, hello, error);
+	else if (conn->ops->direct && conn->lane_count > 1)
 		ret = braid_lending_open(conn, hello, error);
-	return ret ? ret : braid_join_listen(conn, &hello->join_port, error);
+	if (ret || conn->lane_count == 1)
+		return ret;
+	return braid_join_listen(conn, &hello->join_port, error);
 }
 
 void braid_conn_dial(struct braid_conn *conn, const union braid_addr *source,
 		     const union braid_addr *peer, const void *data, size_t len)
 {
-	struct braid_path *path = &conn->paths[0];
 	struct braid_error error;
 
-	*path = (struct braid_path){ *source, *peer };
+	conn->paths[0] = (struct braid_path){ *source, *peer };
 	conn->active = true;
-	conn->state = BRAID_CONN_DIALING;
 	conn->lane_count = (unsigned int)conn->ep->lanes;
-	braid_timer_start(&conn->timer,
-			  braid_params.timeout_ms *
-				  (conn->ops->direct ? ANSWER_TIMEOUTS : 1));
-	if (prepare(conn, &conn->greeting, data, len, &error) ||
-	    (!conn->first.cm.id &&
-	     braid_lane_bind(&conn->first, &path->source, &error)) ||
-	    braid_lane_dial(&conn->first, peer, &error))
+	if (prepare(conn, &conn->greeting, data, len, &error))
+		braid_conn_end(conn, &error);
+	else
+		braid_pace_join(conn);
+}
+
+/* The peer's time runs from the first call, through all that follow. */
+void braid_conn_take_turn(struct braid_conn *conn)
+{
+	struct braid_error error;
+
+	conn->state = BRAID_CONN_DIALING;
+	if (!braid_list_linked(&conn->timer.entry))
+		braid_timer_start(&conn->timer,
+				  conn->ops->direct ? braid_params.accept_ms
+						    : braid_params.connect_ms);
+	if (braid_lane_dial(&conn->first, &conn->paths[0], &error))
 		braid_conn_end(conn, &error);
 }
 
@@ -191,11 +206,25 @@ void braid_conn_call(struct braid_lane *lane, struct braid_hello *hello)
 	hello->alternate_lid = braid_migrate_choose(conn);
 }
 
-void braid_conn_crossed(struct braid_conn *conn)
+static void drop_call(struct braid_conn *conn)
 {
+	braid_pace_leave(conn);
 	braid_cm_close(&conn->first.cm);
 	conn->first.state = BRAID_LANE_IDLE;
+}
+
+void braid_conn_crossed(struct braid_conn *conn)
+{
+	drop_call(conn);
 	conn->state = BRAID_CONN_AWAITING;
+}
+
+void braid_conn_redial(struct braid_conn *conn)
+{
+	braid_info("%s has not answered yet, and is called again",
+		   braid_addr_text(&conn->paths[0].peer).s);
+	drop_call(conn);
+	braid_pace_join(conn);
 }
 
 static int draw_token(uint64_t *token, struct braid_error *error)
@@ -222,12 +251,13 @@ void braid_conn_accept(struct braid_conn *conn, struct braid_cm *request,
 		path->source.in6.sin6_scope_id = path->peer.in6.sin6_scope_id =
 			conn->ep->site.ifindex;
 	conn->active = false;
+	braid_pace_leave(conn);
 	conn->state = BRAID_CONN_JOINING;
 	conn->lane_count =
 		(unsigned int)braid_min(conn->ep->lanes, hello->lanes);
 	conn->greeting = *hello;
 	conn->first.port = request->id->port_num;
-	braid_timer_start(&conn->timer, braid_params.timeout_ms);
+	braid_timer_start(&conn->timer, braid_params.connect_ms);
 	if (prepare(conn, &accept, data, len, &error) ||
 	    draw_token(&accept.token, &error)) {
 		braid_reject_error(request->id, BRAID_REJECT_BUSY, &error);
@@ -265,11 +295,12 @@ static void come_up(struct braid_conn *conn)
 static void take_accept(struct braid_conn *conn,
 			const struct braid_hello *accept)
 {
+	braid_pace_leave(conn);
 	conn->state = BRAID_CONN_JOINING;
 	conn->greeting = *accept;
 	conn->lane_count =
 		(unsigned int)braid_min(conn->lane_count, accept->lanes);
-	braid_timer_start(&conn->timer, braid_params.timeout_ms);
+	braid_timer_start(&conn->timer, braid_params.connect_ms);
 	braid_ports_pair(conn, accept);
 	braid_join_publish(conn, accept->token);
 }

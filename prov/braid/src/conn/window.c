@@ -10,7 +10,7 @@ static void give_up(struct braid_windows *windows, const char *reason)
 {
 	if (!windows->unusable)
 		braid_warn(
-			"large sends on %s will each be registered, as memory windows have failed: %s",
+			"only the largest sends on %s will be striped, as memory windows have failed: %s",
 			windows->stock.domain->device.id.name, reason);
 	windows->unusable = true;
 }

@@ -34,6 +34,8 @@ enum braid_reject_reason {
 
 /* Unknown bits are ignored; a feature is used only if both ends have it. */
 #define BRAID_FEATURE_MAILBOX 1U
+#define BRAID_FEATURE_MANY_OFFERS 2U /* RDM: any number may be unanswered */
+#define BRAID_FEATURE_RTR 4U /* iWARP: see conn/rtr.h */
 
 struct braid_hello {
 	enum braid_hello_kind kind;
@@ -98,6 +100,12 @@ struct braid_mailbox {
 	uint64_t word;
 	uint64_t acked;
 	struct braid_wire_notice notices[BRAID_MAILBOX_SLOTS];
+};
+
+/* What the handshake's address leads to under BRAID_FEATURE_RTR. */
+struct braid_rtr_words {
+	uint64_t word;
+	uint64_t lanes[FI_BRAID_MAX_LANES];
 };
 
 void braid_notice_encode(const struct braid_notice *notice,

@@ -64,12 +64,12 @@ static int setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_domain_enter(ep->domain);
+	braid_domain_lock(ep->domain);
 	ret = ep->enabled
 		      ? braid_refuse(FI_EOPBADSTATE,
 				     "an enabled endpoint keeps its address")
 		      : ep->ops->locate(ep, &addr, NULL);
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return ret;
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util/params.h"
+#include "util/thread.h"
 
 /* Bounds the search for what an unmapping has touched. */
 #define MOST_ENTRIES 1024
@@ -13,12 +14,32 @@
 struct braid_cache {
 	bool keeps;
 	bool warned;
-	uint64_t seen;
 	uintptr_t page_mask;
+
+	/* Under the caches' lock. */
+	struct braid_list entry;
 	size_t bytes;
 	struct braid_map by_start;
 	struct braid_list entries;
 };
+
+/* The caches that keep anything. */
+static struct {
+	pthread_mutex_t lock; /* a leaf */
+	struct braid_list all;
+
+	/* Under the control lock. */
+	size_t count;
+	struct braid_watch news; /* of the unmap monitor */
+} caches = {
+	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.all = { &caches.all, &caches.all },
+};
+
+static struct braid_cache *cache_of(struct braid_list *entry)
+{
+	return container_of(entry, struct braid_cache, entry);
+}
 
 static struct braid_pin *pin_of(struct braid_list *entry)
 {
@@ -36,7 +57,8 @@ static void evict(struct braid_cache *cache, struct braid_pin *pin)
 	braid_map_del(&cache->by_start, &pin->node);
 	braid_list_del(&pin->entry);
 	cache->bytes -= pin->range.end - pin->range.start;
-	pin->cached = false;
+	braid_mapping_put(pin->mapping);
+	pin->mapping = NULL;
 	if (!pin->users)
 		pin_free(pin);
 }
@@ -56,26 +78,101 @@ static bool shrink(struct braid_cache *cache, size_t bytes)
 	return cache->bytes != before;
 }
 
-static void drop_stale(struct braid_cache *cache)
+static void evict_range(struct braid_cache *cache, struct braid_range lost)
 {
-	struct braid_range lost[BRAID_UNMAP_HISTORY];
-	size_t count = braid_unmap_collect(&cache->seen, lost);
+	braid_list_for_each_safe(pos, &cache->entries)
+		if (braid_ranges_meet(pin_of(pos)->range, lost))
+			evict(cache, pin_of(pos));
+}
 
-	for (size_t i = 0; i < count; i++)
-		braid_list_for_each_safe(pos, &cache->entries)
-			if (pin_of(pos)->range.start < lost[i].end &&
-			    lost[i].start < pin_of(pos)->range.end)
-				evict(cache, pin_of(pos));
+static void drop_stale(bool exact)
+{
+	struct braid_unmap_event events[BRAID_UNMAP_HISTORY];
+	size_t count = braid_unmap_collect(events, exact);
+
+	for (size_t i = 0; i < count; i++) {
+		braid_list_for_each(pos, &caches.all)
+			evict_range(cache_of(pos), events[i].lost);
+		if (events[i].moved.end)
+			braid_mapping_release(events[i].moved);
+	}
+}
+
+/* The control thread unpins what is unmapped, whatever the domains are doing.
+ */
+static void on_news(struct braid_watch *watch)
+{
+	braid_bell_clear(watch->fd);
+	pthread_mutex_lock(&caches.lock);
+	drop_stale(false);
+	pthread_mutex_unlock(&caches.lock);
+}
+
+bool braid_cache_give_way(void)
+{
+	int cause = errno;
+	bool freed = false;
+
+	/* mmap() reports the limit as EAGAIN. */
+	if (cause != ENOMEM && cause != EAGAIN)
+		return false;
+	pthread_mutex_lock(&caches.lock);
+	braid_list_for_each(pos, &caches.all)
+		freed |= shrink(cache_of(pos), 0);
+	pthread_mutex_unlock(&caches.lock);
+	errno = cause;
+	return freed;
 }
 
 struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
 				    size_t len, unsigned int access)
 {
-	struct ibv_mr *mr = ibv_reg_mr(domain->pd, buf, len, access);
+	struct ibv_mr *mr;
 
-	if (!mr && errno == ENOMEM && domain->cache && shrink(domain->cache, 0))
+	do
 		mr = ibv_reg_mr(domain->pd, buf, len, access);
+	while (!mr && braid_cache_give_way());
 	return mr;
+}
+
+static bool start_monitor(void)
+{
+	caches.news = (struct braid_watch){ braid_unmap_open(), on_news };
+	if (caches.news.fd >= 0 && !braid_watch_start(&caches.news))
+		return true;
+	braid_unmap_close();
+	return false;
+}
+
+static bool enlist(struct braid_cache *cache)
+{
+	bool watched;
+
+	braid_control_lock();
+	watched = caches.count || start_monitor();
+	caches.count += watched;
+	braid_control_unlock();
+	if (watched) {
+		pthread_mutex_lock(&caches.lock);
+		braid_list_add(&caches.all, &cache->entry);
+		pthread_mutex_unlock(&caches.lock);
+	}
+	return watched;
+}
+
+static void delist(struct braid_cache *cache)
+{
+	pthread_mutex_lock(&caches.lock);
+	shrink(cache, 0);
+	braid_list_del(&cache->entry);
+	pthread_mutex_unlock(&caches.lock);
+
+	braid_control_lock();
+	if (!--caches.count) {
+		braid_watch_stop(&caches.news);
+		braid_unmap_close();
+	}
+	braid_control_unlock();
 }
 
 static struct braid_cache *cache_open(struct braid_domain *domain)
@@ -90,7 +187,7 @@ static struct braid_cache *cache_open(struct braid_domain *domain)
 	/* An older kernel lets fork() take pinned pages from the parent. */
 	cache->keeps = braid_params.cache_size &&
 		       ibv_is_fork_initialized() == IBV_FORK_UNNEEDED &&
-		       braid_unmap_open(&cache->seen);
+		       enlist(cache);
 	if (!cache->keeps)
 		braid_info("%s has no registration cache",
 			   domain->device.id.name);
@@ -103,17 +200,16 @@ void braid_cache_close(struct braid_domain *domain)
 
 	if (!cache)
 		return;
-	shrink(cache, 0);
-	braid_map_fini(&cache->by_start);
 	if (cache->keeps)
-		braid_unmap_close();
+		delist(cache);
+	braid_map_fini(&cache->by_start);
 	free(cache);
 }
 
 static struct braid_pin *look_up(struct braid_cache *cache,
 				 struct braid_range range, unsigned int access)
 {
-	drop_stale(cache);
+	drop_stale(true);
 	for (struct braid_map_node *node =
 		     braid_map_find(&cache->by_start, range.start);
 	     node; node = braid_map_next(node)) {
@@ -135,6 +231,24 @@ static struct braid_pin *look_up(struct braid_cache *cache,
 	return NULL;
 }
 
+/* The pages are in use, so none can be lost between pinning and watching. */
+static void keep(struct braid_cache *cache, struct braid_pin *pin)
+{
+	size_t len = pin->range.end - pin->range.start;
+
+	if (!cache->keeps || len > braid_params.cache_size ||
+	    !braid_unmap_private(pin->range))
+		return;
+	pthread_mutex_lock(&caches.lock);
+	pin->mapping = braid_mapping_get(pin->range);
+	if (pin->mapping) {
+		braid_map_add(&cache->by_start, &pin->node, pin->range.start);
+		braid_list_add(&cache->entries, &pin->entry);
+		cache->bytes += len;
+	}
+	pthread_mutex_unlock(&caches.lock);
+}
+
 /*
  * Only writable pages are kept: a read-only pin can be of a page that the next
  * write to it replaces.
@@ -144,15 +258,12 @@ static bool register_pin(struct braid_domain *domain, struct braid_pin *pin)
 	struct braid_cache *cache = domain->cache;
 	void *start = braid_ptr(pin->range.start);
 	size_t len = pin->range.end - pin->range.start;
-	bool watched = cache->keeps && len <= braid_params.cache_size &&
-		       braid_unmap_watch(pin->range);
 
 	pin->mr = braid_cache_register(domain, start, len,
 				       pin->access | IBV_ACCESS_LOCAL_WRITE);
 	if (pin->mr) {
 		pin->access |= IBV_ACCESS_LOCAL_WRITE;
-		pin->cached = watched && braid_unmap_private(pin->range) &&
-			      braid_unmap_anonymous(pin->range);
+		keep(cache, pin);
 	} else if (errno == EFAULT && !(pin->access & IBV_ACCESS_LOCAL_WRITE)) {
 		pin->mr = braid_cache_register(domain, start, len, pin->access);
 	}
@@ -174,15 +285,19 @@ struct braid_pin *braid_cache_pin(struct braid_domain *domain, const void *buf,
 	};
 	struct braid_cache *cache =
 		domain->cache ? domain->cache : cache_open(domain);
+	struct braid_pin *pin = NULL;
 	struct braid_range range;
-	struct braid_pin *pin;
 
 	if (!cache)
 		return NULL;
 	range.start = (uintptr_t)buf & ~cache->page_mask;
 	range.end =
 		((uintptr_t)buf + len + cache->page_mask) & ~cache->page_mask;
-	pin = cache->keeps ? look_up(cache, range, needs[use]) : NULL;
+	if (cache->keeps) {
+		pthread_mutex_lock(&caches.lock);
+		pin = look_up(cache, range, needs[use]);
+		pthread_mutex_unlock(&caches.lock);
+	}
 	if (pin)
 		return pin;
 	pin = malloc(sizeof(*pin));
@@ -195,20 +310,19 @@ struct braid_pin *braid_cache_pin(struct braid_domain *domain, const void *buf,
 		free(pin);
 		return NULL;
 	}
-	if (pin->cached) {
-		braid_map_add(&cache->by_start, &pin->node, range.start);
-		braid_list_add(&cache->entries, &pin->entry);
-		cache->bytes += range.end - range.start;
-	}
+
 	return pin;
 }
 
 void braid_cache_unpin(struct braid_domain *domain, struct braid_pin *pin)
 {
-	if (--pin->users)
-		return;
-	if (pin->cached)
+	bool ends;
+
+	pthread_mutex_lock(&caches.lock);
+	ends = !--pin->users && !pin->mapping;
+	if (pin->mapping)
 		shrink(domain->cache, braid_params.cache_size);
-	else
+	pthread_mutex_unlock(&caches.lock);
+	if (ends)
 		pin_free(pin);
 }

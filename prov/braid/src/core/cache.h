@@ -3,12 +3,15 @@
  * Registrations that the provider makes over user memory, and their cache.
  * None is remotely writable.  One is kept only while every way of losing its
  * pages is reported; otherwise it ends with its last use.
+ *
+ * Locked memory is the process's, so the caches of all domains share one lock
+ * and give way to each other.
  */
 #ifndef BRAID_CORE_CACHE_H
 #define BRAID_CORE_CACHE_H
 
 #include "core/domain.h"
-#include "util/unmap.h"
+#include "util/mapping.h"
 
 enum braid_use {
 	BRAID_USE_SOURCE, /* the device reads it */
@@ -21,7 +24,7 @@ struct braid_pin {
 	struct braid_range range;
 	unsigned int access;
 	unsigned int users;
-	bool cached;
+	struct braid_mapping *mapping; /* NULL unless it is cached */
 	struct braid_map_node node; /* by first page */
 	struct braid_list entry; /* least recently used first */
 };
@@ -31,7 +34,13 @@ struct braid_pin *braid_cache_pin(struct braid_domain *domain, const void *buf,
 				  size_t len, enum braid_use use);
 void braid_cache_unpin(struct braid_domain *domain, struct braid_pin *pin);
 
-/* ibv_reg_mr(), but idle cached registrations give way when memory is short. */
+/*
+ * Any thread, after a verbs call has failed.  If errno says that memory is
+ * short, ends all idle registrations; returns whether to try the call again.
+ */
+bool braid_cache_give_way(void);
+
+/* ibv_reg_mr(), to which the caches give way. */
 struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
 				    size_t len, unsigned int access);
 

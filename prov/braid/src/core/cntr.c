@@ -111,18 +111,25 @@ bool braid_cntr_take_news(struct braid_cntr *cntr)
 	return news;
 }
 
-int braid_cntr_trywait(struct braid_cntr *cntr)
+static bool has_news(struct braid_wait_member *member)
 {
+	struct braid_cntr *cntr =
+		container_of(member, struct braid_cntr, wait.member);
 	bool news;
 
+	braid_domain_lock(cntr->domain);
+	braid_wait_arm(&cntr->wait, cntr->domain);
+	news = braid_cntr_take_news(cntr);
+	braid_domain_unlock(cntr->domain);
+	return news;
+}
+
+int braid_cntr_trywait(struct braid_cntr *cntr)
+{
 	if (cntr->wait.fd < 0)
 		return braid_refuse(FI_EINVAL,
 				    "the counter has no descriptor to wait on");
-	braid_domain_enter(cntr->domain);
-	braid_wait_arm(&cntr->wait, cntr->domain);
-	news = braid_cntr_take_news(cntr);
-	braid_domain_leave(cntr->domain);
-	return news ? -FI_EAGAIN : 0;
+	return has_news(&cntr->wait.member) ? -FI_EAGAIN : 0;
 }
 
 static int cntr_control(struct fid *fid, int command, void *arg)
@@ -179,7 +186,8 @@ int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		return braid_refuse(FI_ENOMEM, "no memory for a counter");
 	cntr->domain = braid_domain_of(domain);
 	ret = braid_wait_open(&cntr->wait, cntr->domain,
-			      attr ? attr->wait_obj : FI_WAIT_NONE);
+			      attr ? attr->wait_obj : FI_WAIT_NONE,
+			      attr ? attr->wait_set : NULL, has_news);
 	if (ret) {
 		free(cntr);
 		return ret;

@@ -91,7 +91,8 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 	return take(cq, buf, count, sources);
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+static BRAID_INLINE ssize_t read_direct(struct fid_cq *fid, void *buf,
+					size_t count)
 {
 	struct braid_cq *cq = cq_of(fid);
 	bool more;
@@ -109,14 +110,27 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 				   : -FI_EAGAIN;
 }
 
-static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
+static BRAID_NOINLINE ssize_t cq_read_locked(struct fid_cq *fid, void *buf,
+					     size_t count)
 {
 	struct braid_domain *domain = cq_of(fid)->domain;
 	ssize_t ret;
 
-	pthread_mutex_lock(&domain->lock);
-	ret = cq_read(fid, buf, count);
-	pthread_mutex_unlock(&domain->lock);
+	braid_domain_enter(domain);
+	ret = read_direct(fid, buf, count);
+	braid_domain_leave(domain);
+	return ret;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct braid_lock *lock = &cq_of(fid)->domain->lock;
+	ssize_t ret;
+
+	if (!braid_lock_try(lock))
+		return cq_read_locked(fid, buf, count);
+	ret = read_direct(fid, buf, count);
+	braid_lock_exit(lock);
 	return ret;
 }
 
@@ -231,19 +245,27 @@ static const char *cq_strerror(struct fid_cq *fid, int cause, const void *data,
 	return braid_strerror(cause, data, buf, len);
 }
 
-int braid_cq_trywait(struct braid_cq *cq)
+/* Any thread may wait for a set or a descriptor, so this locks the domain. */
+static bool has_news(struct braid_wait_member *member)
 {
+	struct braid_cq *cq =
+		container_of(member, struct braid_cq, wait.member);
 	bool news;
 
-	if (cq->wait.fd < 0)
-		return braid_refuse(FI_EINVAL,
-				    "the CQ has no descriptor to wait on");
-	braid_domain_enter(cq->domain);
+	braid_domain_lock(cq->domain);
 	if (!cq->backlog)
 		braid_wait_arm(&cq->wait, cq->domain);
 	news = cq->backlog || atomic_exchange(&cq->signalled, false);
-	braid_domain_leave(cq->domain);
-	return news ? -FI_EAGAIN : 0;
+	braid_domain_unlock(cq->domain);
+	return news;
+}
+
+int braid_cq_trywait(struct braid_cq *cq)
+{
+	if (cq->wait.fd < 0)
+		return braid_refuse(FI_EINVAL,
+				    "the CQ has no descriptor to wait on");
+	return has_news(&cq->wait.member) ? -FI_EAGAIN : 0;
 }
 
 static int cq_control(struct fid *fid, int command, void *arg)
@@ -260,11 +282,11 @@ static int cq_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	braid_wait_close(&cq->wait);
 	for (struct braid_cq_entry *queued = cq->head; queued;
 	     queued = queued->next)
 		free(queued->error);
 	braid_pool_fini(&cq->entries);
-	braid_wait_close(&cq->wait);
 	cq->domain->users--;
 	free(cq);
 	return 0;
@@ -326,13 +348,14 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for a completion queue");
 	cq->domain = braid_domain_of(domain);
-	ret = braid_wait_open(&cq->wait, cq->domain, attr->wait_obj);
+	ret = braid_wait_open(&cq->wait, cq->domain, attr->wait_obj,
+			      attr->wait_set, has_news);
 	if (ret) {
 		free(cq);
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->fid.ops = cq->domain->locked ? &locked_ops : &unlocked_ops;
+	cq->fid.ops = cq->domain->lock.biased ? &unlocked_ops : &locked_ops;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->tail = &cq->head;
 	braid_pool_init(&cq->entries, sizeof(struct braid_cq_entry), 128, NULL);

@@ -31,7 +31,7 @@ static void domain_free(struct braid_domain *domain)
 	braid_map_fini(&domain->descriptors);
 	free(domain->last_closed);
 	fi_freeinfo(domain->info);
-	pthread_mutex_destroy(&domain->lock);
+	pthread_mutex_destroy(&domain->lock.mutex);
 	free(domain);
 }
 
@@ -109,10 +109,6 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 	struct braid_error error;
 	int ret;
 
-	domain->automatic =
-		info->domain_attr->data_progress == FI_PROGRESS_AUTO;
-	domain->locked = domain->automatic ||
-			 info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->info = fi_dupinfo(info);
 	if (!domain->info)
 		return braid_refuse(FI_ENOMEM,
@@ -146,7 +142,11 @@ int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return braid_refuse(FI_ENOMEM, "no memory for a domain");
-	domain->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	domain->automatic =
+		info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+	braid_lock_init(&domain->lock,
+			!domain->automatic && info->domain_attr->threading ==
+						      FI_THREAD_DOMAIN);
 	ret = domain_start(domain, info);
 	if (ret) {
 		domain_free(domain);

@@ -2,10 +2,9 @@
 /*
  * A domain: one verbs device, one protection domain and one hardware CQ.
  *
- * The data path of a domain, and of all its objects, has one *owner* at a
- * time: the thread that holds the domain's lock or, under FI_THREAD_DOMAIN with
- * manual progress, where there is no lock, the application's.  Unless a header
- * says otherwise, only the owner may call its functions.
+ * A domain, with all its objects, has one *owner* at a time: the thread that
+ * has entered or locked it (util/lock.h).  Unless a header says otherwise, only
+ * the owner may call its functions.
  */
 #ifndef BRAID_CORE_DOMAIN_H
 #define BRAID_CORE_DOMAIN_H
@@ -15,12 +14,15 @@
 #include "core/fabric.h"
 #include "core/type.h"
 #include "util/control.h"
+#include "util/lock.h"
 #include "util/map.h"
 
 /* Shares of the hardware CQ, so that no kind of work can starve another. */
 enum braid_budget {
-	BRAID_BUDGET_RECEIVE,
+	BRAID_BUDGET_RECEIVE, /* and whatever else no peer can stall */
 	BRAID_BUDGET_TRANSMIT,
+	BRAID_BUDGET_SPARE, /* transmits, once stalled peers hold all of those
+			     */
 	BRAID_BUDGET_CONTROL,
 	BRAID_BUDGETS
 };
@@ -29,9 +31,8 @@ struct braid_domain {
 	struct fid_domain fid;
 	struct ibv_cq *hw_cq;
 	atomic_bool has_tasks;
-	bool locked;
-	bool automatic; /* a thread of ours makes progress */
-	pthread_mutex_t lock; /* recursive, for core/locked.c alone */
+	struct braid_lock lock;
+	bool automatic; /* a thread of ours makes all progress */
 
 	struct braid_fabric *fabric;
 	struct fi_info *info;
@@ -44,13 +45,21 @@ struct braid_domain {
 	struct ibv_comp_channel *channel;
 	size_t hw_size;
 	size_t room[BRAID_BUDGETS];
-	pthread_t thread;
-	bool stopping;
+
 	int bell; /* rung for a task while someone sleeps */
 	pthread_mutex_t task_lock; /* a leaf; guards the next three */
 	struct braid_list tasks;
 	size_t task_count;
 	bool sleepy;
+
+	/* core/progress_thread.c */
+	struct {
+		pthread_t id;
+		int bell;
+		atomic_bool stopping;
+		atomic_bool watching; /* it will look at `debts` with no ring */
+		atomic_size_t debts;
+	} thread;
 
 	/* core/async.c, under the control lock */
 	struct braid_watch watch;
@@ -73,16 +82,26 @@ static inline struct braid_domain *braid_domain_of(struct fid_domain *fid)
 	return container_of(fid, struct braid_domain, fid);
 }
 
+/* For data transfer and completion calls, which obey the threading level. */
 static inline void braid_domain_enter(struct braid_domain *domain)
 {
-	if (domain->locked)
-		pthread_mutex_lock(&domain->lock);
+	braid_lock_enter(&domain->lock);
 }
 
 static inline void braid_domain_leave(struct braid_domain *domain)
 {
-	if (domain->locked)
-		pthread_mutex_unlock(&domain->lock);
+	braid_lock_leave(&domain->lock);
+}
+
+/* For control calls and the provider's threads, which may come at any time. */
+static inline void braid_domain_lock(struct braid_domain *domain)
+{
+	braid_lock_seize(&domain->lock);
+}
+
+static inline void braid_domain_unlock(struct braid_domain *domain)
+{
+	pthread_mutex_unlock(&domain->lock.mutex);
 }
 
 /* Logs why a verbs call could not make `what`; returns the negative code. */

@@ -27,6 +27,13 @@ static const uint64_t counted_flags[BRAID_COUNTS] = {
 	[BRAID_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
 };
 
+static void use_general_tables(struct braid_ep *ep)
+{
+	ep->msg_ops = braid_msg_ops;
+	ep->tagged_ops = braid_tagged_ops;
+	ep->rma_ops = braid_rma_ops;
+}
+
 static int check_domain(const struct braid_ep *ep,
 			const struct braid_domain *other)
 {
@@ -89,6 +96,13 @@ static int bind_cntr(struct braid_ep *ep, struct braid_cntr *cntr,
 	}
 	ep->tx.counted |= (flags & (FI_SEND | FI_READ | FI_WRITE)) != 0;
 	ep->rx.counted |= (flags & FI_RECV) != 0;
+
+	/* The fast calls that an enabled endpoint has chosen count nothing. */
+	if (ep->tx.counted)
+		ep->tx.direct = &braid_cq_unread;
+	if (ep->rx.counted)
+		ep->rx.direct = &braid_cq_unread;
+	use_general_tables(ep);
 	return 0;
 }
 
@@ -162,19 +176,26 @@ static int bind_any(struct braid_ep *ep, struct fid *other, uint64_t flags)
 		"the endpoint takes no such object, or has one already");
 }
 
+/* Sandia OpenSHMEM binds these two after fi_enable(). */
+static bool may_come_late(const struct fid *other)
+{
+	return other && (other->fclass == FI_CLASS_CNTR ||
+			 other->fclass == FI_CLASS_STX_CTX);
+}
+
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	int ret;
 
-	braid_domain_enter(ep->domain);
-	if (ep->enabled && fid->fclass == FI_CLASS_EP)
+	braid_domain_lock(ep->domain);
+	if (ep->enabled && fid->fclass == FI_CLASS_EP && !may_come_late(other))
 		ret = braid_refuse(
 			FI_EOPBADSTATE,
-			"an enabled endpoint takes no more bindings");
+			"an enabled endpoint takes no more bindings, but for counters and a transmit context");
 	else
 		ret = bind_any(ep, other, flags);
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return ret;
 }
 
@@ -229,13 +250,6 @@ bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels)
 	       !(ep->rx.op_flags & ~FI_COMPLETION) && ep->tx.cq;
 }
 
-static void use_general_tables(struct braid_ep *ep)
-{
-	ep->msg_ops = braid_msg_ops;
-	ep->tagged_ops = braid_tagged_ops;
-	ep->rma_ops = braid_rma_ops;
-}
-
 static int access_op_flags(struct braid_ep *ep, int command, uint64_t *flags)
 {
 	uint64_t direction = flags ? *flags & (FI_TRANSMIT | FI_RECV) : 0;
@@ -259,12 +273,12 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	int ret = -FI_ENOSYS;
 
-	braid_domain_enter(ep->domain);
+	braid_domain_lock(ep->domain);
 	if (command == FI_ENABLE)
 		ret = braid_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		ret = access_op_flags(ep, command, arg);
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return ret;
 }
 
@@ -319,7 +333,7 @@ static int ep_close(struct fid *fid)
 
 	if (ret)
 		return ret;
-	braid_domain_enter(domain);
+	braid_domain_lock(domain);
 	braid_ep_log_totals(ep);
 
 	/*
@@ -331,11 +345,16 @@ static int ep_close(struct fid *fid)
 	unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
 	if (!ep->srx)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
+	ep->untold = 0;
 	ep->ops->close(ep);
+	if (ep->untold)
+		braid_warn(
+			"closing the %s endpoint has dropped %zu transmits that were not known to have arrived",
+			ep->type->name, ep->untold);
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	unbind_rest(ep);
 	bury(ep);
-	braid_domain_leave(domain);
+	braid_domain_unlock(domain);
 	domain->users--;
 	return 0;
 }
@@ -388,7 +407,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->fid.msg = &ep->msg_ops;
 	ep->fid.tagged = &ep->tagged_ops;
 	ep->fid.rma = &ep->rma_ops;
-	if (domain->locked)
+	if (!domain->lock.biased)
 		braid_ep_use_locked_calls(ep);
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
@@ -425,10 +444,10 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 		return braid_refuse(
 			FI_EINVAL,
 			"the info lacks attributes, or its endpoint type is not offered");
-	braid_domain_enter(domain);
+	braid_domain_lock(domain);
 	ret = (fclass == FI_CLASS_EP ? type->open : type->open_srx)(domain,
 								    info, &ep);
-	braid_domain_leave(domain);
+	braid_domain_unlock(domain);
 	if (ret)
 		return ret;
 	ep->fid.fid.fclass = fclass;

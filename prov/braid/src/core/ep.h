@@ -84,6 +84,7 @@ struct braid_ep {
 	size_t min_multi_recv;
 	int tos;
 	uint64_t rx_foreign;
+	size_t untold; /* transmits that failed with no CQ to tell */
 	struct braid_site site; /* port 0 until there is an address */
 
 	struct braid_cntr *cntrs[BRAID_COUNTS];
@@ -100,7 +101,7 @@ struct braid_ep {
 	struct fi_ops_tagged tagged_ops;
 	struct fi_ops_rma rma_ops;
 
-	/* In a domain with a lock, the application calls through these. */
+	/* Where the lock is a mutex, the application calls through these. */
 	struct {
 		struct fi_ops_msg msg;
 		struct fi_ops_tagged tagged;
@@ -192,6 +193,18 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 					   .flags = flags & BRAID_KIND_FLAGS });
 	else
 		braid_ep_sent(ep, context, flags, NULL);
+}
+
+/* A fast call begins with the first, and returns through the second. */
+static BRAID_INLINE bool braid_ep_try(struct fid_ep *fid)
+{
+	return braid_lock_try(&braid_ep_of(fid)->domain->lock);
+}
+
+static BRAID_INLINE ssize_t braid_ep_exit(struct braid_ep *ep, ssize_t ret)
+{
+	braid_lock_exit(&ep->domain->lock);
+	return ret;
 }
 
 #endif

@@ -190,6 +190,12 @@ int braid_eq_trywait(struct braid_eq *eq)
 	return ret;
 }
 
+static bool has_news(struct braid_wait_member *member)
+{
+	return braid_eq_trywait(
+		       container_of(member, struct braid_eq, member)) != 0;
+}
+
 static int eq_control(struct fid *fid, int command, void *arg)
 {
 	struct braid_eq *eq = container_of(fid, struct braid_eq, fid.fid);
@@ -204,6 +210,7 @@ static int eq_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	braid_wait_set_remove(&eq->member);
 	purge(eq, NULL);
 	close(eq->bell);
 	pthread_mutex_destroy(&eq->lock);
@@ -243,8 +250,15 @@ int braid_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
 	eq = calloc(1, sizeof(*eq));
 	if (!eq)
 		return braid_refuse(FI_ENOMEM, "no memory for an event queue");
+	pthread_mutex_init(&eq->lock, NULL);
+	braid_list_init(&eq->events);
 	ret = eq->bell = braid_bell_open();
+	if (ret >= 0)
+		ret = braid_wait_set_add(attr->wait_obj, attr->wait_set,
+					 &eq->member, eq->bell, has_news);
 	if (ret < 0) {
+		if (eq->bell >= 0)
+			close(eq->bell);
 		free(eq);
 		return ret;
 	}
@@ -253,8 +267,6 @@ int braid_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr,
 	eq->wait_obj = attr->wait_obj;
 	eq->fabric = container_of(fabric, struct braid_fabric, fid);
 	eq->fabric->users++;
-	pthread_mutex_init(&eq->lock, NULL);
-	braid_list_init(&eq->events);
 	*fid = &eq->fid;
 	return 0;
 }

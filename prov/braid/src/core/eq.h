@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "core/fabric.h"
+#include "core/wait_set.h"
 #include "util/error.h"
 #include "util/list.h"
 
@@ -15,6 +16,7 @@ struct braid_eq {
 	atomic_uint users;
 	enum fi_wait_obj wait_obj;
 	int bell; /* readable while there is an event */
+	struct braid_wait_member member;
 
 	pthread_mutex_t lock;
 	struct braid_list events;

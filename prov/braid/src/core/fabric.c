@@ -8,6 +8,7 @@
 #include "core/cq.h"
 #include "core/eq.h"
 #include "core/type.h"
+#include "core/wait_set.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -35,13 +36,6 @@ static int open_passive(struct fid_fabric *fid, struct fi_info *info,
 				  info, pep, context);
 }
 
-static int open_wait_set(struct fid_fabric *fid, struct fi_wait_attr *attr,
-			 struct fid_wait **set)
-{
-	return braid_refuse(FI_ENOSYS,
-			    "there are no wait sets: use FI_WAIT_FD");
-}
-
 static int trywait_one(struct fid *fid)
 {
 	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
@@ -54,10 +48,12 @@ static int trywait_one(struct fid *fid)
 	case FI_CLASS_CNTR:
 		return braid_cntr_trywait(
 			container_of(fid, struct braid_cntr, fid.fid));
+	case FI_CLASS_WAIT:
+		return braid_wait_set_trywait(fid);
 	default:
 		return braid_refuse(
 			FI_EINVAL,
-			"only EQs, CQs and counters can be waited for");
+			"only EQs, CQs, counters and wait sets can be waited for");
 	}
 }
 
@@ -83,7 +79,7 @@ static struct fi_ops_fabric fabric_ops = {
 	.domain = braid_domain_open,
 	.passive_ep = open_passive,
 	.eq_open = braid_eq_open,
-	.wait_open = open_wait_set,
+	.wait_open = braid_wait_set_open,
 	.trywait = trywait,
 };
 

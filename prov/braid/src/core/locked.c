@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The fast calls take no lock.  In a domain that has one, these stand in front
- * of them.  A fast call may pass on to a general one, which locks again.
+ * The fast calls take no mutex.  In a domain whose lock is one, these stand in
+ * front of them.  A fast call may pass on to a general one, which locks again.
  */
 #include "core/ep.h"
 
@@ -9,13 +9,13 @@ static BRAID_INLINE struct braid_ep *enter(struct fid_ep *fid)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 
-	pthread_mutex_lock(&ep->domain->lock);
+	pthread_mutex_lock(&ep->domain->lock.mutex);
 	return ep;
 }
 
 static BRAID_INLINE ssize_t leave(struct braid_ep *ep, ssize_t ret)
 {
-	pthread_mutex_unlock(&ep->domain->lock);
+	pthread_mutex_unlock(&ep->domain->lock.mutex);
 	return ret;
 }
 

@@ -95,7 +95,7 @@ static int mr_close(struct fid *fid)
 	bool listed = mr->access & REMOTE_ACCESS;
 	int ret;
 
-	braid_domain_enter(domain);
+	braid_domain_lock(domain);
 	if (listed)
 		braid_map_del(&domain->regions, &mr->node);
 	while (!braid_list_empty(&mr->holds)) {
@@ -110,7 +110,7 @@ static int mr_close(struct fid *fid)
 		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
 	if (!ret)
 		braid_map_del(&domain->descriptors, &mr->descriptor);
-	braid_domain_leave(domain);
+	braid_domain_unlock(domain);
 	if (ret)
 		return ret;
 	if (mr->cntr)
@@ -143,9 +143,9 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			FI_EDOMAIN,
 			"the counter is of another domain than the region");
 	cntr->users++;
-	braid_domain_enter(mr->domain);
+	braid_domain_lock(mr->domain);
 	mr->cntr = cntr;
-	braid_domain_leave(mr->domain);
+	braid_domain_unlock(mr->domain);
 	return 0;
 }
 
@@ -273,9 +273,9 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	mr->access = access & ALL_ACCESS;
 	braid_list_init(&mr->holds);
 
-	braid_domain_enter(domain);
+	braid_domain_lock(domain);
 	ret = publish(mr, requested_key);
-	braid_domain_leave(domain);
+	braid_domain_unlock(domain);
 	if (ret) {
 		free(mr);
 		return ret;

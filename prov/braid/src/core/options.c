@@ -5,6 +5,9 @@
 
 #include "core/ep.h"
 
+/* A private name for fi_open_ops(), which gives the braid_ep itself. */
+#define OWN_ENDPOINT "braid_own_endpoint"
+
 /* Options of libfabric 1.18 and later, which 1.17's headers do not name. */
 enum {
 	OPT_CUDA_API_PERMITTED = 10,
@@ -63,10 +66,10 @@ static int ep_getopt(struct fid *fid, int level, int name, void *to,
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
 	if (name == FI_OPT_BRAID_LANES) {
-		braid_domain_enter(ep->domain);
+		braid_domain_lock(ep->domain);
 		refresh_lanes(ep);
 		value = ep->lanes;
-		braid_domain_leave(ep->domain);
+		braid_domain_unlock(ep->domain);
 	} else if (name == FI_OPT_MIN_MULTI_RECV && has_multi_recv(ep)) {
 		value = ep->min_multi_recv;
 	} else if (!value) {
@@ -119,9 +122,9 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *from,
 		return braid_refuse(FI_EINVAL,
 				    "the option's value is a size_t");
 	memcpy(&value, from, sizeof(value));
-	braid_domain_enter(ep->domain);
+	braid_domain_lock(ep->domain);
 	ret = set_size(ep, name, value);
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return ret;
 }
 
@@ -153,13 +156,29 @@ struct fi_ops_ep braid_ep_options = {
 	.tx_size_left = braid_no_size_left,
 };
 
+/* Under FI_HOOK the application has the hook's endpoint, which passes this on.
+ */
+static struct braid_ep *unwrap(struct fid_ep *fid)
+{
+	void *ep = NULL;
+
+	if (!fid || fid->fid.fclass != FI_CLASS_EP ||
+	    !FI_CHECK_OP(fid->fid.ops, struct fi_ops, ops_open) ||
+	    fi_open_ops(&fid->fid, OWN_ENDPOINT, 0, &ep, NULL))
+		braid_warn("the endpoint is not braid's");
+	return ep;
+}
+
 static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 {
-	struct braid_ep *ep = braid_ep_of(fid);
+	struct braid_ep *ep = unwrap(fid);
+
+	if (!ep)
+		return -FI_EINVAL;
 
 	if (!info)
 		return braid_refuse(FI_EINVAL, "the result is NULL");
-	braid_domain_enter(ep->domain);
+	braid_domain_lock(ep->domain);
 	refresh_lanes(ep);
 	*info = (struct fi_braid_ep_info){
 		.port = ep->site.port,
@@ -170,17 +189,20 @@ static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 	snprintf(info->device, sizeof(info->device), "%s",
 		 ep->domain->device.id.name);
 	snprintf(info->netdev, sizeof(info->netdev), "%s", ep->site.netdev);
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return 0;
 }
 
 static int lane_stats(struct fid_ep *fid, unsigned int lane,
 		      struct fi_braid_lane_stats *stats)
 {
-	struct braid_ep *ep = braid_ep_of(fid);
+	struct braid_ep *ep = unwrap(fid);
 	int ret = 0;
 
-	braid_domain_enter(ep->domain);
+	if (!ep)
+		return -FI_EINVAL;
+
+	braid_domain_lock(ep->domain);
 	refresh_lanes(ep);
 	if (stats && lane < ep->lanes) {
 		*stats = (struct fi_braid_lane_stats){ .port = ep->site.port };
@@ -191,7 +213,7 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 			"the result is NULL, or lane %u is not one of %zu",
 			lane, ep->lanes);
 	}
-	braid_domain_leave(ep->domain);
+	braid_domain_unlock(ep->domain);
 	return ret;
 }
 
@@ -204,10 +226,14 @@ static struct fi_braid_ep_ops extension = {
 int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,
 			    void **ops, void *context)
 {
-	if (fid->fclass != FI_CLASS_EP || !name || !ops ||
-	    strcmp(name, FI_BRAID_EP_OPS_1) != 0)
+	if (fid->fclass != FI_CLASS_EP || !name || !ops)
 		return -FI_ENOSYS;
-	*ops = &extension;
+	if (!strcmp(name, FI_BRAID_EP_OPS_1))
+		*ops = &extension;
+	else if (!strcmp(name, OWN_ENDPOINT))
+		*ops = ep_of(fid);
+	else
+		return -FI_ENOSYS;
 	return 0;
 }
 

@@ -72,9 +72,9 @@ static int set_add(struct fid_poll *fid, struct fid *other, uint64_t flags)
 				    "no memory for a member of a poll set");
 	*member = wanted;
 	++*users_of(member);
-	braid_domain_enter(set->domain);
+	braid_domain_lock(set->domain);
 	braid_list_add(&set->members, &member->entry);
-	braid_domain_leave(set->domain);
+	braid_domain_unlock(set->domain);
 	return 0;
 }
 
@@ -83,7 +83,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 {
 	bool found = false;
 
-	braid_domain_enter(set->domain);
+	braid_domain_lock(set->domain);
 	braid_list_for_each_safe(pos, &set->members) {
 		struct member *member = container_of(pos, struct member, entry);
 
@@ -94,7 +94,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 			found = true;
 		}
 	}
-	braid_domain_leave(set->domain);
+	braid_domain_unlock(set->domain);
 	return found;
 }
 

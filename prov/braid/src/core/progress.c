@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The hardware CQ, the task list and the progress thread. */
+/* The hardware CQ and the task list. */
 #include "core/progress.h"
 
 #include <poll.h>
@@ -7,12 +7,17 @@
 #include <unistd.h>
 
 #include "core/async.h"
+#include "core/cache.h"
+#include "core/progress_thread.h"
 #include "util/thread.h"
 
 #define FIRST_CQ_SIZE 32767
+/* Where it cannot grow, a CQ must start larger. */
+#define FIXED_CQ_SIZE 131071
 
 /* Outside the budgets, for the markers with which queues are drained. */
 #define SPARE_ENTRIES 2
+#define LINGER_PAUSE_US 50
 
 void braid_task_init(struct braid_task *task,
 		     void (*run)(struct braid_task *task))
@@ -86,15 +91,27 @@ void braid_progress_drain(struct braid_domain *domain)
 
 void braid_progress_until(struct braid_domain *domain,
 			  bool (*settled)(void *arg), void *arg,
-			  size_t limit_ms, bool tasks)
+			  size_t limit_ms)
+{
+	uint64_t deadline = braid_now_ms() + limit_ms;
+
+	while (!settled(arg) && !domain->lost && braid_now_ms() < deadline)
+		if (!braid_progress_poll(domain))
+			sched_yield();
+}
+
+void braid_progress_linger(struct braid_domain *domain,
+			   bool (*settled)(void *arg), void *arg,
+			   size_t limit_ms)
 {
 	uint64_t deadline = braid_now_ms() + limit_ms;
 
 	while (!settled(arg) && !domain->lost && braid_now_ms() < deadline) {
-		if (!braid_progress_poll(domain))
-			sched_yield();
-		if (tasks)
-			braid_progress_tasks(domain);
+		braid_domain_unlock(domain);
+		usleep(LINGER_PAUSE_US);
+		braid_domain_lock(domain);
+		braid_progress_drain(domain);
+		braid_progress_tasks(domain);
 	}
 }
 
@@ -124,7 +141,8 @@ static void share_out(struct braid_domain *domain, size_t entries)
 {
 	domain->hw_size += entries;
 	domain->room[BRAID_BUDGET_CONTROL] += entries / 8;
-	domain->room[BRAID_BUDGET_TRANSMIT] += entries / 4;
+	domain->room[BRAID_BUDGET_TRANSMIT] += entries / 4 - entries / 16;
+	domain->room[BRAID_BUDGET_SPARE] += entries / 16;
 	domain->room[BRAID_BUDGET_RECEIVE] +=
 		entries - entries / 8 - entries / 4;
 }
@@ -137,31 +155,14 @@ bool braid_progress_reserve(struct braid_domain *domain,
 		size_t larger = braid_min(2 * size + 1,
 					  (size_t)domain->device.attr.max_cqe);
 
-		if (larger == size || ibv_resize_cq(domain->hw_cq, (int)larger))
+		if (larger == size ||
+		    domain->device.quirks & BRAID_QUIRK_FIXED_CQ ||
+		    ibv_resize_cq(domain->hw_cq, (int)larger))
 			return false;
 		share_out(domain, larger - size);
 	}
 	domain->room[budget] -= count;
 	return true;
-}
-
-static void *run(void *arg)
-{
-	struct braid_domain *domain = arg;
-	struct pollfd fds[] = {
-		{ .fd = domain->bell, .events = POLLIN },
-		{ .fd = domain->channel->fd, .events = POLLIN },
-	};
-
-	braid_domain_enter(domain);
-	while (!domain->stopping) {
-		braid_progress_arm(domain);
-		braid_domain_leave(domain);
-		poll(fds, domain->lost ? 1 : 2, -1);
-		braid_domain_enter(domain);
-	}
-	braid_domain_leave(domain);
-	return NULL;
 }
 
 static void close_queue(struct braid_domain *domain)
@@ -177,14 +178,18 @@ static void close_queue(struct braid_domain *domain)
 static int open_queue(struct braid_domain *domain)
 {
 	struct ibv_context *context = domain->device.context;
-	size_t size =
-		braid_min(FIRST_CQ_SIZE, (size_t)domain->device.attr.max_cqe);
+	size_t size = braid_min(domain->device.quirks & BRAID_QUIRK_FIXED_CQ
+					? FIXED_CQ_SIZE
+					: FIRST_CQ_SIZE,
+				(size_t)domain->device.attr.max_cqe);
 
 	domain->channel = ibv_create_comp_channel(context);
 	if (!domain->channel || braid_fd_nonblock(domain->channel->fd))
 		return braid_domain_refuse(domain, "a completion channel");
-	domain->hw_cq =
-		ibv_create_cq(context, (int)size, NULL, domain->channel, 0);
+	do
+		domain->hw_cq = ibv_create_cq(context, (int)size, NULL,
+					      domain->channel, 0);
+	while (!domain->hw_cq && braid_cache_give_way());
 	if (!domain->hw_cq)
 		return braid_domain_refuse(domain, "a completion queue");
 	share_out(domain, size - SPARE_ENTRIES);
@@ -201,9 +206,8 @@ int braid_progress_start(struct braid_domain *domain)
 	pthread_mutex_init(&domain->task_lock, NULL);
 	braid_list_init(&domain->tasks);
 	ret = open_queue(domain);
-	if (!ret && domain->automatic)
-		ret = braid_thread_start(&domain->thread, "braid-progress", run,
-					 domain);
+	if (!ret)
+		ret = braid_progress_thread_start(domain);
 	if (ret)
 		close_queue(domain);
 	return ret;
@@ -211,12 +215,6 @@ int braid_progress_start(struct braid_domain *domain)
 
 void braid_progress_stop(struct braid_domain *domain)
 {
-	if (domain->automatic) {
-		braid_domain_enter(domain);
-		domain->stopping = true;
-		braid_bell_ring(domain->bell);
-		braid_domain_leave(domain);
-		pthread_join(domain->thread, NULL);
-	}
+	braid_progress_thread_stop(domain);
 	close_queue(domain);
 }

@@ -72,11 +72,19 @@ void braid_progress_drain(struct braid_domain *domain);
 
 /*
  * Polls, for at most `limit_ms`, until `settled` holds or the device is lost.
- * Only API calls and tasks may call this, and only API calls with `tasks`.
+ * Only API calls and tasks may call this.  It runs no task.
  */
 void braid_progress_until(struct braid_domain *domain,
 			  bool (*settled)(void *arg), void *arg,
-			  size_t limit_ms, bool tasks);
+			  size_t limit_ms);
+
+/*
+ * The same, for a control call that waits for a peer.  It runs tasks, and
+ * unlocks the domain between polls, so that other threads go on.
+ */
+void braid_progress_linger(struct braid_domain *domain,
+			   bool (*settled)(void *arg), void *arg,
+			   size_t limit_ms);
 
 /*
  * Makes progress, and has the channel or the bell become readable when there is

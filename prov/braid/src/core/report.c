@@ -26,6 +26,8 @@ void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
 
 	if (ep->tx.cq && error)
 		braid_cq_queue(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL, error, 0);
+	else if (error)
+		ep->untold++;
 	else if (ep->tx.cq && flags & FI_COMPLETION)
 		braid_cq_write(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL);
 	if (flags & (FI_READ | FI_WRITE))

@@ -113,13 +113,13 @@ ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
 	bool receive = request->flags & FI_RECV;
 	ssize_t ret;
 
+	braid_domain_enter(ep->domain);
 	request->flags |= receive ? receive_flags(ep, request, call, flags)
 				  : transmit_flags(ep, request, call, flags);
 	ret = check(ep, request);
-	if (ret)
-		return ret;
-	braid_domain_enter(ep->domain);
-	ret = receive ? ep->ops->receive(ep, request) : transmit(ep, request);
+	if (!ret)
+		ret = receive ? ep->ops->receive(ep, request)
+			      : transmit(ep, request);
 	braid_domain_leave(ep->domain);
 	return ret;
 }

@@ -10,7 +10,8 @@
 int braid_wait_check(enum fi_wait_obj kind)
 {
 	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ||
-	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD)
+	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD ||
+	    kind == BRAID_WAIT_SET)
 		return 0;
 	return braid_refuse(FI_ENOSYS,
 			    "wait object %d is not offered: use FI_WAIT_FD",
@@ -19,7 +20,8 @@ int braid_wait_check(enum fi_wait_obj kind)
 
 static bool has_descriptor(enum fi_wait_obj kind)
 {
-	return kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC;
+	return kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC ||
+	       kind == BRAID_WAIT_SET;
 }
 
 int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg)
@@ -61,16 +63,20 @@ static int open_descriptors(struct braid_wait *wait,
 }
 
 int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
-		    enum fi_wait_obj kind)
+		    enum fi_wait_obj kind, struct fid_wait *set,
+		    bool (*has_news)(struct braid_wait_member *member))
 {
 	int ret = braid_wait_check(kind);
 
 	if (ret)
 		return ret;
 	*wait = (struct braid_wait){ .kind = kind, .bell = -1, .fd = -1 };
-	pthread_cond_init(&wait->followers, NULL);
+	braid_cond_init(&wait->followers);
 	if (has_descriptor(kind))
 		ret = open_descriptors(wait, domain);
+	if (!ret)
+		ret = braid_wait_set_add(kind, set, &wait->member, wait->fd,
+					 has_news);
 	if (ret)
 		braid_wait_close(wait);
 	return ret;
@@ -78,6 +84,7 @@ int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
 
 void braid_wait_close(struct braid_wait *wait)
 {
+	braid_wait_set_remove(&wait->member);
 	if (wait->fd >= 0)
 		close(wait->fd);
 	if (wait->bell >= 0)
@@ -111,10 +118,10 @@ static void follow(struct braid_wait *wait, struct braid_domain *domain,
 				  (long)(deadline % 1000) * 1000000 };
 
 	if (deadline == BRAID_NEVER)
-		pthread_cond_wait(&wait->followers, &domain->lock);
+		pthread_cond_wait(&wait->followers, &domain->lock.mutex);
 	else
-		pthread_cond_clockwait(&wait->followers, &domain->lock,
-				       CLOCK_MONOTONIC, &until);
+		pthread_cond_timedwait(&wait->followers, &domain->lock.mutex,
+				       &until);
 }
 
 bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
@@ -126,7 +133,7 @@ bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
 
 	if (!timeout)
 		return false;
-	if (wait->led && domain->locked) {
+	if (wait->led && !domain->lock.biased) {
 		follow(wait, domain, deadline);
 		return true;
 	}

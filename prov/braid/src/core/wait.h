@@ -4,6 +4,7 @@
 #define BRAID_CORE_WAIT_H
 
 #include "core/progress.h"
+#include "core/wait_set.h"
 #include "util/thread.h"
 
 struct braid_wait {
@@ -13,6 +14,7 @@ struct braid_wait {
 	int bell;
 	int fd; /* readable for the bell, and when the domain needs progress */
 	pthread_cond_t followers;
+	struct braid_wait_member member;
 };
 
 int braid_wait_check(enum fi_wait_obj kind);
@@ -20,8 +22,10 @@ int braid_wait_check(enum fi_wait_obj kind);
 /* FI_GETWAIT and FI_GETWAITOBJ for an object that this descriptor wakes. */
 int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
 
+/* Call these two with no lock, and the first once has_news() can work. */
 int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
-		    enum fi_wait_obj kind);
+		    enum fi_wait_obj kind, struct fid_wait *set,
+		    bool (*has_news)(struct braid_wait_member *member));
 void braid_wait_close(struct braid_wait *wait);
 
 /*

@@ -29,11 +29,12 @@ static int explain_source(const struct braid_device *device,
 	if (owner)
 		ret = braid_check_device(device, &owner->device, source, error);
 	braid_survey_free(&all);
-	return ret ? ret
-		   : braid_error_set(error, FI_EADDRNOTAVAIL,
-				     "device %s has no address %s",
-				     device->id.name,
-				     braid_addr_text(source).s);
+	if (ret)
+		return ret;
+	braid_error_format(error, FI_EADDRNOTAVAIL,
+			   "device %s has no address %s", device->id.name,
+			   braid_addr_text(source).s);
+	return braid_error_check_descriptors(error);
 }
 
 static int explain_peer(const struct braid_device_id *device, const char *from,
@@ -63,7 +64,7 @@ static int explain_peer(const struct braid_device_id *device, const char *from,
 			braid_addr_text(peer).s, way->device.name, way->netdev,
 			device->name);
 	braid_survey_free(&all);
-	return ret;
+	return ret == -FI_EDOMAIN ? ret : braid_error_check_descriptors(error);
 }
 
 static const struct braid_site *first_of_family(

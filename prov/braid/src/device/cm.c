@@ -7,6 +7,7 @@
 
 #include "device/check.h"
 #include "util/control.h"
+#include "util/params.h"
 
 static struct {
 	struct rdma_event_channel *events;
@@ -60,11 +61,13 @@ static int channel_get(struct braid_error *error)
 		return 0;
 	}
 	channel.events = rdma_create_event_channel();
-	if (!channel.events)
-		return braid_error_set(
+	if (!channel.events) {
+		braid_error_format(
 			error, errno,
 			"cannot open rdma_cm: %s; is the rdma_ucm module loaded?",
 			fi_strerror(errno));
+		return braid_error_check_descriptors(error);
+	}
 	channel.watch = (struct braid_watch){ channel.events->fd, dispatch };
 	channel.ids = 1;
 	ret = braid_watch_start(&channel.watch);
@@ -122,6 +125,16 @@ void braid_cm_close(struct braid_cm *cm)
 	channel_put();
 }
 
+/* librdmacm has one code for an address on no device and for a failed open. */
+static int bind_error(struct braid_error *error, const char *action,
+		      const union braid_addr *addr)
+{
+	if (errno == ENODEV)
+		errno = EADDRNOTAVAIL;
+	braid_cm_error(error, action, addr);
+	return braid_error_check_descriptors(error);
+}
+
 int braid_cm_bind(struct braid_cm *cm, enum rdma_port_space space,
 		  union braid_addr *addr, braid_cm_handler *handler,
 		  struct braid_error *error)
@@ -131,14 +144,26 @@ int braid_cm_bind(struct braid_cm *cm, enum rdma_port_space space,
 	if (ret)
 		return ret;
 	if (rdma_bind_addr(cm->id, &addr->sa)) {
-		if (errno == ENODEV)
-			errno = EADDRNOTAVAIL;
-		ret = braid_cm_error(error, "bind to", addr);
+		ret = bind_error(error, "bind to", addr);
 		braid_cm_close(cm);
 		return ret;
 	}
 	braid_addr_set_port(addr, ntohs(rdma_get_src_port(cm->id)));
 	return 0;
+}
+
+int braid_cm_resolve(struct braid_cm *cm, enum rdma_port_space space,
+		     union braid_addr source, union braid_addr peer,
+		     braid_cm_handler *handler, struct braid_error *error)
+{
+	bool bound = cm->id != NULL;
+	int ret = bound ? 0 : braid_cm_open(cm, space, handler, error);
+
+	if (ret || !rdma_resolve_addr(cm->id, bound ? NULL : &source.sa,
+				      &peer.sa, (int)braid_params.timeout_ms))
+		return ret;
+	return bound ? braid_cm_error(error, "resolve", &peer)
+		     : bind_error(error, "call from", &source);
 }
 
 int braid_cm_listen(struct braid_cm *cm, int backlog, struct braid_error *error)
@@ -208,4 +233,39 @@ int braid_cm_error(struct braid_error *error, const char *action,
 
 	return braid_error_set(error, code, "cannot %s %s: %s", action,
 			       braid_addr_text(addr).s, fi_strerror(code));
+}
+
+static int ece_result(const struct rdma_cm_id *id, int code,
+		      struct braid_error *error)
+{
+	union braid_addr peer = braid_cm_peer(id);
+
+	if (!code || code == EOPNOTSUPP)
+		return 0;
+	errno = code;
+	return braid_cm_error(error, "agree on ECE options with", &peer);
+}
+
+int braid_cm_offer_ece(struct rdma_cm_id *id, struct ibv_qp *qp,
+		       struct braid_error *error)
+{
+	struct ibv_ece ours = { 0 };
+	int code = ibv_query_ece(qp, &ours);
+
+	if (!code && ours.vendor_id && rdma_set_local_ece(id, &ours))
+		code = errno;
+	return ece_result(id, code, error);
+}
+
+int braid_cm_take_ece(struct rdma_cm_id *id, struct ibv_qp *qp,
+		      struct braid_error *error)
+{
+	struct ibv_ece ours = { 0 }, theirs = { 0 };
+	int code = ibv_query_ece(qp, &ours);
+
+	if (!code && rdma_get_remote_ece(id, &theirs))
+		code = errno;
+	if (!code && theirs.vendor_id && theirs.vendor_id == ours.vendor_id)
+		code = ibv_set_ece(qp, &theirs);
+	return ece_result(id, code, error);
 }

@@ -43,6 +43,13 @@ void braid_cm_close(struct braid_cm *cm);
 int braid_cm_bind(struct braid_cm *cm, enum rdma_port_space space,
 		  union braid_addr *addr, braid_cm_handler *handler,
 		  struct braid_error *error);
+/*
+ * Starts to resolve `peer`.  A closed id is opened, and bound to `source` in
+ * the same call: only then does rdma_cm share a free port among destinations.
+ */
+int braid_cm_resolve(struct braid_cm *cm, enum rdma_port_space space,
+		     union braid_addr source, union braid_addr peer,
+		     braid_cm_handler *handler, struct braid_error *error);
 int braid_cm_listen(struct braid_cm *cm, int backlog,
 		    struct braid_error *error);
 
@@ -54,6 +61,15 @@ int braid_cm_check(const struct rdma_cm_id *id,
 union braid_addr braid_cm_local(const struct rdma_cm_id *id);
 union braid_addr braid_cm_peer(const struct rdma_cm_id *id);
 
+/* Whether an event says only that an answer is late, so that asking again may
+ * do. */
+static inline bool braid_cm_timed_out(const struct rdma_cm_event *event)
+{
+	return event->status == -ETIMEDOUT &&
+	       (event->event == RDMA_CM_EVENT_UNREACHABLE ||
+		event->event == RDMA_CM_EVENT_ROUTE_ERROR);
+}
+
 /* Describes an event that says `peer` could not be resolved or reached. */
 void braid_cm_event_error(struct braid_error *error,
 			  const struct rdma_cm_event *event,
@@ -62,5 +78,16 @@ void braid_cm_event_error(struct braid_error *error,
 /* Describes the errno of a librdmacm call.  Returns the negative code. */
 int braid_cm_error(struct braid_error *error, const char *action,
 		   const union braid_addr *addr);
+
+/*
+ * Enhanced connection establishment, by which two devices of one vendor agree
+ * on such things as congestion control.  rdma_cm does it only for its own QPs.
+ * An end offers before it connects or accepts, and takes the peer's options
+ * before its QP is ready to receive.  A device without ECE passes both.
+ */
+int braid_cm_offer_ece(struct rdma_cm_id *id, struct ibv_qp *qp,
+		       struct braid_error *error);
+int braid_cm_take_ece(struct rdma_cm_id *id, struct ibv_qp *qp,
+		      struct braid_error *error);
 
 #endif

@@ -30,14 +30,18 @@ int braid_device_view(struct braid_device *device, struct ibv_context *context,
 		      struct braid_error *error)
 {
 	int ret = ibv_query_device(context, &device->attr);
+	const struct braid_driver *driver;
 
 	device->context = context;
 	device->id = braid_device_identify(context->device);
 	device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
-	if (!ret)
-		return 0;
-	return braid_error_set(error, ret, "cannot query %s: %s",
-			       device->id.name, fi_strerror(ret));
+	if (ret)
+		return braid_error_set(error, ret, "cannot query %s: %s",
+				       device->id.name, fi_strerror(ret));
+	driver = braid_driver_find(context, &device->attr);
+	device->quirks = driver->quirks;
+	device->max_inline = driver->max_inline;
+	return 0;
 }
 
 int braid_device_open(struct braid_device *device, struct ibv_device *verbs,
@@ -71,12 +75,12 @@ int braid_device_open_name(struct braid_device *device, const char *name,
 				  "there is no RDMA device named %s", name);
 
 	if (!list)
-		return ret;
+		return braid_error_check_descriptors(error);
 	for (struct ibv_device **verbs = list; *verbs; verbs++)
 		if (!strcmp(ibv_get_device_name(*verbs), name))
 			ret = braid_device_open(device, *verbs, error);
 	ibv_free_device_list(list);
-	return ret;
+	return ret ? braid_error_check_descriptors(error) : 0;
 }
 
 void braid_device_close(struct braid_device *device)

@@ -5,6 +5,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "device/driver.h"
 #include "util/error.h"
 
 /* The GUID alone can repeat, as on the members of a bond. */
@@ -19,6 +20,8 @@ struct braid_device {
 	struct braid_device_id id;
 	struct ibv_device_attr attr;
 	bool iwarp;
+	unsigned int quirks; /* BRAID_QUIRK_* */
+	uint32_t max_inline; /* as far as the table of drivers knows */
 };
 
 /* Each open has its own context, and so its own asynchronous events. */

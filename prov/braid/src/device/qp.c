@@ -2,25 +2,76 @@
 /* Queue pair calls that put their failures into words. */
 #include "device/qp.h"
 
+#include <errno.h>
+#include <pthread.h>
+
+/* Some drivers log each QP that they refuse, so a limit is searched for once.
+ */
+static struct {
+	pthread_mutex_t lock; /* a leaf */
+	struct inline_limit {
+		uint32_t vendor_id, part_id;
+		enum ibv_qp_type type;
+		uint32_t size;
+	} limits[16];
+	size_t count;
+} found = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static uint32_t recall(struct inline_limit wish)
+{
+	pthread_mutex_lock(&found.lock);
+	for (size_t i = 0; i < count_of(found.limits); i++) {
+		const struct inline_limit *limit = &found.limits[i];
+
+		if (limit->vendor_id == wish.vendor_id &&
+		    limit->part_id == wish.part_id &&
+		    limit->type == wish.type && limit->size < wish.size)
+			wish.size = limit->size;
+	}
+	pthread_mutex_unlock(&found.lock);
+	return wish.size;
+}
+
+static void remember(struct inline_limit limit)
+{
+	pthread_mutex_lock(&found.lock);
+	found.limits[found.count++ % count_of(found.limits)] = limit;
+	pthread_mutex_unlock(&found.lock);
+}
+
 struct ibv_qp *braid_qp_create(const struct braid_device *device,
 			       struct ibv_pd *pd, struct ibv_qp_init_attr *attr,
 			       struct braid_error *error)
 {
-	struct ibv_qp_cap wish = attr->cap;
+	const struct ibv_qp_cap wish = attr->cap;
+	struct inline_limit limit = {
+		device->attr.vendor_id, device->attr.vendor_part_id,
+		attr->qp_type,
+		(uint32_t)braid_min(wish.max_inline_data, device->max_inline)
+	};
+	uint32_t size = recall(limit);
+	bool too_large = false;
 	struct ibv_qp *qp;
 
-	while (!(qp = ibv_create_qp(pd, attr))) {
-		if (!wish.max_inline_data) {
+	for (;; size = size > 32 ? (size - 1) & ~31U : 0) {
+		attr->cap.max_inline_data = size;
+		qp = ibv_create_qp(pd, attr);
+		if (qp)
+			break;
+		attr->cap = wish;
+		too_large = errno != ENOMEM;
+		if (!size) {
 			braid_device_error(error, device->id.name,
 					   "a queue pair");
 			return NULL;
 		}
-		wish.max_inline_data =
-			wish.max_inline_data > 32
-				? (wish.max_inline_data - 1) & ~31U
-				: 0;
-		attr->cap = wish;
 	}
+
+	limit.size = size;
+	if (too_large)
+		remember(limit);
+	attr->cap.max_inline_data =
+		(uint32_t)braid_min(attr->cap.max_inline_data, size);
 	return qp;
 }
 

@@ -8,7 +8,8 @@
 
 /*
  * attr->cap.max_inline_data is a wish: devices do not tell their limit, so it
- * is lowered until one accepts.  attr->cap returns what the QP has.
+ * is lowered until one accepts, and the process remembers.  attr->cap returns
+ * what the QP has.  A failure leaves `attr` as it was, and errno set.
  */
 struct ibv_qp *braid_qp_create(const struct braid_device *device,
 			       struct ibv_pd *pd, struct ibv_qp_init_attr *attr,

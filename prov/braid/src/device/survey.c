@@ -9,6 +9,9 @@
 
 #include <rdma/rdma_cma.h>
 
+/* For a port that gives no limit, as mana's does. */
+#define ASSUMED_MESSAGE_SIZE (1U << 30)
+
 struct gid_table {
 	struct ibv_gid_entry *entries;
 	size_t count;
@@ -175,6 +178,8 @@ static int add_device(struct braid_survey *survey,
 			continue;
 		ret = ibv_query_port(device->context, site.port,
 				     &site.port_attr);
+		if (!site.port_attr.max_msg_sz)
+			site.port_attr.max_msg_sz = ASSUMED_MESSAGE_SIZE;
 		if (!ret)
 			ret = append(survey, &site);
 	}

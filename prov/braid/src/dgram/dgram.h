@@ -9,6 +9,7 @@
 
 #include "core/async.h"
 #include "core/ep.h"
+#include "core/progress_thread.h"
 #include "core/stock.h"
 #include "device/cm.h"
 
@@ -69,7 +70,8 @@ struct braid_dgram_ep {
 	struct braid_map handles, resolved;
 	struct braid_list
 		retired; /* handles that a posted send may still use */
-	size_t lookups; /* under way */
+	size_t waiting; /* sends, for their look-ups */
+	bool owes; /* for braid_progress_owe() */
 	bool stale; /* the site must be found again */
 	bool stopped; /* by a close or by `error` */
 	struct braid_error error;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/cache.h"
 #include "device/check.h"
 #include "device/qp.h"
 #include "dgram/dgram.h"
@@ -14,14 +15,24 @@
 /* Queues are filled in slabs of this many. */
 #define GRAIN 16
 
+/* Why a device can have no DGRAM endpoints; NULL if it can. */
+static const char *lacks(const struct braid_device *device)
+{
+	if (device->iwarp)
+		return "iWARP has no datagrams";
+	if (device->quirks & BRAID_QUIRK_NO_UD)
+		return "the driver gives applications no datagram queue pairs";
+	if (device->attr.max_qp_wr < GRAIN)
+		return "the device's queues are too short";
+	return NULL;
+}
+
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
 			    const struct braid_site *site)
 {
-	if (device->iwarp)
-		return "iWARP has no datagrams";
-	if (device->attr.max_qp_wr < GRAIN)
-		return "the device's queues are too short";
+	if (lacks(device))
+		return lacks(device);
 	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR;
 	offer->tx_attr->size = offer->rx_attr->size =
 		braid_send_depth(device) / GRAIN * GRAIN;
@@ -49,7 +60,7 @@ static void halt(struct braid_dgram_ep *dgram)
 
 	dgram->stopped = true;
 	dgram->ep.msg_ops = braid_msg_ops;
-	braid_progress_until(domain, sends_are_back, dgram, LINGER_MS, false);
+	braid_progress_until(domain, sends_are_back, dgram, LINGER_MS);
 	braid_control_lock();
 	braid_cm_close(&dgram->cm);
 	if (dgram->qp)
@@ -154,10 +165,13 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 
 	braid_dgram_sends_init(dgram, sends);
 	braid_dgram_ring_init(dgram, receives);
-	dgram->qp = braid_qp_create(&domain->device, domain->pd, &attr, error);
+	do
+		dgram->qp = braid_qp_create(&domain->device, domain->pd, &attr,
+					    error);
+	while (!dgram->qp && braid_cache_give_way());
 	if (!dgram->qp)
 		return -error->code;
-	dgram->inline_size = braid_min(attr.cap.max_inline_data, INLINE_WISH);
+	dgram->inline_size = attr.cap.max_inline_data;
 	dgram->name.qp_num = dgram->qp->qp_num;
 	return 0;
 }
@@ -223,8 +237,8 @@ static void dgram_close(struct braid_ep *ep)
 	if (!dgram->stopped) {
 		braid_error_format(&dgram->error, FI_ECANCELED,
 				   "the endpoint was closed");
-		braid_progress_until(ep->domain, braid_dgram_lookups_done,
-				     dgram, LINGER_MS, true);
+		braid_progress_linger(ep->domain, braid_dgram_lookups_done,
+				      dgram, LINGER_MS);
 	}
 	if (!dgram->stopped)
 		halt(dgram);
@@ -277,8 +291,9 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 
 	if (ret)
 		return ret;
-	if (domain->device.iwarp)
-		return braid_refuse(FI_EOPNOTSUPP, "iWARP has no datagrams");
+	if (lacks(&domain->device))
+		return braid_refuse(FI_EOPNOTSUPP, "%s",
+				    lacks(&domain->device));
 	ep = braid_ep_alloc(sizeof(*dgram), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;

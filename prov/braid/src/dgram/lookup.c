@@ -17,7 +17,7 @@ struct braid_dgram_lookup {
 	/* Under the control lock until the task is posted. */
 	struct braid_cm cm;
 	struct braid_timer timer;
-	union braid_addr peer;
+	union braid_addr source, peer;
 	struct braid_name found;
 	struct braid_error error;
 };
@@ -103,8 +103,16 @@ static void on_event(struct braid_cm *cm, const struct rdma_cm_event *event)
 {
 	struct braid_dgram_lookup *lookup =
 		container_of(cm, struct braid_dgram_lookup, cm);
+	int ret;
 
-	if (step(lookup, event, &lookup->error))
+	if (braid_cm_timed_out(event)) {
+		braid_cm_close(cm);
+		ret = braid_cm_resolve(cm, RDMA_PS_UDP, lookup->source,
+				       lookup->peer, on_event, &lookup->error);
+	} else {
+		ret = step(lookup, event, &lookup->error);
+	}
+	if (ret)
 		conclude(lookup);
 }
 
@@ -123,13 +131,15 @@ static void on_timeout(struct braid_timer *timer)
 static void finish(struct braid_dgram_lookup *lookup,
 		   const struct braid_error *error)
 {
-	while (!braid_list_empty(&lookup->sends))
+	struct braid_dgram_ep *dgram = lookup->dgram;
+
+	for (; !braid_list_empty(&lookup->sends); dgram->waiting--)
 		braid_dgram_dispatch(
 			container_of(braid_list_pop(&lookup->sends),
 				     struct braid_dgram_send, entry),
 			lookup->dest, error);
+	braid_progress_owe(dgram->ep.domain, &dgram->owes, dgram->waiting);
 	lookup->dest->lookup = NULL;
-	lookup->dgram->lookups--;
 	free(lookup);
 }
 
@@ -166,26 +176,23 @@ void braid_dgram_lookup_cancel(struct braid_dgram_dest *dest,
 
 bool braid_dgram_lookups_done(void *dgram)
 {
-	return !((const struct braid_dgram_ep *)dgram)->lookups;
+	return !((const struct braid_dgram_ep *)dgram)->waiting;
 }
 
 static void ask(struct braid_dgram_lookup *lookup)
 {
 	struct braid_error *error = &lookup->error;
 	int ret = braid_dgram_check_peer(lookup->dgram, &lookup->peer, error);
-	union braid_addr source = lookup->dgram->ep.site.addr;
 
+	lookup->source = lookup->dgram->ep.site.addr;
 	braid_control_lock();
 	if (!ret)
-		ret = braid_cm_bind(&lookup->cm, RDMA_PS_UDP, &source, on_event,
-				    error);
-	if (!ret && rdma_resolve_addr(lookup->cm.id, NULL, &lookup->peer.sa,
-				      (int)braid_params.timeout_ms))
-		ret = braid_cm_error(error, "resolve", &lookup->peer);
+		ret = braid_cm_resolve(&lookup->cm, RDMA_PS_UDP, lookup->source,
+				       lookup->peer, on_event, error);
 	if (ret)
 		conclude(lookup);
 	else
-		braid_timer_start(&lookup->timer, braid_params.timeout_ms);
+		braid_timer_start(&lookup->timer, braid_params.connect_ms);
 	braid_control_unlock();
 }
 
@@ -204,7 +211,7 @@ void braid_dgram_look_up(struct braid_dgram_dest *dest,
 			return;
 		}
 		lookup->dgram = send->dgram;
-		lookup->dgram->lookups++;
+
 		lookup->dest = dest;
 		lookup->peer = dest->name.addr;
 		braid_list_init(&lookup->sends);
@@ -213,4 +220,6 @@ void braid_dgram_look_up(struct braid_dgram_dest *dest,
 		ask(lookup);
 	}
 	braid_list_add(&lookup->sends, &send->entry);
+	send->dgram->waiting++;
+	braid_progress_owe(send->dgram->ep.domain, &send->dgram->owes, true);
 }

@@ -289,8 +289,8 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 		&braid_dgram_of(braid_ep_of(fid))->own;
 	struct receive *receive;
 
-	if (braid_unlikely(!queue->stock.pool.free || !buf ||
-			   !braid_list_empty(&queue->early)))
+	if (braid_unlikely(!braid_ep_try(fid) || !queue->stock.pool.free ||
+			   !buf || !braid_list_empty(&queue->early)))
 		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
 	receive = braid_pool_pop(&queue->stock.pool);
 	receive->context = context;
@@ -298,7 +298,7 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	receive->count = 1;
 	receive->iov[0] = (struct iovec){ buf, len };
 	braid_list_add(&queue->posted, &receive->entry);
-	return 0;
+	return braid_ep_exit(braid_ep_of(fid), 0);
 }
 
 /* A ring that is shorter than was asked for only drops sooner. */

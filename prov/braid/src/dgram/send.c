@@ -51,7 +51,7 @@ static void init_send(struct braid_stock *stock, void *object, uint32_t lkey)
 }
 
 static const struct braid_stock_kind send_kind = { "datagram sends", 16,
-						   BRAID_BUDGET_TRANSMIT, true,
+						   BRAID_BUDGET_RECEIVE, true,
 						   init_send };
 
 void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth)
@@ -127,6 +127,16 @@ void braid_dgram_dispatch(struct braid_dgram_send *send,
 		post(dgram, send, &wr, dest, send->len);
 }
 
+/*
+ * Sends that wait for look-ups leave part of the queue to the peers that are
+ * known, and those that share a look-up leave part to other look-ups.
+ */
+static bool may_wait(const struct braid_dgram_ep *dgram,
+		     const struct braid_dgram_dest *dest)
+{
+	return dgram->waiting < dgram->sends.limit / 4 * (dest->lookup ? 2 : 3);
+}
+
 ssize_t braid_dgram_transmit(struct braid_ep *ep,
 			     const struct braid_request *request)
 {
@@ -140,7 +150,9 @@ ssize_t braid_dgram_transmit(struct braid_ep *ep,
 	ret = braid_dgram_dest_get(dgram, request->peer, &dest);
 	if (ret)
 		return ret;
-	send = braid_stock_get(&dgram->sends);
+	send = dest->name.qp_num || may_wait(dgram, dest)
+		       ? braid_stock_get(&dgram->sends)
+		       : NULL;
 	if (!send)
 		return -FI_EAGAIN;
 	send->context = request->context;
@@ -157,11 +169,13 @@ ssize_t braid_dgram_transmit(struct braid_ep *ep,
 
 /* NULL unless the send can go inline at once. */
 static BRAID_INLINE const struct braid_dgram_dest *fast_dest(
-	const struct braid_dgram_ep *dgram, const void *buf, size_t len,
+	struct braid_dgram_ep *dgram, const void *buf, size_t len,
 	fi_addr_t peer)
 {
 	const struct braid_dgram_dest *dest =
-		braid_peers_get(&dgram->ep.peers, peer);
+		braid_ep_try(&dgram->ep.fid)
+			? braid_peers_get(&dgram->ep.peers, peer)
+			: NULL;
 
 	return dest && dest->ah && len - 1 < dgram->inline_size && buf &&
 			       dgram->sends.pool.free
@@ -180,7 +194,8 @@ static BRAID_INLINE ssize_t fast_post(struct braid_dgram_ep *dgram,
 	send->flags = flags;
 	dgram->sge.addr = (uintptr_t)buf;
 	dgram->sge.length = (uint32_t)len;
-	return post(dgram, send, &dgram->wr, dest, len);
+	return braid_ep_exit(&dgram->ep,
+			     post(dgram, send, &dgram->wr, dest, len));
 }
 
 static ssize_t fast_send(struct fid_ep *fid, const void *buf, size_t len,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_cm(3) on a MSG endpoint, and the events of its connection. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "device/check.h"
 #include "device/route.h"
@@ -9,6 +10,7 @@
 
 /* The peer may never post the receive that an inject waits for. */
 #define LINGER_MS 1000
+#define PORT_PAUSE_US 200
 
 static struct braid_msg_ep *msg_of(struct fid *fid)
 {
@@ -90,25 +92,46 @@ static int msg_setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_domain_enter(msg->ep.domain);
+	braid_domain_lock(msg->ep.domain);
 	ret = rename_to(msg, &addr);
-	braid_domain_leave(msg->ep.domain);
+	braid_domain_unlock(msg->ep.domain);
 	return ret;
+}
+
+/* A caller learns its port when the control thread has resolved the address. */
+static uint16_t await_port(const struct braid_conn *conn)
+{
+	uint16_t port;
+
+	braid_control_lock();
+	while (!(port = conn->first.source_port) &&
+	       conn->state != BRAID_CONN_DOWN) {
+		braid_control_unlock();
+		usleep(PORT_PAUSE_US);
+		braid_control_lock();
+	}
+	braid_control_unlock();
+	return port;
 }
 
 static int msg_getname(struct fid *fid, void *to, size_t *len)
 {
 	struct braid_msg_ep *msg = msg_of(fid);
+	union braid_addr name;
+	bool dialled;
 	int ret = 0;
 
-	braid_domain_enter(msg->ep.domain);
+	braid_domain_lock(msg->ep.domain);
 	if (!msg->started && !msg->called && !braid_addr_port(&msg->source))
 		ret = bind_source(msg);
-	if (!ret)
-		ret = braid_addr_export(&msg->source,
-					braid_addr_size(&msg->source), to, len);
-	braid_domain_leave(msg->ep.domain);
-	return ret;
+	name = msg->source;
+	dialled = msg->started && !msg->called;
+	braid_domain_unlock(msg->ep.domain);
+
+	if (dialled && !braid_addr_port(&name))
+		braid_addr_set_port(&name, await_port(&msg->conn));
+	return ret ? ret
+		   : braid_addr_export(&name, braid_addr_size(&name), to, len);
 }
 
 static int msg_getpeer(struct fid_ep *fid, void *to, size_t *len)
@@ -192,7 +215,6 @@ static void dial(struct braid_msg_ep *msg, const void *data, size_t len)
 		braid_conn_end(conn, &error);
 	} else {
 		braid_conn_dial(conn, &msg->source, &msg->dest, data, len);
-		msg->source = conn->paths[0].source;
 	}
 	braid_control_unlock();
 }
@@ -208,13 +230,13 @@ static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
 
 	if (ret)
 		return ret;
-	braid_domain_enter(msg->ep.domain);
+	braid_domain_lock(msg->ep.domain);
 	ret = start(msg, false, data, len);
 	if (!ret) {
 		msg->dest = dest;
 		dial(msg, data, len);
 	}
-	braid_domain_leave(msg->ep.domain);
+	braid_domain_unlock(msg->ep.domain);
 	return ret;
 }
 
@@ -241,11 +263,11 @@ static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 	struct braid_msg_ep *msg = msg_of(&fid->fid);
 	int ret;
 
-	braid_domain_enter(msg->ep.domain);
+	braid_domain_lock(msg->ep.domain);
 	ret = start(msg, true, data, len);
 	if (!ret)
 		answer(msg, data, len);
-	braid_domain_leave(msg->ep.domain);
+	braid_domain_unlock(msg->ep.domain);
 	return ret;
 }
 
@@ -256,8 +278,8 @@ static bool owes_nothing(void *conn)
 
 void braid_msg_disconnect(struct braid_msg_ep *msg)
 {
-	braid_progress_until(msg->ep.domain, owes_nothing, &msg->conn,
-			     LINGER_MS, true);
+	braid_progress_linger(msg->ep.domain, owes_nothing, &msg->conn,
+			      LINGER_MS);
 	braid_conn_halt(&msg->conn);
 }
 
@@ -271,9 +293,9 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"the endpoint has no connection to shut down");
-	braid_domain_enter(msg->ep.domain);
+	braid_domain_lock(msg->ep.domain);
 	braid_msg_disconnect(msg);
-	braid_domain_leave(msg->ep.domain);
+	braid_domain_unlock(msg->ep.domain);
 	return 0;
 }
 

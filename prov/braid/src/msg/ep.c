@@ -183,6 +183,9 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 	}
 	clamp(ep, info);
 	msg = braid_msg_of(ep);
+	msg->writes_data =
+		(info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA ||
+		(info->domain_attr && info->domain_attr->cq_data_size);
 	braid_list_init(&msg->held);
 	braid_conn_init(&msg->conn, &conn_ops, ep, hub, ep->tx.size);
 	ret = take_addresses(msg, info);

@@ -35,6 +35,7 @@ struct braid_msg_ep {
 	struct braid_conn conn;
 	struct braid_map_node by_qp;
 
+	bool writes_data; /* the application knows that this takes a receive */
 	bool called; /* made for a request */
 	bool started; /* by fi_connect() or fi_accept() */
 	union braid_addr source, dest;

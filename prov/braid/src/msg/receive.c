@@ -6,6 +6,7 @@
  */
 #include <stdlib.h>
 
+#include "core/cache.h"
 #include "core/mr.h"
 #include "msg/msg.h"
 #include "device/qp.h"
@@ -319,8 +320,8 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	struct ibv_recv_wr *bad;
 	int ret;
 
-	if (braid_unlikely(!msg->own.stock.pool.free || !desc ||
-			   len - 1 >= INT32_MAX))
+	if (braid_unlikely(!braid_ep_try(fid) || !msg->own.stock.pool.free ||
+			   !desc || len - 1 >= INT32_MAX))
 		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
 	receive = braid_pool_pop(&msg->own.stock.pool);
 	receive->context = context;
@@ -328,7 +329,8 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len,
 				  ((const struct braid_mr *)desc)->lkey };
 	ret = ibv_post_recv(msg->conn.first.qp, &receive->request, &bad);
-	return braid_unlikely(ret) ? refused(receive, ret) : 0;
+	return braid_ep_exit(&msg->ep,
+			     braid_unlikely(ret) ? refused(receive, ret) : 0);
 }
 
 void braid_msg_choose_receive(struct braid_msg_ep *msg)
@@ -449,7 +451,9 @@ int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		(uint32_t)queue_init(&shared->queue, ep, device->max_srq_wr);
 	init.attr.max_sge = (uint32_t)ep->rx.iov_limit;
 	shared->queue.context = ep;
-	shared->queue.srq = ibv_create_srq(domain->pd, &init);
+	do
+		shared->queue.srq = ibv_create_srq(domain->pd, &init);
+	while (!shared->queue.srq && braid_cache_give_way());
 	if (!shared->queue.srq) {
 		int ret = braid_domain_refuse(domain, "a shared receive queue");
 

@@ -92,6 +92,11 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 	if (request->flags & FI_REMOTE_CQ_DATA && ep->domain->device.iwarp)
 		return braid_refuse(FI_EBADFLAGS,
 				    "iWARP has no remote CQ data");
+	if (request->flags & FI_REMOTE_CQ_DATA && request->flags & FI_RMA &&
+	    !msg->writes_data)
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"a write with CQ data takes a receive at the peer, so the hints must have the mode FI_RX_CQ_DATA");
 	if (request->flags & (FI_RMA | FI_ATOMIC) &&
 	    !braid_key_is_hardware(request->key))
 		return braid_refuse(FI_EINVAL, "%#llx is not a key of a device",
@@ -100,13 +105,13 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 		braid_conn_reap(conn);
 		return -FI_EAGAIN;
 	}
-	op = conn->credits > 0 ? braid_hub_op(conn->hub) : NULL;
+	op = conn->credits > 0 ? braid_conn_get_op(conn) : NULL;
 	if (!op)
 		return -FI_EAGAIN;
 	ret = request->atomic ? prepare_atomic(op, request)
 			      : prepare_transfer(op, request);
 	if (ret) {
-		braid_stock_put(&conn->hub->ops, op);
+		braid_conn_put_op(conn, op);
 		return ret;
 	}
 	op->context = request->context;
@@ -121,6 +126,11 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 static BRAID_INLINE struct braid_msg_ep *msg_of(struct fid_ep *fid)
 {
 	return braid_msg_of(braid_ep_of(fid));
+}
+
+static BRAID_INLINE bool is_ready(struct braid_msg_ep *msg)
+{
+	return braid_ep_try(&msg->ep.fid) && braid_conn_ready(&msg->conn);
 }
 
 static BRAID_INLINE bool can_inline(const struct braid_msg_ep *msg,
@@ -144,7 +154,8 @@ static BRAID_INLINE ssize_t post(struct braid_msg_ep *msg,
 
 	conn->wr.opcode = opcode;
 	conn->wr.send_flags = send_flags;
-	return braid_conn_post(conn, buf, len, context, flags);
+	return braid_ep_exit(&msg->ep,
+			     braid_conn_post(conn, buf, len, context, flags));
 }
 
 static BRAID_INLINE void aim(struct braid_msg_ep *msg, uint64_t addr,
@@ -160,8 +171,7 @@ static BRAID_NOINLINE ssize_t pointing_send(struct fid_ep *fid, const void *buf,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !can_point(msg, len, desc)))
+	if (braid_unlikely(!is_ready(msg) || !can_point(msg, len, desc)))
 		return braid_msg_ops.send(fid, buf, len, desc, peer, context);
 	msg->conn.sge.lkey = ((const struct braid_mr *)desc)->lkey;
 	return post(msg, IBV_WR_SEND, IBV_SEND_SIGNALED, buf, len, context,
@@ -173,7 +183,7 @@ static ssize_t fast_send(struct fid_ep *fid, const void *buf, size_t len,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (!can_inline(msg, buf, len) || !braid_conn_ready(&msg->conn))
+	if (!can_inline(msg, buf, len) || !is_ready(msg))
 		return pointing_send(fid, buf, len, desc, peer, context);
 	return post(msg, IBV_WR_SEND, IBV_SEND_SIGNALED | IBV_SEND_INLINE, buf,
 		    len, context, FI_MSG | FI_SEND | FI_COMPLETION);
@@ -187,8 +197,7 @@ static BRAID_NOINLINE ssize_t pointing_write(struct fid_ep *fid,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !can_point(msg, len, desc) ||
+	if (braid_unlikely(!is_ready(msg) || !can_point(msg, len, desc) ||
 			   !braid_key_is_hardware(key)))
 		return braid_rma_ops.write(fid, buf, len, desc, peer, addr, key,
 					   context);
@@ -205,7 +214,7 @@ static ssize_t fast_write(struct fid_ep *fid, const void *buf, size_t len,
 	struct braid_msg_ep *msg = msg_of(fid);
 
 	if (!can_inline(msg, buf, len) || !braid_key_is_hardware(key) ||
-	    !braid_conn_ready(&msg->conn))
+	    !is_ready(msg))
 		return pointing_write(fid, buf, len, desc, peer, addr, key,
 				      context);
 	aim(msg, addr, key);
@@ -219,8 +228,7 @@ static ssize_t fast_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !can_point(msg, len, desc) ||
+	if (braid_unlikely(!is_ready(msg) || !can_point(msg, len, desc) ||
 			   !braid_key_is_hardware(key)))
 		return braid_rma_ops.read(fid, buf, len, desc, peer, addr, key,
 					  context);
@@ -235,8 +243,7 @@ static ssize_t fast_inject(struct fid_ep *fid, const void *buf, size_t len,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !can_inline(msg, buf, len) ||
+	if (braid_unlikely(!is_ready(msg) || !can_inline(msg, buf, len) ||
 			   len > BRAID_INJECT_SIZE))
 		return braid_msg_ops.inject(fid, buf, len, peer);
 	return post(msg, IBV_WR_SEND,
@@ -250,8 +257,7 @@ static ssize_t fast_inject_write(struct fid_ep *fid, const void *buf,
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 
-	if (braid_unlikely(!braid_conn_ready(&msg->conn) ||
-			   !can_inline(msg, buf, len) ||
+	if (braid_unlikely(!is_ready(msg) || !can_inline(msg, buf, len) ||
 			   len > BRAID_INJECT_SIZE ||
 			   !braid_key_is_hardware(key)))
 		return braid_rma_ops.inject(fid, buf, len, peer, addr, key);

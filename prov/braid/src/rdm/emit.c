@@ -11,7 +11,7 @@
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
-/* Above the answers that a peer's own limits let it wait for. */
+/* Of answers with bytes: above what a peer's own limits let it wait for. */
 #define BACKLOG_LIMIT (4 * BRAID_AWAITING_LIMIT)
 
 /* Of a link's operations, the most that its streams take. */
@@ -20,6 +20,7 @@
 struct waiting_packet {
 	struct braid_list entry;
 	size_t size;
+	bool loaded; /* it has a payload */
 	char bytes[];
 };
 
@@ -54,7 +55,7 @@ void braid_carrier_put(struct braid_link *link, struct braid_op *op)
 {
 	braid_carrier_unload(link, op);
 	op->finish = NULL;
-	braid_stock_put(&link->conn.hub->ops, op);
+	braid_conn_put_op(&link->conn, op);
 }
 
 /* If this fails the link does, and whoever waits hears of that. */
@@ -76,14 +77,14 @@ static void reported_done(struct braid_op *op, const struct braid_error *error)
 static struct braid_op *get_carrier(struct braid_link *link, size_t *quota,
 				    size_t size, char **bytes)
 {
-	struct braid_op *op = braid_hub_op(link->conn.hub);
+	struct braid_op *op = braid_conn_get_op(&link->conn);
 	struct braid_bounce *bounce = NULL;
 
 	if (!op)
 		return NULL;
 	if (size > sizeof(op->data) &&
 	    (!*quota || !(bounce = braid_stock_get(&link->rdm->bounces)))) {
-		braid_stock_put(&link->conn.hub->ops, op);
+		braid_conn_put_op(&link->conn, op);
 		return NULL;
 	}
 	op->kind = BRAID_OP_SEND;
@@ -102,10 +103,16 @@ static struct braid_op *get_carrier(struct braid_link *link, size_t *quota,
 	return op;
 }
 
+static size_t *application_quota(struct braid_link *link)
+{
+	return link->rdm->bounces_left ? &link->rdm->bounces_left
+				       : &link->spare_bounces;
+}
+
 struct braid_op *braid_carrier_get(struct braid_link *link, size_t size,
 				   char **bytes)
 {
-	return get_carrier(link, &link->rdm->bounces_left, size, bytes);
+	return get_carrier(link, application_quota(link), size, bytes);
 }
 
 void braid_carrier_report(struct braid_op *op,
@@ -134,7 +141,7 @@ struct braid_op *braid_packet_load(struct braid_link *link,
 				   const struct braid_packet *packet,
 				   char **payload)
 {
-	return load_packet(link, &link->rdm->bounces_left, packet, payload);
+	return load_packet(link, application_quota(link), packet, payload);
 }
 
 static bool is_dying(const struct braid_link *link)
@@ -154,7 +161,7 @@ static void defer(struct braid_link *link, const struct braid_packet *packet)
 	struct waiting_packet *waiting = NULL;
 	struct braid_error error;
 
-	if (link->backlog_count < BACKLOG_LIMIT)
+	if (!packet->payload_len || link->backlog_loaded < BACKLOG_LIMIT)
 		waiting = malloc(sizeof(*waiting) + BRAID_PACKET_HEAD_MAX +
 				 packet->payload_len);
 	if (!waiting) {
@@ -170,6 +177,8 @@ static void defer(struct braid_link *link, const struct braid_packet *packet)
 	waiting->size += packet->payload_len;
 	braid_list_add(&link->backlog, &waiting->entry);
 	link->backlog_count++;
+	link->backlog_loaded += waiting->loaded = packet->payload_len != 0;
+	braid_link_note_debt(link);
 	braid_hub_hurry(link->conn.hub);
 }
 
@@ -207,13 +216,18 @@ static struct waiting_packet *first_waiting(const struct braid_link *link)
 
 static void drop_first_waiting(struct braid_link *link)
 {
+	link->backlog_loaded -= first_waiting(link)->loaded;
 	free(container_of(braid_list_pop(&link->backlog), struct waiting_packet,
 			  entry));
 	link->backlog_count--;
+	braid_link_note_debt(link);
 }
 
 void braid_link_drop_backlog(struct braid_link *link)
 {
+	if (link->backlog_count)
+		braid_warn("dropping %zu unsent answers to %s",
+			   link->backlog_count, braid_addr_text(&link->peer).s);
 	while (link->backlog_count)
 		drop_first_waiting(link);
 }

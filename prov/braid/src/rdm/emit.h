@@ -5,7 +5,10 @@
 
 #include "rdm/rdm.h"
 
-/* Bounce buffers for one link's answers, which no other traffic can take. */
+/*
+ * Bounce buffers that a link has for itself: so many for its answers, and as
+ * many for the application's packets once the endpoint's are all taken.
+ */
 #define BRAID_LINK_BOUNCES 32
 
 struct braid_bounce {
@@ -46,5 +49,17 @@ void braid_packet_reply(struct braid_link *link, uint32_t id,
 /* Sends what has had to wait: the backlog, then the bytes of streams. */
 void braid_link_resume(struct braid_link *link);
 void braid_link_drop_backlog(struct braid_link *link);
+
+/* Whether the link holds what only progress at this end can deliver. */
+static inline bool braid_link_owes(const struct braid_link *link)
+{
+	return link->backlog_count || link->held_injects;
+}
+
+static inline void braid_link_note_debt(struct braid_link *link)
+{
+	braid_progress_owe(link->rdm->ep.domain, &link->owes,
+			   braid_link_owes(link));
+}
 
 #endif

@@ -123,20 +123,6 @@ static int rdm_enable(struct braid_ep *ep)
 	return 0;
 }
 
-static bool holds_an_inject(const struct braid_link *link)
-{
-	braid_list_for_each(pos, &link->transfers) {
-		const struct braid_transfer *transfer =
-			container_of(pos, struct braid_transfer, entry);
-
-		if ((transfer->state == BRAID_TRANSFER_OFFERED ||
-		     transfer->state == BRAID_TRANSFER_STREAMING) &&
-		    transfer->result.flags & FI_INJECT)
-			return true;
-	}
-	return false;
-}
-
 static bool owes_nothing(void *arg)
 {
 	struct braid_rdm_ep *rdm = arg;
@@ -144,8 +130,7 @@ static bool owes_nothing(void *arg)
 
 	braid_list_for_each(pos, &rdm->links)
 		owes |= braid_conn_owes(&link_of(pos)->conn) ||
-			link_of(pos)->backlog_count ||
-			holds_an_inject(link_of(pos));
+			braid_link_owes(link_of(pos));
 	return !owes;
 }
 
@@ -156,14 +141,14 @@ static void rdm_close(struct braid_ep *ep)
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	struct braid_error error;
 
-	braid_progress_until(ep->domain, owes_nothing, rdm,
-			     braid_params.timeout_ms, true);
+	braid_progress_linger(ep->domain, owes_nothing, rdm,
+			      braid_params.timeout_ms);
 	braid_async_ignore(&rdm->observer);
 	braid_task_cancel(ep->domain, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
 	halt_links(rdm, &error);
 	braid_inbox_close(rdm);
-	braid_unexpected_drop(rdm, NULL);
+	braid_unexpected_drop(rdm);
 	braid_rdm_queue_fini(&rdm->own);
 	braid_stock_fini(&rdm->bounces);
 	braid_pool_fini(&rdm->transfer_pool);

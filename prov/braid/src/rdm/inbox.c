@@ -3,6 +3,7 @@
  * The shared receive queue of an endpoint.  A packet is dealt with, or copied,
  * as it comes, so its buffer goes straight back.
  */
+#include "core/cache.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -88,7 +89,7 @@ static BRAID_NOINLINE void arrive(struct buffer *buffer,
 		 (wc->opcode != IBV_WC_RECV ||
 		  !braid_packet_decode(&packet, buffer->bytes, wc->byte_len)))
 		braid_link_violation(link, "a malformed packet");
-	else if (link)
+	else if (link && !link->deaf)
 		handlers[packet.type](link, &packet);
 	recycle(rdm, buffer);
 }
@@ -122,7 +123,7 @@ static BRAID_INLINE bool arrive_fast(struct braid_rdm_ep *rdm,
 	if (wc->status != IBV_WC_SUCCESS || wc->opcode != IBV_WC_RECV ||
 	    header->type != BRAID_PACKET_TAGGED ||
 	    header->flags & ~BRAID_PACKET_CQ_DATA || !braid_cq_has_reader(cq) ||
-	    !(link = link_at(rdm, wc->qp_num)))
+	    !(link = link_at(rdm, wc->qp_num)) || link->deaf)
 		return false;
 	receive = match(&rdm->queue->tagged, link, le64toh(header->tag));
 	if (!receive ||
@@ -193,7 +194,9 @@ int braid_inbox_open(struct braid_rdm_ep *rdm)
 	struct buffer *buffer;
 	int ret;
 
-	rdm->srq = ibv_create_srq(domain->pd, &init);
+	do
+		rdm->srq = ibv_create_srq(domain->pd, &init);
+	while (!rdm->srq && braid_cache_give_way());
 	if (!rdm->srq)
 		return braid_domain_refuse(domain, "a shared receive queue");
 	braid_stock_init(&rdm->inbox, &buffer_kind, domain,

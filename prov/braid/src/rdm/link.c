@@ -39,6 +39,7 @@ void braid_link_violation(struct braid_link *link, const char *what)
 	struct braid_error error;
 
 	braid_error_format(&error, EPROTO, "the peer has sent %s", what);
+	link->deaf = true;
 	braid_conn_fail(&link->conn, &error);
 }
 
@@ -109,6 +110,7 @@ static bool expects(struct braid_conn *conn)
 	return !braid_list_empty(&braid_link_of(conn)->transfers);
 }
 
+/* Its unmatched offers stay, so that their receives fail and leave no gap. */
 static void on_halted(struct braid_conn *conn)
 {
 	struct braid_link *link = braid_link_of(conn);
@@ -124,7 +126,7 @@ static void on_halted(struct braid_conn *conn)
 				      &error);
 	braid_link_drop_backlog(link);
 	braid_list_del(&link->pausing);
-	braid_unexpected_drop(rdm, link);
+
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		braid_conn_stats(conn, i, &rdm->past[i]);
 	leave_slot(link);
@@ -135,6 +137,7 @@ static void on_halted(struct braid_conn *conn)
 
 static const struct braid_conn_ops conn_ops = {
 	.kind = BRAID_HELLO_RDM,
+	.features = BRAID_FEATURE_MANY_OFFERS,
 	.up = on_up,
 	.down = on_down,
 	.synced = on_synced,
@@ -183,7 +186,7 @@ static struct braid_link *create(struct braid_rdm_ep *rdm,
 	link->qp_num = link->conn.first.qp->qp_num;
 	link->slot = FI_ADDR_NOTAVAIL;
 	link->users = 1;
-	link->bounces_left = BRAID_LINK_BOUNCES;
+	link->bounces_left = link->spare_bounces = BRAID_LINK_BOUNCES;
 	link->named = named;
 	braid_list_init(&link->pausing);
 	braid_list_init(&link->transfers);
@@ -221,10 +224,13 @@ static bool prevails(const struct braid_link *link,
 	if (link->conn.state == BRAID_CONN_DIALING)
 		return braid_addr_compare(&link->rdm->addr, &link->peer) > 0;
 
-	/* A call that the peer gave up when it accepted ours can come late. */
-	return link->conn.state != BRAID_CONN_AWAITING &&
+	/*
+	 * A call that the peer gave up when it accepted ours can come late. One
+	 * that we are still answering comes again if the answer was lost.
+	 */
+	return link->conn.state > BRAID_CONN_AWAITING &&
 	       card->incarnation == link->card.incarnation &&
-	       (int32_t)(card->serial - link->card.serial) <= 0;
+	       (int32_t)(card->serial - link->card.serial) < !link->answering;
 }
 
 /* NULL, with the reason for a refusal, if the call gets no link. */

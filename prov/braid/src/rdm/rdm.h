@@ -43,6 +43,7 @@ struct braid_rdm_queue {
 	struct braid_map claimed; /* by context */
 	struct braid_list claims;
 	size_t unexpected; /* bytes */
+	size_t senders; /* links that have some of those bytes */
 	struct braid_list paused; /* links whose peers were told to pause */
 };
 
@@ -58,16 +59,25 @@ struct braid_link {
 	bool adopted, gone;
 	unsigned int users;
 	struct braid_list pausing;
+	size_t unexpected; /* its part of the queue's */
+	bool deaf; /* a packet was lost, so those behind it are dropped */
 
 	struct braid_list transfers;
-	size_t awaiting; /* operations that the peer's software must answer, */
-	size_t awaiting_rma, awaiting_bulk_rma; /* and of those */
+	size_t awaiting; /* operations that the peer's software must answer */
+	/* Subsets of `awaiting`: RMA and atomics; RMA above the eager size. */
+	size_t awaiting_rma, awaiting_bulk_rma;
+	size_t unmatched; /* and the offers of sends */
+	bool warned; /* of the peer's limit on those */
 	struct braid_list
 		backlog; /* packets that had no operation to carry them */
 	size_t backlog_count;
+	size_t backlog_loaded; /* those with a payload */
 	struct braid_list streams; /* transfers with DATA to send */
 	bool resuming;
+	size_t held_injects; /* offers whose bytes the provider has copied */
+	bool owes; /* for braid_progress_owe() */
 	size_t bounces_left; /* for the provider's own packets */
+	size_t spare_bounces; /* for the application's */
 
 	/* Under the control lock; the address and the number never change. */
 	union braid_addr peer;
@@ -195,9 +205,8 @@ void braid_unexpected_claim(struct braid_unexpected *message, void *context);
 struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
 						 void *context);
 
-/* Drops the offers of a link, or with NULL all messages of the endpoint. */
-void braid_unexpected_drop(struct braid_rdm_ep *rdm,
-			   const struct braid_link *link);
+/* Drops all messages of an endpoint that is closing. */
+void braid_unexpected_drop(struct braid_rdm_ep *rdm);
 
 /* send.c */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,

@@ -318,7 +318,7 @@ static ssize_t fast_trecv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	struct braid_rdm_queue *queue = &rdm->own;
 	struct braid_rdm_receive *receive;
 
-	if (braid_unlikely(queue->tagged.arrived.count ||
+	if (braid_unlikely(!braid_ep_try(fid) || queue->tagged.arrived.count ||
 			   !queue->receives.free || !buf))
 		return braid_tagged_ops.recv(fid, buf, len, desc, peer, tag,
 					     ignore, context);
@@ -333,7 +333,7 @@ static ssize_t fast_trecv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	receive->buffers.iov[0] = (struct iovec){ buf, len };
 	receive->buffers.descs[0] = desc;
 	braid_match_post(&queue->tagged, &receive->posted);
-	return 0;
+	return braid_ep_exit(&rdm->ep, 0);
 }
 
 void braid_rdm_choose_receive(struct braid_rdm_ep *rdm)

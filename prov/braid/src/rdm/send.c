@@ -12,6 +12,14 @@ static void count_awaiting(const struct braid_transfer *transfer, size_t change)
 		link->awaiting_rma += change;
 	if (transfer->bulky)
 		link->awaiting_bulk_rma += change;
+	if (transfer->state == BRAID_TRANSFER_ASKED ||
+	    !(transfer->result.flags & FI_SEND))
+		return;
+	link->unmatched += change;
+	if (transfer->result.flags & FI_INJECT) {
+		link->held_injects += change;
+		braid_link_note_debt(link);
+	}
 }
 
 static void answered(struct braid_transfer *transfer,
@@ -110,6 +118,29 @@ static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
 	transfer->len = packet->len;
 }
 
+/*
+ * An offered send ends only when the peer's application receives it, which may
+ * first need a later one; so those are not counted.  A peer without the feature
+ * would fail the connection for its backlog of answers.
+ */
+static bool awaits_too_much(struct braid_link *link)
+{
+	if (link->awaiting < BRAID_AWAITING_LIMIT)
+		return false;
+	if (!link->conn.open)
+		return true;
+	if (link->conn.greeting.features & BRAID_FEATURE_MANY_OFFERS)
+		return link->awaiting - link->unmatched >= BRAID_AWAITING_LIMIT;
+
+	if (link->unmatched == link->awaiting && !link->warned) {
+		braid_warn(
+			"%s runs an older braid, which holds at most %d unmatched sends: more wait until it receives one",
+			braid_addr_text(&link->peer).s, BRAID_AWAITING_LIMIT);
+		link->warned = true;
+	}
+	return true;
+}
+
 static ssize_t ask(struct braid_link *link, const struct braid_request *request,
 		   bool offers)
 {
@@ -117,7 +148,7 @@ static ssize_t ask(struct braid_link *link, const struct braid_request *request,
 	struct braid_transfer *transfer;
 	struct braid_op *op;
 
-	if (link->awaiting >= BRAID_AWAITING_LIMIT)
+	if (awaits_too_much(link))
 		return -FI_EAGAIN;
 	transfer = braid_transfer_new(link, BRAID_TRANSFER_ASKED, answered);
 	if (!transfer)
@@ -156,8 +187,10 @@ static ssize_t send_message(struct braid_link *link,
 	struct braid_packet packet;
 	struct braid_op *op;
 
-	if (request->len > BRAID_EAGER_SIZE || link->paused ||
-	    request->flags & FI_MATCH_COMPLETE)
+	/* An inject is no larger than the offer that would stand for it. */
+	if (request->len > BRAID_EAGER_SIZE ||
+	    request->flags & FI_MATCH_COMPLETE ||
+	    (link->paused && !(request->flags & FI_INJECT)))
 		return ask(link, request, true);
 	if (request->flags & FI_DELIVERY_COMPLETE)
 		return ask(link, request, false);
@@ -196,6 +229,11 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 
 	if (ret)
 		return ret;
+	/* An inject that can take a reaped slot need not wait for the backstop.
+	 */
+	if (request->flags & FI_INJECT && link->conn.credits <= 0 &&
+	    !(ep->tx.cq && ep->tx.cq->backlog))
+		braid_progress_poll(ep->domain);
 	if (must_wait(link, request, direct))
 		return -FI_EAGAIN;
 	if (request->flags & FI_SEND)
@@ -213,7 +251,9 @@ static BRAID_INLINE struct braid_link *fast_link(struct fid_ep *fid,
 						 fi_addr_t peer)
 {
 	struct braid_link *link =
-		braid_peers_get(&braid_ep_of(fid)->peers, peer);
+		braid_ep_try(fid)
+			? braid_peers_get(&braid_ep_of(fid)->peers, peer)
+			: NULL;
 
 	if (!link || link->paused || !braid_conn_ready(&link->conn) ||
 	    len > BRAID_INJECT_SIZE ||
@@ -243,8 +283,10 @@ static BRAID_INLINE ssize_t fast_post(struct braid_link *link, const void *buf,
 	conn->wr.send_flags = IBV_SEND_INLINE |
 			      (flags & FI_COMPLETION ? IBV_SEND_SIGNALED
 						     : braid_conn_pace(conn));
-	return braid_conn_post(conn, &packet, sizeof(packet.header) + len,
-			       context, FI_TAGGED | FI_SEND | flags);
+	return braid_ep_exit(
+		conn->ep,
+		braid_conn_post(conn, &packet, sizeof(packet.header) + len,
+				context, FI_TAGGED | FI_SEND | flags));
 }
 
 static ssize_t fast_tsend(struct fid_ep *fid, const void *buf, size_t len,

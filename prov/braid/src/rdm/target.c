@@ -73,7 +73,8 @@ static bool is_over(void *arg)
 {
 	const struct revocation *revocation = arg;
 
-	return !braid_transfer_find(revocation->link, revocation->id);
+	return revocation->link->gone ||
+	       !braid_transfer_find(revocation->link, revocation->id);
 }
 
 /* Only the end of the connection stops a READ that the device is serving. */
@@ -85,14 +86,17 @@ static void revoke(struct braid_mr_hold *hold)
 	struct braid_link *link = transfer->link;
 	struct braid_error error;
 
-	braid_progress_until(link->rdm->ep.domain, is_over, &revocation,
-			     REVOKE_MS, false);
-	if (is_over(&revocation))
-		return;
-	braid_error_format(&error, FI_EACCES,
-			   "a region was closed while the peer was using it");
-	braid_conn_fail(&link->conn, &error);
-	braid_conn_halt(&link->conn);
+	link->users++;
+	braid_progress_linger(link->rdm->ep.domain, is_over, &revocation,
+			      REVOKE_MS);
+	if (!is_over(&revocation)) {
+		braid_error_format(
+			&error, FI_EACCES,
+			"a region was closed while the peer was using it");
+		braid_conn_fail(&link->conn, &error);
+		braid_conn_halt(&link->conn);
+	}
+	braid_link_put(link);
 }
 
 static struct braid_transfer *serve(struct braid_link *link,

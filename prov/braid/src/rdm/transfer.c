@@ -37,6 +37,7 @@ void braid_link_out_of_memory(struct braid_link *link)
 
 	braid_error_format(&error, FI_ENOMEM,
 			   "no memory for what the peer has sent");
+	link->deaf = true;
 	braid_conn_fail(&link->conn, &error);
 }
 

@@ -11,8 +11,7 @@
 
 #include "rdm/emit.h"
 
-/* Unanswered operations on one link.  It bounds the offers that a peer holds.
- */
+/* Unanswered operations on one link, apart from the offers of sends. */
 #define BRAID_AWAITING_LIMIT 16384
 
 enum braid_transfer_state {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE their
- * senders are told to pause: they then only offer, and keep the bytes.  So any
- * message can still be matched, and nothing deadlocks for lack of memory here.
+ * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE the
+ * senders that have a large part in that are told to pause: they then only
+ * offer, and keep the bytes.  So any message can still be matched.
  */
 #include <stdlib.h>
 
@@ -18,6 +18,19 @@ static struct braid_unexpected *message_of(struct braid_arrived *arrived)
 static size_t size_of(const struct braid_packet *packet)
 {
 	return sizeof(struct braid_unexpected) + packet->payload_len;
+}
+
+/* A quarter of an even share keeps the sum near the limit, however it grew. */
+static size_t light_load(const struct braid_rdm_queue *queue)
+{
+	return braid_params.unexpected_size / 4 / braid_max(queue->senders, 1);
+}
+
+static void resume(struct braid_link *link)
+{
+	braid_list_del(&link->pausing);
+	braid_packet_emit(
+		link, &(struct braid_packet){ .type = BRAID_PACKET_RESUME });
 }
 
 void braid_unexpected_add(struct braid_link *link,
@@ -37,8 +50,11 @@ void braid_unexpected_add(struct braid_link *link,
 	braid_copy(message->bytes, packet->payload, packet->payload_len);
 	link->users++;
 	braid_match_arrive(matcher, &message->arrived, tag);
+	queue->senders += !link->unexpected;
 	queue->unexpected += size_of(packet);
+	link->unexpected += size_of(packet);
 	if (queue->unexpected > braid_params.unexpected_size &&
+	    link->unexpected > light_load(queue) &&
 	    !braid_list_linked(&link->pausing)) {
 		braid_list_add(&queue->paused, &link->pausing);
 		braid_packet_emit(link, &(struct braid_packet){
@@ -48,17 +64,21 @@ void braid_unexpected_add(struct braid_link *link,
 
 void braid_unexpected_free(struct braid_unexpected *message)
 {
-	struct braid_rdm_queue *queue = message->link->rdm->queue;
+	struct braid_link *link = message->link;
+	struct braid_rdm_queue *queue = link->rdm->queue;
 
 	queue->unexpected -= size_of(&message->packet);
-	braid_link_put(message->link);
+	link->unexpected -= size_of(&message->packet);
+	queue->senders -= !link->unexpected;
 	free(message);
+	if (braid_list_linked(&link->pausing) &&
+	    link->unexpected <= light_load(queue) / 2)
+		resume(link);
+	braid_link_put(link);
 	while (!braid_list_empty(&queue->paused) &&
 	       queue->unexpected <= braid_params.unexpected_size / 2)
-		braid_packet_emit(
-			container_of(braid_list_pop(&queue->paused),
-				     struct braid_link, pausing),
-			&(struct braid_packet){ .type = BRAID_PACKET_RESUME });
+		resume(container_of(queue->paused.next, struct braid_link,
+				    pausing));
 }
 
 static fi_addr_t source_of(struct braid_arrived *arrived)
@@ -107,36 +127,38 @@ struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
 	return container_of(node, struct braid_unexpected, claim);
 }
 
-/* With no matcher, the list is that of claims. */
-static void drop_from(struct braid_rdm_ep *rdm, const struct braid_link *link,
-		      struct braid_list *list, struct braid_matcher *matcher)
+/* With no matcher, the list is that of claims.  Returns how many it dropped. */
+static size_t drop_from(struct braid_rdm_ep *rdm, struct braid_list *list,
+			struct braid_matcher *matcher)
 {
+	size_t count = 0;
+
 	braid_list_for_each_safe(pos, list) {
 		struct braid_unexpected *message = container_of(
 			pos, struct braid_unexpected, arrived.in_order);
 
-		if (link ? message->link != link || !(message->packet.flags &
-						      BRAID_PACKET_OFFER)
-			 : message->link->rdm != rdm)
+		if (message->link->rdm != rdm)
 			continue;
 		if (matcher)
 			braid_match_take(matcher, &message->arrived);
 		else
 			unclaim(rdm->queue, message);
 		braid_unexpected_free(message);
+		count++;
 	}
+	return count;
 }
 
-/* A claimed offer stays, so that its receive can fail. */
-void braid_unexpected_drop(struct braid_rdm_ep *rdm,
-			   const struct braid_link *link)
+void braid_unexpected_drop(struct braid_rdm_ep *rdm)
 {
 	struct braid_rdm_queue *queue = rdm->queue;
+	size_t count =
+		drop_from(rdm, &queue->tagged.arrivals, &queue->tagged) +
+		drop_from(rdm, &queue->untagged.arrivals, &queue->untagged) +
+		drop_from(rdm, &queue->claims, NULL);
 
-	if (link && link->users == 1)
-		return;
-	drop_from(rdm, link, &queue->tagged.arrivals, &queue->tagged);
-	drop_from(rdm, link, &queue->untagged.arrivals, &queue->untagged);
-	if (!link)
-		drop_from(rdm, NULL, &queue->claims, NULL);
+	if (count)
+		braid_warn(
+			"closing the RDM endpoint has dropped %zu messages that no receive had taken",
+			count);
 }

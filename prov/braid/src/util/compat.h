@@ -4,6 +4,7 @@
 #define BRAID_UTIL_COMPAT_H
 
 #include <assert.h>
+#include <rdma/fi_eq.h>
 #include <stddef.h>
 
 #include <rdma/fabric.h>
@@ -15,6 +16,7 @@
 #define BRAID_REG_MR (1ULL << 59)
 #define BRAID_ORDER_STRICT 0x1ffULL
 #define BRAID_PROV_SPECIFIC (1U << 31)
+#define BRAID_WAIT_SET ((enum fi_wait_obj)2)
 
 #if FI_MAJOR_VERSION < 2
 /* NOLINTBEGIN(misc-redundant-expression) */
@@ -24,6 +26,7 @@ static_assert(BRAID_LOCAL_MR == FI_LOCAL_MR, "as in libfabric");
 static_assert(BRAID_REG_MR == FI_REG_MR, "as in libfabric");
 static_assert(BRAID_ORDER_STRICT == FI_ORDER_STRICT, "as in libfabric");
 static_assert(BRAID_PROV_SPECIFIC == FI_PROV_SPECIFIC, "as in libfabric");
+static_assert(BRAID_WAIT_SET == FI_WAIT_SET, "as in libfabric");
 /* NOLINTEND(misc-redundant-expression) */
 #endif
 

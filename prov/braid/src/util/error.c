@@ -2,9 +2,15 @@
 /* The one table of causes and their texts. */
 #include "util/error.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Opening a device takes two, and reads sysfs with more. */
+#define DESCRIPTORS_AT_ONCE 4
 
 static const char *const cause_texts[] = {
 	[FI_BRAID_CAUSE_NONE] = "no further detail",
@@ -42,6 +48,31 @@ void braid_error_cause(struct braid_error *error, int code,
 	error->size = braid_min(size, sizeof(error->data));
 	if (size)
 		memcpy(error->data, data, error->size);
+}
+
+int braid_error_check_descriptors(struct braid_error *error)
+{
+	int fds[DESCRIPTORS_AT_ONCE], code = 0;
+	struct rlimit limit = { 0 };
+	size_t count = 0;
+
+	while (count < count_of(fds) && !code) {
+		fds[count] = open("/", O_PATH | O_CLOEXEC);
+		if (fds[count] >= 0)
+			count++;
+		else
+			code = errno;
+	}
+	while (count)
+		close(fds[--count]);
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	if (code == EMFILE || code == ENFILE)
+		braid_error_format(
+			error, code,
+			"out of file descriptors: %s; the process's limit (RLIMIT_NOFILE, ulimit -n) is %llu",
+			fi_strerror(code), (unsigned long long)limit.rlim_cur);
+	return braid_negate(error->code);
 }
 
 const char *braid_error_text(const struct braid_error *error)

@@ -33,6 +33,13 @@ void braid_error_cause(struct braid_error *error, int code,
 		       enum fi_braid_cause cause, const void *data,
 		       size_t size);
 
+/*
+ * Libraries that cannot open a descriptor say that a device, an address or a
+ * route is missing.  If the process has none to spare, this makes that the
+ * error. Returns the negative code.
+ */
+int braid_error_check_descriptors(struct braid_error *error);
+
 const char *braid_error_text(const struct braid_error *error);
 
 /* fi_eq_strerror() and fi_cq_strerror(). */

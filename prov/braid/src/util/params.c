@@ -12,6 +12,9 @@
 #include "util/log.h"
 
 #define SEPARATORS ", \t"
+/* Unless FI_BRAID_TIMEOUT is set.  rdma_cm gives one request about 70 s. */
+#define CONNECT_MS 120000
+#define ACCEPT_TIMEOUTS 6
 
 struct braid_params braid_params;
 
@@ -29,7 +32,9 @@ static struct number {
 	  256 << 10, 1024, SIZE_MAX,
 	  "Bytes from which a transfer is spread over all lanes", NULL },
 	{ "timeout", "FI_BRAID_TIMEOUT", &braid_params.timeout_ms, 10000, 100,
-	  3600000, "Milliseconds after which a silent peer is given up", NULL },
+	  3600000,
+	  "Milliseconds after which a silent peer is given up; unless this is set, connecting has two minutes",
+	  NULL },
 	{ "spread_ports", "FI_BRAID_SPREAD_PORTS", &braid_params.spread_ports,
 	  0, 0, 1,
 	  "1 places the lanes of a connection on all ports of the device",
@@ -117,6 +122,12 @@ void braid_params_load(void)
 {
 	for (size_t i = 0; i < count_of(numbers); i++)
 		load_number(&numbers[i]);
+	braid_params.connect_ms = braid_params.accept_ms = CONNECT_MS;
+	if (read_string("timeout")) {
+		braid_params.connect_ms = braid_params.timeout_ms;
+		braid_params.accept_ms =
+			ACCEPT_TIMEOUTS * braid_params.timeout_ms;
+	}
 	fi_param_define(
 		&braid_provider, "iface", FI_PARAM_STRING,
 		"Network interfaces to offer, parted by commas or spaces (default: all)");

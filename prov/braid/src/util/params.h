@@ -9,6 +9,9 @@ struct braid_params {
 	size_t lanes;
 	size_t stripe_min;
 	size_t timeout_ms;
+	/* For a call to be answered by the peer's provider, and by its
+	 * application. */
+	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;
 	size_t cache_size;

@@ -65,3 +65,13 @@ int braid_epoll_add(int epoll_fd, int fd, void *data)
 	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) ? braid_errno()
 							      : 0;
 }
+
+void braid_cond_init(pthread_cond_t *cond)
+{
+	pthread_condattr_t attr;
+
+	pthread_condattr_init(&attr);
+	pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
+	pthread_cond_init(cond, &attr);
+	pthread_condattr_destroy(&attr);
+}

@@ -19,4 +19,7 @@ int braid_fd_nonblock(int fd);
 /* Has `epoll_fd` report `data` while `fd` is readable. */
 int braid_epoll_add(int epoll_fd, int fd, void *data);
 
+/* Its timed waits go by CLOCK_MONOTONIC. */
+void braid_cond_init(pthread_cond_t *cond);
+
 #endif

@@ -23,33 +23,56 @@
 #define PAGEMAP_FILE_OR_SHARED (1ULL << 61)
 #define SETTLE_TRIES 100
 
+/* From Linux 5.7, 5.11 and 5.13: the headers may be older than the kernel. */
+#ifndef UFFDIO_WRITEPROTECT
+struct uffdio_writeprotect {
+	struct uffdio_range range;
+	__u64 mode;
+};
+#define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 6, struct uffdio_writeprotect)
+#endif
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef UFFDIO_CONTINUE
+struct uffdio_continue {
+	struct uffdio_range range;
+	__u64 mode;
+	__s64 mapped;
+};
+#define UFFDIO_CONTINUE _IOWR(UFFDIO, 7, struct uffdio_continue)
+#endif
+
 static struct {
-	pthread_mutex_t users_lock;
-	unsigned int users;
+
 	pthread_t thread;
-	int fd, pagemap, bell;
+	int fd, pagemap, bell, news;
 	size_t page;
 	void *probe;
 
 	pthread_mutex_t lock;
-	uint64_t count;
-	struct braid_range history[BRAID_UNMAP_HISTORY];
+	uint64_t count, seen;
+	struct braid_unmap_event history[BRAID_UNMAP_HISTORY];
 } monitor = {
-	.users_lock = PTHREAD_MUTEX_INITIALIZER,
+
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.fd = -1,
 	.pagemap = -1,
 	.bell = -1,
+	.news = -1,
 };
 
-static struct braid_range range_of(const struct uffd_msg *msg)
+static struct braid_unmap_event event_of(const struct uffd_msg *msg)
 {
+	uint64_t from = msg->arg.remap.from, to = msg->arg.remap.to;
+
 	if (msg->event == UFFD_EVENT_REMAP)
-		return (struct braid_range){ msg->arg.remap.from,
-					     msg->arg.remap.from +
-						     msg->arg.remap.len };
-	return (struct braid_range){ msg->arg.remove.start,
-				     msg->arg.remove.end };
+		return (struct braid_unmap_event){
+			{ from, from + msg->arg.remap.len },
+			{ to, to + msg->arg.remap.len }
+		};
+	return (struct braid_unmap_event){ .lost = { msg->arg.remove.start,
+						     msg->arg.remove.end } };
 }
 
 static void *run(void *unused)
@@ -65,8 +88,9 @@ static void *run(void *unused)
 		pthread_mutex_lock(&monitor.lock);
 		if (read(monitor.fd, &msg, sizeof(msg)) == sizeof(msg))
 			monitor.history[monitor.count++ % BRAID_UNMAP_HISTORY] =
-				range_of(&msg);
+				event_of(&msg);
 		pthread_mutex_unlock(&monitor.lock);
+		braid_bell_ring(monitor.news);
 	}
 	braid_bell_clear(monitor.bell);
 
@@ -86,6 +110,15 @@ bool braid_unmap_watch(struct braid_range range)
 	};
 
 	return !ioctl(monitor.fd, UFFDIO_REGISTER, &request);
+}
+
+/* The kernel would also end another monitor's watch, on which ours fails. */
+void braid_unmap_unwatch(struct braid_range range)
+{
+	struct uffdio_range request = { range.start, range.end - range.start };
+
+	if (braid_unmap_watch(range))
+		ioctl(monitor.fd, UFFDIO_UNREGISTER, &request);
 }
 
 /*
@@ -153,27 +186,30 @@ static bool settle(void)
 	return false;
 }
 
-size_t braid_unmap_collect(uint64_t *seen,
-			   struct braid_range lost[BRAID_UNMAP_HISTORY])
+size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY],
+			   bool exact)
 {
-	bool sure = settle();
+	bool sure = !exact || settle();
 	size_t count = 0;
 
 	pthread_mutex_lock(&monitor.lock);
-	if (!sure || monitor.count - *seen > BRAID_UNMAP_HISTORY) {
-		lost[count++] = (struct braid_range){ 0, UINTPTR_MAX };
-		*seen = monitor.count;
+	if (!sure || monitor.count - monitor.seen > BRAID_UNMAP_HISTORY) {
+		events[count++] =
+			(struct braid_unmap_event){ .lost = { 0,
+							      UINTPTR_MAX } };
+		monitor.seen = monitor.count;
 	}
-	while (*seen != monitor.count)
-		lost[count++] =
-			monitor.history[(*seen)++ % BRAID_UNMAP_HISTORY];
+	while (monitor.seen != monitor.count)
+		events[count++] =
+			monitor.history[monitor.seen++ % BRAID_UNMAP_HISTORY];
 	pthread_mutex_unlock(&monitor.lock);
 	return count;
 }
 
 static void close_descriptors(void)
 {
-	int *fds[] = { &monitor.fd, &monitor.pagemap, &monitor.bell };
+	int *fds[] = { &monitor.fd, &monitor.pagemap, &monitor.bell,
+		       &monitor.news };
 
 	for (size_t i = 0; i < count_of(fds); i++) {
 		if (*fds[i] >= 0)
@@ -189,8 +225,7 @@ static void close_descriptors(void)
 static void forget_in_child(void)
 {
 	close_descriptors();
-	monitor.users = 0;
-	pthread_mutex_init(&monitor.users_lock, NULL);
+
 	pthread_mutex_init(&monitor.lock, NULL);
 }
 
@@ -220,41 +255,30 @@ static bool start(void)
 		return false;
 	monitor.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	monitor.bell = braid_bell_open();
-	return monitor.pagemap >= 0 && monitor.bell >= 0 &&
+	monitor.news = braid_bell_open();
+	monitor.seen = monitor.count;
+	return monitor.pagemap >= 0 && monitor.bell >= 0 && monitor.news >= 0 &&
 	       braid_unmap_watch((struct braid_range){
 		       (uintptr_t)monitor.probe,
 		       (uintptr_t)monitor.probe + monitor.page }) &&
 	       !braid_thread_start(&monitor.thread, "braid-unmap", run, NULL);
 }
 
-bool braid_unmap_open(uint64_t *seen)
+int braid_unmap_open(void)
 {
-	bool running;
-
-	pthread_mutex_lock(&monitor.users_lock);
-	running = monitor.users || start();
-	if (running) {
-		monitor.users++;
-	} else {
+	if (!start()) {
 		braid_info("userfaultfd cannot watch memory here: %s",
 			   fi_strerror(errno));
 		close_descriptors();
 	}
-	pthread_mutex_unlock(&monitor.users_lock);
-
-	pthread_mutex_lock(&monitor.lock);
-	*seen = monitor.count;
-	pthread_mutex_unlock(&monitor.lock);
-	return running;
+	return monitor.news;
 }
 
 void braid_unmap_close(void)
 {
-	pthread_mutex_lock(&monitor.users_lock);
-	if (monitor.users && !--monitor.users) {
-		braid_bell_ring(monitor.bell);
-		pthread_join(monitor.thread, NULL);
-		close_descriptors();
-	}
-	pthread_mutex_unlock(&monitor.users_lock);
+	if (monitor.bell < 0)
+		return;
+	braid_bell_ring(monitor.bell);
+	pthread_join(monitor.thread, NULL);
+	close_descriptors();
 }

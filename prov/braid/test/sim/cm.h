@@ -30,6 +30,8 @@ struct sim_id {
 	enum sim_id_state state;
 	struct sim_port *port, *target;
 	bool holds_port, passive;
+	bool aimed; /* it was bound together with its destination */
+	struct ibv_ece ece, peer_ece;
 	struct sim_id *peer;
 	struct sim_id *listener; /* until the request has been read */
 	int backlog; /* what is left of it */

@@ -77,6 +77,7 @@ static struct sim_cm_event *offer(struct sim_id *from,
 	seen->responder_resources = param->initiator_depth;
 	seen->initiator_depth = param->responder_resources;
 	from->peer->peer_psn = from->psn;
+	from->peer->peer_ece = from->ece;
 	if (!is_sidr(from))
 		event->ibv.param.conn = *seen;
 	attach_data(event, param->private_data, param->private_data_len, room);
@@ -168,8 +169,11 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	}
 	own->peer = sim_cm_spawn(own, &listens);
 	if (!own->peer) {
-		hear_refusal(own, listens ? REJ_CONSUMER : REJ_NO_LISTENER,
-			     NULL, 0);
+		/* A request beyond the backlog is dropped with no answer. */
+		if (listens)
+			expect_nothing(own);
+		else
+			hear_refusal(own, REJ_NO_LISTENER, NULL, 0);
 		return 0;
 	}
 	own->peer->peer = own;
@@ -447,5 +451,23 @@ int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
 		*qp_attr_mask |= describe_rtr(own, qp_attr);
 	else
 		*qp_attr_mask |= describe_rts(own, qp_attr);
+	return 0;
+}
+
+int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	SIM_LOCKED;
+
+	if (!ece->vendor_id)
+		return sim_cm_result(EINVAL);
+	SIM_OF(id, sim_id)->ece = *ece;
+	return 0;
+}
+
+int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
+{
+	SIM_LOCKED;
+
+	*ece = SIM_OF(id, sim_id)->peer_ece;
 	return 0;
 }

@@ -224,6 +224,15 @@ static void attach(struct sim_id *id, struct sim_port *port)
 		htobe16(sim.profile->infiniband ? SIM_PKEY : 0xffff);
 }
 
+static bool aimed_apart(const struct sim_id *a, const struct sim_id *b)
+{
+	const struct sockaddr *ours = &a->ibv.route.addr.dst_addr;
+	const struct sockaddr *theirs = &b->ibv.route.addr.dst_addr;
+
+	return a->aimed && b->aimed &&
+	       (port_of(ours) != port_of(theirs) || !covers(ours, theirs));
+}
+
 static bool port_taken(const struct sim_id *id)
 {
 	const struct sockaddr *addr = &id->ibv.route.addr.src_addr;
@@ -233,7 +242,7 @@ static bool port_taken(const struct sim_id *id)
 		const struct sockaddr *held = &other->ibv.route.addr.src_addr;
 
 		if (other->holds_port && other->ibv.ps == id->ibv.ps &&
-		    port_of(held) == port_of(addr) &&
+		    port_of(held) == port_of(addr) && !aimed_apart(id, other) &&
 		    (covers(held, addr) || covers(addr, held)))
 			return true;
 	}
@@ -243,7 +252,7 @@ static bool port_taken(const struct sim_id *id)
 static int bind_id(struct sim_id *id, const struct sockaddr *addr)
 {
 	struct rdma_addr *own = &id->ibv.route.addr;
-	static uint16_t last_port;
+	static unsigned int last_port;
 	struct sim_port *port;
 	union ibv_gid ip;
 
@@ -258,9 +267,12 @@ static int bind_id(struct sim_id *id, const struct sockaddr *addr)
 	sim_sockaddr(&own->src_storage, &ip, port_of(addr));
 	if (port_of(addr) && port_taken(id))
 		return EADDRINUSE;
-	while (!own->src_sin.sin_port || port_taken(id))
-		own->src_sin.sin_port =
-			htobe16(FIRST_FREE_PORT + last_port++ % 28000);
+	for (int tries = 0; !own->src_sin.sin_port || port_taken(id); tries++) {
+		if (tries == sim.faults.free_ports)
+			return EADDRNOTAVAIL;
+		own->src_sin.sin_port = htobe16(
+			FIRST_FREE_PORT + last_port++ % sim.faults.free_ports);
+	}
 	if (port)
 		attach(id, port);
 	id->holds_port = true;
@@ -340,6 +352,10 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 
 	if (!src_addr || !src_addr->sa_family)
 		src_addr = (struct sockaddr *)&any;
+	if (own->state == SIM_IDLE) {
+		sim_sockaddr(&addr->dst_storage, &ip, port_of(dst_addr));
+		own->aimed = !port_of(src_addr);
+	}
 	if (sim_cm_refuses(own, __func__) ||
 	    (own->state == SIM_IDLE && sim_cm_result(bind_id(own, src_addr))))
 		return -1;

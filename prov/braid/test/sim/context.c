@@ -107,13 +107,17 @@ int ibv_query_device(struct ibv_context *context,
 	*device_attr = (struct ibv_device_attr){
 		.fw_ver = "1.0",
 		.node_guid = ibv_get_device_guid(context->device),
+		.vendor_id = profile->vendor_id,
+		.vendor_part_id = profile->max_inline,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = 4096,
 		.max_qp = 65536,
 		.max_qp_wr = profile->max_wr,
 		.device_cap_flags =
 			(profile->iwarp ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN) |
-			(profile->windows ? IBV_DEVICE_MEM_WINDOW : 0) |
+			(profile->windows || profile->claims_windows
+				 ? IBV_DEVICE_MEM_WINDOW
+				 : 0) |
 			(profile->migration ? IBV_DEVICE_AUTO_PATH_MIG : 0),
 		.max_sge = profile->max_sge,
 		.max_sge_rd = profile->iwarp ? 1 : profile->max_sge,
@@ -152,7 +156,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = sim.profile->mtu,
 		.gid_tbl_len = SIM_GIDS,
-		.max_msg_sz = 1 << 30,
+		.max_msg_sz = sim.profile->mana ? 0 : 1 << 30,
 		.pkey_tbl_len = infiniband ? 2 : 1,
 		.lid = port->lid,
 		.active_width = 2,

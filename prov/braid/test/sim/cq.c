@@ -73,6 +73,8 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 
 	if (sim_refuses(cq->context, __func__))
 		return errno;
+	if (sim.profile->fixed_cq)
+		return EOPNOTSUPP;
 	if (cqe < 1 || cqe > sim.profile->max_cqe ||
 	    cqe < SIM_OF(cq, sim_cq)->count)
 		return EINVAL;
@@ -123,6 +125,8 @@ void sim_complete(struct sim_qp *qp, const struct ibv_wc *wc, uint64_t serial,
 		cqe->wc.vendor_err = 0;
 	}
 	cqe->wc.qp_num = qp->ibv.qp_num;
+	if (serial)
+		qp->reported = serial;
 	braid_list_add(&cq->entries, &cqe->entry);
 	cq->count++;
 	if (cq->armed && (!cq->solicited_only || solicited || wc->status))

@@ -84,6 +84,7 @@ size_t sim_list_qps(struct sim_qp_info *qps, size_t max)
 			.ready = qp->attr.qp_state == IBV_QPS_RTS,
 			.armed = qp->attr.path_mig_state == IBV_MIG_ARMED,
 			.migrations = qp->migrations,
+			.ece = qp->ece,
 			.min_rnr_timer = qp->attr.min_rnr_timer,
 			.traffic_class = qp->attr.ah_attr.grh.traffic_class,
 		};
@@ -215,4 +216,18 @@ void sim_take_tcp_port(uint16_t port)
 	SIM_LOCKED;
 
 	sim.faults.tcp_port = port;
+}
+
+size_t sim_refused_qps(void)
+{
+	SIM_LOCKED;
+
+	return sim.refused_qps;
+}
+
+void sim_set_free_ports(uint16_t count)
+{
+	SIM_LOCKED;
+
+	sim.faults.free_ports = count;
 }

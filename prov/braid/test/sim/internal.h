@@ -30,7 +30,12 @@ struct sim_profile {
 	uint8_t ports;
 	enum ibv_mtu mtu;
 	int max_cqe, max_wr, max_sge, max_rd_atom;
-	uint32_t max_inline;
+	uint32_t max_inline, vendor_id;
+	bool flushes_all; /* even the unsignalled requests that have succeeded
+			   */
+	bool claims_windows; /* but has no calls for them */
+	bool fixed_cq, no_ud, ece;
+	bool mana; /* no max_msg_sz, and any inline size, which it ignores */
 };
 
 struct sim_port {
@@ -120,7 +125,8 @@ struct sim_qp {
 	unsigned int unacked, migrations;
 
 	struct braid_list waiting, done;
-	uint64_t posted, retired;
+	uint64_t posted, reported, retired;
+	uint32_t peer_ece, ece; /* options: as set, and as agreed */
 	uint64_t give_up; /* when the first waiting request times out, or 0 */
 	struct sim_rq own_rq, *rq;
 
@@ -131,7 +137,7 @@ struct sim_qp {
 extern struct sim_world {
 	const struct sim_profile *profile;
 	struct sim_device devices[SIM_DEVICES];
-	size_t unread_qp_events;
+	size_t unread_qp_events, refused_qps;
 	bool errs_after_disconnect;
 	struct braid_list contexts, qps;
 	size_t live[SIM_KINDS];
@@ -140,7 +146,7 @@ extern struct sim_world {
 	struct sim_faults {
 		uint64_t retry_us, jitter_us, jitter_state;
 		unsigned int cm_skip, cm_lose;
-		uint16_t tcp_port;
+		uint16_t tcp_port, free_ports;
 		sim_tamperer *tamperer;
 	} faults;
 } sim;
@@ -203,6 +209,11 @@ static inline struct sim_device *sim_device(struct ibv_context *context)
 static inline bool sim_roce(void)
 {
 	return !sim.profile->infiniband && !sim.profile->iwarp;
+}
+
+static inline uint32_t sim_ece_options(const struct sim_device *device)
+{
+	return device->index ? SIM1_ECE : SIM0_ECE;
 }
 
 static inline size_t sim_mtu(void)

@@ -80,7 +80,7 @@ static void take_inline(const struct sim_qp *qp, struct sim_wqe *wqe)
 static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
-	bool inlined = wr->send_flags & IBV_SEND_INLINE;
+	bool inlined = wr->send_flags & IBV_SEND_INLINE && !sim.profile->mana;
 	uint64_t wait = qp->delay_us + sim_lag();
 	struct sim_wqe *wqe;
 
@@ -93,12 +93,16 @@ static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 	SIM_REQUIRE((uint32_t)wr->num_sge <= cap->max_send_sge,
 		    "a send has %d SGEs, of at most %u", wr->num_sge,
 		    cap->max_send_sge);
+	SIM_REQUIRE(!qp->muted || qp->attr.qp_state == IBV_QPS_ERR,
+		    "the accepting end of an iWARP connection sends first");
 	check_opcode(qp, wr);
 	/* siw does not flush these. */
 	if (sim.profile->iwarp && qp->attr.qp_state == IBV_QPS_ERR)
 		return;
 	wqe = new_wqe(wr->sg_list, wr->num_sge, inlined ? SIM_MAX_INLINE : 0);
 	wqe->wr = *wr;
+	if (!inlined)
+		wqe->wr.send_flags &= ~IBV_SEND_INLINE;
 	wqe->serial = ++qp->posted;
 	wqe->due = wait ? sim_now() + wait : 0;
 	if (inlined)
@@ -190,6 +194,21 @@ int sim_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
 	return post_receives(&SIM_OF(ibv, sim_srq)->rq, wr, bad);
 }
 
+/* A driver that flushes in software does not know which have succeeded. */
+static void report_unsignalled(struct sim_qp *qp)
+{
+	if (!sim.profile->flushes_all)
+		return;
+	braid_list_for_each(node, &qp->done) {
+		const struct sim_wqe *wqe = SIM_ENTRY(node, sim_wqe);
+		struct ibv_wc wc = { .wr_id = wqe->wr.wr_id,
+				     .status = IBV_WC_WR_FLUSH_ERR };
+
+		if (wqe->serial > qp->reported)
+			sim_complete(qp, &wc, wqe->serial, false);
+	}
+}
+
 /* Ends the first waiting send.  A failure completes even if unsignalled. */
 void sim_finish_send(struct sim_qp *qp, enum ibv_wc_status status)
 {
@@ -239,6 +258,7 @@ void sim_flush(struct sim_qp *qp)
 
 	if (sim_device(qp->ibv.context)->removed)
 		return;
+	report_unsignalled(qp);
 	while (!braid_list_empty(&qp->waiting))
 		sim_finish_send(qp, flushed.status);
 	while (!braid_list_empty(&qp->own_rq.waiting))

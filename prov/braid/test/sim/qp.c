@@ -113,7 +113,8 @@ static int check_creation(const struct ibv_pd *pd,
 			    (!init->srq || init->srq->context == pd->context),
 		    "a QP is made of the objects of several contexts");
 	if (init->qp_type != IBV_QPT_RC &&
-	    (init->qp_type != IBV_QPT_UD || sim.profile->iwarp))
+	    (init->qp_type != IBV_QPT_UD || sim.profile->iwarp ||
+	     sim.profile->no_ud))
 		return EOPNOTSUPP;
 	if (!fits(cap->max_send_wr, cap->max_send_sge) ||
 	    (!init->srq && !fits(cap->max_recv_wr, cap->max_recv_sge)) ||
@@ -139,9 +140,13 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
 	struct sim_qp *qp;
 	SIM_LOCKED;
 
-	if (sim_refuses(pd->context, __func__) ||
-	    (errno = check_creation(pd, init)))
+	if (sim_refuses(pd->context, __func__))
 		return NULL;
+	errno = check_creation(pd, init);
+	if (errno) {
+		sim.refused_qps++;
+		return NULL;
+	}
 	qp = sim_new(SIM_QP, sizeof(*qp));
 	qp->ibv = (struct ibv_qp){ .context = pd->context,
 				   .qp_context = init->qp_context,
@@ -303,6 +308,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	ret = apply(own, attr, attr_mask);
 	if (!ret)
 		qp->state = own->attr.qp_state = to;
+	if (!ret && to == IBV_QPS_RTR)
+		own->ece = own->peer_ece &
+			   sim_ece_options(sim_device(qp->context));
 	sim.stirred = true;
 	return ret;
 }
@@ -322,5 +330,34 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 						.srq = qp->srq,
 						.cap = attr->cap,
 						.qp_type = qp->qp_type };
+	return 0;
+}
+
+/* A QP that is ready to receive gives the options that it has agreed to. */
+int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	const struct sim_qp *own = SIM_OF(qp, sim_qp);
+	SIM_LOCKED;
+
+	if (!sim.profile->ece)
+		return EOPNOTSUPP;
+	*ece = (struct ibv_ece){
+		.vendor_id = sim.profile->vendor_id,
+		.options = own->attr.qp_state >= IBV_QPS_RTR
+				   ? own->ece
+				   : sim_ece_options(sim_device(qp->context)),
+	};
+	return 0;
+}
+
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+	SIM_LOCKED;
+
+	if (!sim.profile->ece)
+		return EOPNOTSUPP;
+	if (ece->vendor_id != sim.profile->vendor_id)
+		return EINVAL;
+	SIM_OF(qp, sim_qp)->peer_ece = ece->options;
 	return 0;
 }

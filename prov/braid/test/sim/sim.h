@@ -19,6 +19,10 @@
 #define SIM1_ADDR "192.0.2.11"
 #define SIM1_ADDR6 "2001:db8::11"
 
+/* The ECE options of the mlx5 profile's devices. */
+#define SIM0_ECE 0x7
+#define SIM1_ECE 0xe
+
 enum sim_kind {
 	SIM_LIST, /* of devices, or of addresses */
 	SIM_CONTEXT,
@@ -60,6 +64,7 @@ struct sim_qp_info {
 	bool armed; /* for path migration */
 	unsigned int migrations;
 	uint8_t traffic_class, min_rnr_timer;
+	uint32_t ece; /* the options that it has agreed with its peer */
 };
 
 #pragma GCC visibility push(default)
@@ -80,6 +85,12 @@ size_t sim_list_qps(struct sim_qp_info *qps, size_t max);
 
 /* The asynchronous events that were lost because their QP was destroyed. */
 size_t sim_unread_qp_events(void);
+
+/* How often ibv_create_qp() has refused its attributes. */
+size_t sim_refused_qps(void);
+
+/* Leaves rdma_cm only so many ports to choose from. */
+void sim_set_free_ports(uint16_t count);
 
 /* How long a request or a CM message is retried; 500 ms at first. */
 void sim_set_retry(unsigned int ms);

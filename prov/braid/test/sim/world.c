@@ -6,18 +6,26 @@
 
 #define FIRST_IFINDEX 9000 /* clear of the host's own */
 
-#define ROOMY                                                                  \
-	.windows = true, .max_cqe = 65535, .max_wr = 16384,                    \
-	.max_sge = SIM_MAX_SGE, .max_rd_atom = 16,                             \
-	.max_inline = SIM_MAX_INLINE, .mtu = IBV_MTU_4096
+#define QUEUES                                                                 \
+	.max_cqe = 65535, .max_wr = 16384, .max_sge = SIM_MAX_SGE,             \
+	.max_rd_atom = 16, .mtu = IBV_MTU_4096
+#define ROOMY QUEUES, .windows = true, .max_inline = SIM_MAX_INLINE
 
 static const struct sim_profile profiles[] = {
 	{ "roce", .ports = 1, ROOMY },
 	{ "ib", .infiniband = true, .ports = 1, ROOMY },
-	{ "iwarp", .iwarp = true, .ports = 1, ROOMY },
+	{ "iwarp", .iwarp = true, .vendor_id = 0x626d74, .fixed_cq = true,
+	  .ports = 1, ROOMY },
 	{ "no-srq", .no_srq = true, .ports = 1, ROOMY },
 	{ "ports", .ports = 2, ROOMY },
 	{ "apm", .infiniband = true, .migration = true, .ports = 2, ROOMY },
+	{ "mlx5", .vendor_id = 0x2c9, .ece = true, .ports = 1, ROOMY },
+	{ "bnxt_re", .vendor_id = 0x14e4, .flushes_all = true,
+	  .claims_windows = true, .max_inline = 96, .ports = 1, QUEUES },
+	{ "qedr", .vendor_id = 0x1077, .flushes_all = true, .fixed_cq = true,
+	  .no_ud = true, .max_inline = 128, .ports = 1, QUEUES },
+	{ "mana", .mana = true, .fixed_cq = true, .no_ud = true,
+	  .max_inline = UINT32_MAX, .ports = 1, QUEUES },
 	{ "small", .ports = 1, .max_cqe = 255, .max_wr = 64, .max_sge = 2,
 	  .max_rd_atom = 1, .mtu = IBV_MTU_1024 },
 };
@@ -62,7 +70,8 @@ static void build_device(struct sim_device *device, int index)
 
 void sim_build(const char *profile)
 {
-	sim = (struct sim_world){ .faults.retry_us = 500000 };
+	sim = (struct sim_world){ .faults = { .retry_us = 500000,
+					      .free_ports = 28000 } };
 	for (size_t i = 0; i < count_of(profiles); i++)
 		if (!strcmp(profiles[i].name, profile))
 			sim.profile = &profiles[i];

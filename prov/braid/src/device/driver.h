@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* How drivers differ in ways that a device cannot be asked about beforehand. */
+#ifndef BRAID_DEVICE_DRIVER_H
+#define BRAID_DEVICE_DRIVER_H
+
+#include <infiniband/verbs.h>
+
+#include "util/base.h"
+
+enum {
+	/* A flush also reports the unsignalled requests that had succeeded. */
+	BRAID_QUIRK_FLUSHES_ALL = 1,
+	BRAID_QUIRK_FIXED_CQ = 2, /* a CQ cannot be resized */
+	BRAID_QUIRK_NO_UD = 4,
+};
+
+struct braid_driver {
+	uint32_t vendor_id;
+	unsigned int quirks;
+	uint32_t max_inline; /* UINT32_MAX: found by making queue pairs */
+};
+
+/* A driver that is not in the table has no quirks. */
+const struct braid_driver *braid_driver_find(
+	struct ibv_context *context, const struct ibv_device_attr *attr);
+
+#endif
