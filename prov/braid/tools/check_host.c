@@ -36,10 +36,10 @@ static char *soft_roce_command(void)
 	return command;
 }
 
-static bool surveyed(const struct braid_survey *survey, const char *name)
+static bool surveyed(const struct braid_scan *scan, const char *name)
 {
-	for (size_t i = 0; i < survey->device_count; i++)
-		if (!strcmp(survey->devices[i].device.id.name, name))
+	for (size_t i = 0; i < scan->device_count; i++)
+		if (!strcmp(scan->devices[i].device.id.name, name))
 			return true;
 	return false;
 }
@@ -68,14 +68,14 @@ static void check_devices(struct doctor_report *report, bool have_verbs)
 	glob_t found = { 0 };
 
 	glob("/sys/class/infiniband/*", 0, NULL, &found);
-	if (!found.gl_pathc && !report->survey.device_count)
+	if (!found.gl_pathc && !report->scan.device_count)
 		doctor_problem(
 			report, "no-device",
 			doctor_format(
 				"there is no RDMA device; load the card's driver (such as mlx5_ib or irdma), or add a Soft-RoCE device"),
 			soft_roce_command());
 	for (size_t i = 0; have_verbs && i < found.gl_pathc; i++)
-		if (!surveyed(&report->survey, basename(found.gl_pathv[i])))
+		if (!surveyed(&report->scan, basename(found.gl_pathv[i])))
 			report_hidden(report, basename(found.gl_pathv[i]));
 	globfree(&found);
 }
@@ -106,7 +106,7 @@ void doctor_check_kernel(struct doctor_report *report)
 		rdma_destroy_event_channel(channel);
 	else if (check_module(report, "rdma_ucm", "/sys/class/misc/rdma_cm",
 			      "resolves addresses and makes connections") &&
-		 report->survey.device_count)
+		 report->scan.device_count)
 		doctor_problem(
 			report, "cm-unusable",
 			doctor_format("cannot open /dev/infiniband/rdma_cm: %s",

@@ -69,7 +69,8 @@ static void check_addresses(struct doctor_report *report,
 			    const struct doctor_port *port)
 {
 	/* Link-local addresses are listed last. */
-	const struct braid_site *best = doctor_next_site(report, port, NULL);
+	const struct braid_port_addr *best =
+		doctor_next_port_addr(report, port, NULL);
 
 	if (is_standby(port))
 		return;

@@ -15,17 +15,18 @@
 /* Added to an ifindex, this numbers a routing table clear of the usual ones. */
 #define FIRST_TABLE 1000
 
-static const struct braid_site *find_rival(const struct braid_survey *survey,
-					   const struct braid_site *site)
+static const struct braid_port_addr *find_rival(
+	const struct braid_scan *scan, const struct braid_port_addr *port_addr)
 {
-	for (size_t i = 0; i < survey->site_count; i++) {
-		const struct braid_site *other = &survey->sites[i];
-		unsigned int bits = braid_min(site->prefix, other->prefix);
-		union braid_addr ours = braid_addr_subnet(&site->addr, bits);
+	for (size_t i = 0; i < scan->port_addr_count; i++) {
+		const struct braid_port_addr *other = &scan->port_addrs[i];
+		unsigned int bits = braid_min(port_addr->prefix, other->prefix);
+		union braid_addr ours =
+			braid_addr_subnet(&port_addr->addr, bits);
 		union braid_addr theirs = braid_addr_subnet(&other->addr, bits);
 
-		if (other->ifindex != site->ifindex &&
-		    !braid_device_same(&other->device, &site->device) &&
+		if (other->ifindex != port_addr->ifindex &&
+		    !braid_device_same(&other->device, &port_addr->device) &&
 		    braid_addr_same_ip(&ours, &theirs))
 			return other;
 	}
@@ -33,50 +34,53 @@ static const struct braid_site *find_rival(const struct braid_survey *survey,
 }
 
 /* Of the netdev's own value and that for all, the kernel uses the larger. */
-static long setting(const struct braid_site *site, const char *name)
+static long setting(const struct braid_port_addr *port_addr, const char *name)
 {
 	long all = doctor_read_number("/proc/sys/net/ipv4/conf/all/%s", name);
 	long own = doctor_read_number("/proc/sys/net/ipv4/conf/%s/%s",
-				      site->netdev, name);
+				      port_addr->netdev, name);
 
 	return all > own ? all : own;
 }
 
 /* Takes `fault` and `fix`. */
 static void report_shared(struct doctor_report *report, const char *id,
-			  const struct braid_site *site, char *fault, char *fix)
+			  const struct braid_port_addr *port_addr, char *fault,
+			  char *fix)
 {
-	const struct braid_site *rival = find_rival(&report->survey, site);
+	const struct braid_port_addr *rival =
+		find_rival(&report->scan, port_addr);
 
 	doctor_problem(
 		report, id,
 		doctor_format("%s of %s shares a subnet with %s of %s, and %s",
-			      site->netdev, site->device.name, rival->netdev,
-			      rival->device.name, fault),
+			      port_addr->netdev, port_addr->device.name,
+			      rival->netdev, rival->device.name, fault),
 		fix);
 	free(fault);
 }
 
 static void report_setting(struct doctor_report *report, const char *id,
-			   const struct braid_site *site, const char *name,
-			   int wanted, const char *effect)
+			   const struct braid_port_addr *port_addr,
+			   const char *name, int wanted, const char *effect)
 {
 	/* With slashes, sysctl leaves the dot in a VLAN's name alone. */
-	char *assignment = doctor_format("net/ipv4/conf/%s/%s=%d", site->netdev,
-					 name, wanted);
+	char *assignment = doctor_format("net/ipv4/conf/%s/%s=%d",
+					 port_addr->netdev, name, wanted);
 
 	report_shared(
-		report, id, site,
-		doctor_format("with %s=%ld it %s", name, setting(site, name),
-			      effect),
+		report, id, port_addr,
+		doctor_format("with %s=%ld it %s", name,
+			      setting(port_addr, name), effect),
 		doctor_format("sysctl -w %s", doctor_quote(assignment).s));
 	free(assignment);
 }
 
 /* The netdev by which the site's packets to a neighbour leave; 0 if unknown. */
-static unsigned int egress(const struct braid_site *site)
+static unsigned int egress(const struct braid_port_addr *port_addr)
 {
-	union braid_addr subnet = braid_addr_subnet(&site->addr, site->prefix);
+	union braid_addr subnet =
+		braid_addr_subnet(&port_addr->addr, port_addr->prefix);
 	struct in6_addr ip = braid_addr_ip(&subnet);
 	unsigned int ifindex = 0;
 
@@ -85,93 +89,97 @@ static unsigned int egress(const struct braid_site *site)
 		union braid_addr neighbour, its_subnet;
 
 		braid_addr_from_ip(&neighbour, &ip);
-		its_subnet = braid_addr_subnet(&neighbour, site->prefix);
+		its_subnet = braid_addr_subnet(&neighbour, port_addr->prefix);
 		if (!braid_addr_same_ip(&its_subnet, &subnet))
 			break;
-		ifindex = braid_route_egress(&site->addr, &neighbour);
+		ifindex = braid_route_egress(&port_addr->addr, &neighbour);
 	}
 	return ifindex;
 }
 
 static bool check_source_route(struct doctor_report *report,
-			       const struct braid_site *site)
+			       const struct braid_port_addr *port_addr)
 {
-	union braid_addr subnet = braid_addr_subnet(&site->addr, site->prefix);
-	const char *ip = site->addr.sa.sa_family == AF_INET ? "ip" : "ip -6";
-	unsigned int table = FIRST_TABLE + site->ifindex;
-	unsigned int ifindex = egress(site);
+	union braid_addr subnet =
+		braid_addr_subnet(&port_addr->addr, port_addr->prefix);
+	const char *ip =
+		port_addr->addr.sa.sa_family == AF_INET ? "ip" : "ip -6";
+	unsigned int table = FIRST_TABLE + port_addr->ifindex;
+	unsigned int ifindex = egress(port_addr);
 	char netdev[IF_NAMESIZE];
 
-	if (ifindex == site->ifindex || !if_indextoname(ifindex, netdev))
+	if (ifindex == port_addr->ifindex || !if_indextoname(ifindex, netdev))
 		return true;
 	report_shared(
-		report, "subnet-route", site,
+		report, "subnet-route", port_addr,
 		doctor_format("no routing rule keeps packets from %s off %s",
-			      doctor_ip(&site->addr).s, netdev),
+			      doctor_ip(&port_addr->addr).s, netdev),
 		doctor_format(
 			"%s route replace %s/%u dev %s table %u && %s rule add from %s table %u",
-			ip, doctor_ip(&subnet).s, site->prefix,
-			doctor_quote(site->netdev).s, table, ip,
-			doctor_ip(&site->addr).s, table));
+			ip, doctor_ip(&subnet).s, port_addr->prefix,
+			doctor_quote(port_addr->netdev).s, table, ip,
+			doctor_ip(&port_addr->addr).s, table));
 	return false;
 }
 
 static void check_arp(struct doctor_report *report,
-		      const struct braid_site *site, bool routed)
+		      const struct braid_port_addr *port_addr, bool routed)
 {
-	long ignore = setting(site, "arp_ignore");
+	long ignore = setting(port_addr, "arp_ignore");
 
 	if (ignore != 1 && ignore != 2 &&
-	    !(routed && setting(site, "arp_filter")))
-		report_setting(report, "subnet-arp-ignore", site, "arp_ignore",
-			       1,
+	    !(routed && setting(port_addr, "arp_filter")))
+		report_setting(report, "subnet-arp-ignore", port_addr,
+			       "arp_ignore", 1,
 			       "answers ARP requests for the other's address");
-	if (setting(site, "arp_announce") != 2)
+	if (setting(port_addr, "arp_announce") != 2)
 		report_setting(
-			report, "subnet-arp-announce", site, "arp_announce", 2,
+			report, "subnet-arp-announce", port_addr,
+			"arp_announce", 2,
 			"may send ARP requests from the other's address");
-	if (!routed && setting(site, "rp_filter") == 1)
-		report_setting(report, "subnet-rp-filter", site, "rp_filter", 2,
+	if (!routed && setting(port_addr, "rp_filter") == 1)
+		report_setting(report, "subnet-rp-filter", port_addr,
+			       "rp_filter", 2,
 			       "drops what arrives from that subnet");
 }
 
-static bool first_on_netdev(const struct braid_survey *survey,
-			    const struct braid_site *site)
+static bool first_on_netdev(const struct braid_scan *scan,
+			    const struct braid_port_addr *port_addr)
 {
-	for (const struct braid_site *other = survey->sites; other < site;
-	     other++)
-		if (other->ifindex == site->ifindex &&
+	for (const struct braid_port_addr *other = scan->port_addrs;
+	     other < port_addr; other++)
+		if (other->ifindex == port_addr->ifindex &&
 		    other->addr.sa.sa_family == AF_INET &&
-		    find_rival(survey, other))
+		    find_rival(scan, other))
 			return false;
 	return true;
 }
 
 void doctor_check_subnets(struct doctor_report *report)
 {
-	const struct braid_survey *survey = &report->survey;
+	const struct braid_scan *scan = &report->scan;
 
-	for (size_t i = 0; i < survey->site_count; i++) {
-		const struct braid_site *site = &survey->sites[i];
+	for (size_t i = 0; i < scan->port_addr_count; i++) {
+		const struct braid_port_addr *port_addr = &scan->port_addrs[i];
 		bool routed;
 
-		if (braid_addr_is_link_local(&site->addr) ||
-		    !find_rival(survey, site))
+		if (braid_addr_is_link_local(&port_addr->addr) ||
+		    !find_rival(scan, port_addr))
 			continue;
-		routed = check_source_route(report, site);
-		if (site->addr.sa.sa_family == AF_INET &&
-		    first_on_netdev(survey, site))
-			check_arp(report, site, routed);
+		routed = check_source_route(report, port_addr);
+		if (port_addr->addr.sa.sa_family == AF_INET &&
+		    first_on_netdev(scan, port_addr))
+			check_arp(report, port_addr, routed);
 	}
 }
 
 void doctor_check_peer(struct doctor_report *report)
 {
-	const struct braid_survey *survey = &report->survey;
+	const struct braid_scan *scan = &report->scan;
 	const char *netdev =
-		survey->site_count ? survey->sites[0].netdev : "NETDEV";
+		scan->port_addr_count ? scan->port_addrs[0].netdev : "NETDEV";
 
-	report->way = braid_route_choose(survey, &report->peer);
+	report->way = braid_route_choose(scan, &report->peer);
 	if (!report->way)
 		doctor_problem(
 			report, "peer-unreachable",

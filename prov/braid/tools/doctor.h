@@ -3,7 +3,7 @@
 #ifndef BRAID_TOOLS_DOCTOR_H
 #define BRAID_TOOLS_DOCTOR_H
 
-#include "device/survey.h"
+#include "device/scan.h"
 
 enum doctor_status {
 	DOCTOR_HEALTHY = 0,
@@ -28,7 +28,7 @@ struct doctor_finding {
 };
 
 struct doctor_report {
-	struct braid_survey survey;
+	struct braid_scan scan;
 	struct doctor_port *ports;
 	size_t port_count;
 	struct doctor_finding *findings;
@@ -36,7 +36,8 @@ struct doctor_report {
 
 	const char *peer_name; /* NULL if no peer was given */
 	union braid_addr peer;
-	const struct braid_site *way; /* NULL if nothing reaches the peer */
+	const struct braid_port_addr
+		*way; /* NULL if nothing reaches the peer */
 };
 
 /* report.c.  These end the program when memory runs out. */
@@ -54,12 +55,12 @@ size_t doctor_problem_count(const struct doctor_report *report);
 void doctor_report_free(struct doctor_report *report);
 
 /* The port's site after `site`, or its first after NULL; NULL at the end. */
-const struct braid_site *doctor_next_site(const struct doctor_report *report,
-					  const struct doctor_port *port,
-					  const struct braid_site *site);
+const struct braid_port_addr *doctor_next_port_addr(
+	const struct doctor_report *report, const struct doctor_port *port,
+	const struct braid_port_addr *port_addr);
 
 /* survey.c: fills in the sites and ports that the FI_BRAID_* lists allow. */
-int doctor_survey(struct doctor_report *report, struct braid_error *error);
+int doctor_scan(struct doctor_report *report, struct braid_error *error);
 
 /* check_*.c: each adds its findings. */
 void doctor_check_kernel(struct doctor_report *report);

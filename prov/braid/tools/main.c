@@ -78,7 +78,7 @@ int main(int argc, char **argv)
 		errx(DOCTOR_CANNOT_RUN,
 		     "'%s' is not the IP address or name of a host",
 		     report.peer_name);
-	if (doctor_survey(&report, &error))
+	if (doctor_scan(&report, &error))
 		errx(DOCTOR_CANNOT_RUN, "%s", braid_error_text(&error));
 
 	doctor_check_kernel(&report);

@@ -41,25 +41,26 @@ static void print_member(char before, const char *name, const char *value)
 		fputs("null", stdout);
 }
 
-static void print_site(const struct doctor_port *port,
-		       const struct braid_site *site)
+static void print_port_addr(const struct doctor_port *port,
+			    const struct braid_port_addr *port_addr)
 {
-	print_member('{', "netdev", site->netdev);
-	print_member(',', "address", doctor_ip(&site->addr).s);
-	printf(",\"prefix\":%u,\"gid\":", site->prefix);
+	print_member('{', "netdev", port_addr->netdev);
+	print_member(',', "address", doctor_ip(&port_addr->addr).s);
+	printf(",\"prefix\":%u,\"gid\":", port_addr->prefix);
 	if (port->device->iwarp) {
 		fputs("null}", stdout);
 		return;
 	}
-	print_member('{', "value", doctor_gid(site).s);
-	print_member(',', "type", doctor_gid_type(site));
-	printf(",\"index\":%u}}", site->gid_index);
+	print_member('{', "value", doctor_gid(port_addr).s);
+	print_member(',', "type", doctor_gid_type(port_addr));
+	printf(",\"index\":%u}}", port_addr->gid_index);
 }
 
 static void print_port(const struct doctor_report *report,
 		       const struct doctor_port *port)
 {
-	const struct braid_site *site = doctor_next_site(report, port, NULL);
+	const struct braid_port_addr *port_addr =
+		doctor_next_port_addr(report, port, NULL);
 
 	print_member('{', "device", port->device->id.name);
 	printf(",\"port\":%u", port->number);
@@ -68,10 +69,10 @@ static void print_port(const struct doctor_report *report,
 	print_member(',', "netdev", port->netdev);
 	print_member(',', "bond", port->bond);
 	fputs(",\"addresses\":[", stdout);
-	while (site) {
-		print_site(port, site);
-		site = doctor_next_site(report, port, site);
-		if (site)
+	while (port_addr) {
+		print_port_addr(port, port_addr);
+		port_addr = doctor_next_port_addr(report, port, port_addr);
+		if (port_addr)
 			putchar(',');
 	}
 	fputs("]}", stdout);
@@ -79,7 +80,7 @@ static void print_port(const struct doctor_report *report,
 
 static void print_peer(const struct doctor_report *report)
 {
-	const struct braid_site *way = report->way;
+	const struct braid_port_addr *way = report->way;
 
 	print_member('{', "address", doctor_ip(&report->peer).s);
 	fputs(",\"via\":", stdout);

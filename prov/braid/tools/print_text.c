@@ -33,7 +33,7 @@ static const struct row heading = { { "DEVICE", "PORT", "STATE", "LINK",
 
 /* `site` is NULL for a port that has no address. */
 static struct row make_row(const struct doctor_port *port,
-			   const struct braid_site *site)
+			   const struct braid_port_addr *port_addr)
 {
 	struct row row = { 0 };
 
@@ -41,14 +41,15 @@ static struct row make_row(const struct doctor_port *port,
 	set_cell(row, PORT, "%u", port->number);
 	set_cell(row, STATE, "%s", doctor_state(port));
 	set_cell(row, LINK, "%s", doctor_link_layer(port));
-	set_cell(row, NETDEV, "%s", site ? site->netdev : port->netdev);
-	if (site)
-		set_cell(row, ADDRESS, "%s/%u", doctor_ip(&site->addr).s,
-			 site->prefix);
-	if (site && !port->device->iwarp) {
-		set_cell(row, INDEX, "%u", site->gid_index);
-		set_cell(row, TYPE, "%s", doctor_gid_type(site));
-		set_cell(row, GID, "%s", doctor_gid(site).s);
+	set_cell(row, NETDEV, "%s",
+		 port_addr ? port_addr->netdev : port->netdev);
+	if (port_addr)
+		set_cell(row, ADDRESS, "%s/%u", doctor_ip(&port_addr->addr).s,
+			 port_addr->prefix);
+	if (port_addr && !port->device->iwarp) {
+		set_cell(row, INDEX, "%u", port_addr->gid_index);
+		set_cell(row, TYPE, "%s", doctor_gid_type(port_addr));
+		set_cell(row, GID, "%s", doctor_gid(port_addr).s);
 	}
 	return row;
 }
@@ -73,20 +74,21 @@ static void visit_rows(const struct doctor_report *report, size_t *widths,
 	visit(&heading, widths);
 	for (size_t i = 0; i < report->port_count; i++) {
 		const struct doctor_port *port = &report->ports[i];
-		const struct braid_site *site =
-			doctor_next_site(report, port, NULL);
+		const struct braid_port_addr *port_addr =
+			doctor_next_port_addr(report, port, NULL);
 
 		do {
-			struct row row = make_row(port, site);
+			struct row row = make_row(port, port_addr);
 
 			visit(&row, widths);
-		} while (site && (site = doctor_next_site(report, port, site)));
+		} while (port_addr && (port_addr = doctor_next_port_addr(
+					       report, port, port_addr)));
 	}
 }
 
 void doctor_print_text(const struct doctor_report *report)
 {
-	const struct braid_site *way = report->way;
+	const struct braid_port_addr *way = report->way;
 	size_t problems = doctor_problem_count(report);
 	size_t widths[COLUMNS] = { 0 };
 

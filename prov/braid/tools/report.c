@@ -61,18 +61,19 @@ size_t doctor_problem_count(const struct doctor_report *report)
 	return count;
 }
 
-const struct braid_site *doctor_next_site(const struct doctor_report *report,
-					  const struct doctor_port *port,
-					  const struct braid_site *site)
+const struct braid_port_addr *doctor_next_port_addr(
+	const struct doctor_report *report, const struct doctor_port *port,
+	const struct braid_port_addr *port_addr)
 {
-	const struct braid_survey *survey = &report->survey;
+	const struct braid_scan *scan = &report->scan;
 
-	for (size_t i = site ? (size_t)(site - survey->sites) + 1 : 0;
-	     i < survey->site_count; i++) {
-		site = &survey->sites[i];
-		if (site->port == port->number &&
-		    braid_device_same(&site->device, &port->device->id))
-			return site;
+	for (size_t i = port_addr ? (size_t)(port_addr - scan->port_addrs) + 1
+				  : 0;
+	     i < scan->port_addr_count; i++) {
+		port_addr = &scan->port_addrs[i];
+		if (port_addr->port == port->number &&
+		    braid_device_same(&port_addr->device, &port->device->id))
+			return port_addr;
 	}
 	return NULL;
 }
@@ -85,5 +86,5 @@ void doctor_report_free(struct doctor_report *report)
 	}
 	free(report->findings);
 	free(report->ports);
-	braid_survey_free(&report->survey);
+	braid_scan_free(&report->scan);
 }

@@ -20,15 +20,15 @@ static int explain_source(const struct braid_device *device,
 			  const union braid_addr *source,
 			  struct braid_error *error)
 {
-	const struct braid_site *owner;
-	struct braid_survey all;
+	const struct braid_port_addr *owner;
+	struct braid_scan all;
 	int ret = 0;
 
-	braid_survey_all(&all, error);
-	owner = braid_survey_find(&all, source);
+	braid_scan_all(&all, error);
+	owner = braid_scan_find(&all, source);
 	if (owner)
 		ret = braid_check_device(device, &owner->device, source, error);
-	braid_survey_free(&all);
+	braid_scan_free(&all);
 	if (ret)
 		return ret;
 	braid_error_format(error, FI_EADDRNOTAVAIL,
@@ -40,11 +40,11 @@ static int explain_source(const struct braid_device *device,
 static int explain_peer(const struct braid_device_id *device, const char *from,
 			const union braid_addr *peer, struct braid_error *error)
 {
-	const struct braid_site *way;
-	struct braid_survey all;
+	const struct braid_port_addr *way;
+	struct braid_scan all;
 	int ret;
 
-	braid_survey_all(&all, error);
+	braid_scan_all(&all, error);
 	way = braid_route_choose(&all, peer);
 	if (!way)
 		ret = braid_error_set(
@@ -63,71 +63,73 @@ static int explain_peer(const struct braid_device_id *device, const char *from,
 			"address %s is reached through device %s (%s), but the domain is device %s",
 			braid_addr_text(peer).s, way->device.name, way->netdev,
 			device->name);
-	braid_survey_free(&all);
+	braid_scan_free(&all);
 	return ret == -FI_EDOMAIN ? ret : braid_error_check_descriptors(error);
 }
 
-static const struct braid_site *first_of_family(
-	const struct braid_survey *survey, int family)
+static const struct braid_port_addr *first_of_family(
+	const struct braid_scan *scan, int family)
 {
-	for (size_t i = 0; i < survey->site_count; i++)
+	for (size_t i = 0; i < scan->port_addr_count; i++)
 		if (family == AF_UNSPEC ||
-		    survey->sites[i].addr.sa.sa_family == family)
-			return &survey->sites[i];
+		    scan->port_addrs[i].addr.sa.sa_family == family)
+			return &scan->port_addrs[i];
 	return NULL;
 }
 
 int braid_check_source(const struct braid_device *device,
-		       const union braid_addr *source, struct braid_site *site,
+		       const union braid_addr *source,
+		       struct braid_port_addr *port_addr,
 		       struct braid_error *error)
 {
-	const struct braid_site *found;
-	struct braid_survey survey;
-	int ret = braid_survey_one(&survey, device, error);
+	const struct braid_port_addr *found;
+	struct braid_scan scan;
+	int ret = braid_scan_one(&scan, device, error);
 
 	if (ret)
 		return ret;
 	found = braid_addr_is_any(source)
-			? first_of_family(&survey, source->sa.sa_family)
-			: braid_survey_find(&survey, source);
+			? first_of_family(&scan, source->sa.sa_family)
+			: braid_scan_find(&scan, source);
 	if (found)
-		*site = *found;
+		*port_addr = *found;
 	else
 		ret = explain_source(device, source, error);
-	braid_survey_free(&survey);
+	braid_scan_free(&scan);
 	return ret;
 }
 
-int braid_check_peer(const struct braid_site *site,
+int braid_check_peer(const struct braid_port_addr *port_addr,
 		     const union braid_addr *peer, struct braid_error *error)
 {
-	if (braid_route_reaches(site, peer))
+	if (braid_route_reaches(port_addr, peer))
 		return 0;
-	return explain_peer(&site->device, braid_addr_text(&site->addr).s, peer,
-			    error);
+	return explain_peer(&port_addr->device,
+			    braid_addr_text(&port_addr->addr).s, peer, error);
 }
 
 int braid_check_path(const struct braid_device *device,
 		     const union braid_addr *source,
-		     const union braid_addr *peer, struct braid_site *site,
+		     const union braid_addr *peer,
+		     struct braid_port_addr *port_addr,
 		     struct braid_error *error)
 {
-	const struct braid_site *found;
-	struct braid_survey survey;
+	const struct braid_port_addr *found;
+	struct braid_scan scan;
 	int ret;
 
 	if (!braid_addr_is_any(source)) {
-		ret = braid_check_source(device, source, site, error);
-		return ret ? ret : braid_check_peer(site, peer, error);
+		ret = braid_check_source(device, source, port_addr, error);
+		return ret ? ret : braid_check_peer(port_addr, peer, error);
 	}
-	ret = braid_survey_one(&survey, device, error);
+	ret = braid_scan_one(&scan, device, error);
 	if (ret)
 		return ret;
-	found = braid_route_choose(&survey, peer);
+	found = braid_route_choose(&scan, peer);
 	if (found)
-		*site = *found;
+		*port_addr = *found;
 	else
 		ret = explain_peer(&device->id, "any address", peer, error);
-	braid_survey_free(&survey);
+	braid_scan_free(&scan);
 	return ret;
 }

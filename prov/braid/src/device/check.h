@@ -7,7 +7,7 @@
 #ifndef BRAID_DEVICE_CHECK_H
 #define BRAID_DEVICE_CHECK_H
 
-#include "device/survey.h"
+#include "device/scan.h"
 
 /* Checks the device that rdma_cm chose for the local address `addr`. */
 int braid_check_device(const struct braid_device *device,
@@ -16,17 +16,20 @@ int braid_check_device(const struct braid_device *device,
 
 /* Finds a local address on the device; a wildcard gives its best one. */
 int braid_check_source(const struct braid_device *device,
-		       const union braid_addr *source, struct braid_site *site,
+		       const union braid_addr *source,
+		       struct braid_port_addr *port_addr,
 		       struct braid_error *error);
 
-/* Checks that `peer` can be reached from a site of the device. */
-int braid_check_peer(const struct braid_site *site,
+/* Checks that `peer` can be reached from a port address of the device. */
+int braid_check_peer(const struct braid_port_addr *port_addr,
 		     const union braid_addr *peer, struct braid_error *error);
 
-/* Both checks.  The route picks the site when `source` is a wildcard. */
+/* Both checks.  The route picks the port address when `source` is a wildcard.
+ */
 int braid_check_path(const struct braid_device *device,
 		     const union braid_addr *source,
-		     const union braid_addr *peer, struct braid_site *site,
+		     const union braid_addr *peer,
+		     struct braid_port_addr *port_addr,
 		     struct braid_error *error);
 
 #endif

@@ -99,40 +99,42 @@ static bool look_up(const union braid_addr *peer,
 	return found;
 }
 
-static bool on_link(const struct braid_site *site, const union braid_addr *peer)
+static bool on_link(const struct braid_port_addr *port_addr,
+		    const union braid_addr *peer)
 {
-	union braid_addr ours = braid_addr_subnet(&site->addr, site->prefix);
-	union braid_addr theirs = braid_addr_subnet(peer, site->prefix);
+	union braid_addr ours =
+		braid_addr_subnet(&port_addr->addr, port_addr->prefix);
+	union braid_addr theirs = braid_addr_subnet(peer, port_addr->prefix);
 
 	return braid_addr_same_ip(&ours, &theirs);
 }
 
-static bool leaves_by(const struct braid_site *site,
+static bool leaves_by(const struct braid_port_addr *port_addr,
 		      const union braid_addr *peer,
 		      const union braid_addr *source)
 {
 	struct route route;
 
-	return look_up(peer, source, site->ifindex, &route) &&
-	       (route.ifindex == site->ifindex ||
+	return look_up(peer, source, port_addr->ifindex, &route) &&
+	       (route.ifindex == port_addr->ifindex ||
 		(!route.ifindex && !route.local));
 }
 
-bool braid_route_reaches(const struct braid_site *site,
+bool braid_route_reaches(const struct braid_port_addr *port_addr,
 			 const union braid_addr *peer)
 {
-	if (site->addr.sa.sa_family != peer->sa.sa_family)
+	if (port_addr->addr.sa.sa_family != peer->sa.sa_family)
 		return false;
-	if (on_link(site, peer))
+	if (on_link(port_addr, peer))
 		return true;
 	if (braid_addr_is_link_local(peer) ||
-	    braid_addr_is_link_local(&site->addr))
+	    braid_addr_is_link_local(&port_addr->addr))
 		return false;
 
 	/* Rules by source need the source; IPv6 heeds the netdev only without.
 	 */
-	return leaves_by(site, peer, &site->addr) ||
-	       leaves_by(site, peer, NULL);
+	return leaves_by(port_addr, peer, &port_addr->addr) ||
+	       leaves_by(port_addr, peer, NULL);
 }
 
 unsigned int braid_route_egress(const union braid_addr *source,
@@ -144,17 +146,17 @@ unsigned int braid_route_egress(const union braid_addr *source,
 								: 0;
 }
 
-static bool scope_fits(const struct braid_site *site,
+static bool scope_fits(const struct braid_port_addr *port_addr,
 		       const union braid_addr *peer)
 {
 	return braid_addr_is_link_local(peer) &&
-	       peer->in6.sin6_scope_id == site->ifindex;
+	       peer->in6.sin6_scope_id == port_addr->ifindex;
 }
 
-const struct braid_site *braid_route_choose(const struct braid_survey *survey,
-					    const union braid_addr *peer)
+const struct braid_port_addr *braid_route_choose(const struct braid_scan *scan,
+						 const union braid_addr *peer)
 {
-	const struct braid_site *best = braid_survey_find(survey, peer);
+	const struct braid_port_addr *best = braid_scan_find(scan, peer);
 	struct route route = { 0 };
 	int best_score = 0;
 
@@ -162,23 +164,25 @@ const struct braid_site *braid_route_choose(const struct braid_survey *survey,
 		return best;
 	if (!braid_addr_is_link_local(peer))
 		look_up(peer, NULL, 0, &route);
-	for (size_t i = 0; i < survey->site_count; i++) {
-		const struct braid_site *site = &survey->sites[i];
-		bool chosen = site->ifindex == route.ifindex ||
-			      scope_fits(site, peer);
+	for (size_t i = 0; i < scan->port_addr_count; i++) {
+		const struct braid_port_addr *port_addr = &scan->port_addrs[i];
+		bool chosen = port_addr->ifindex == route.ifindex ||
+			      scope_fits(port_addr, peer);
 		int score = 1 + 2 * chosen +
-			    braid_addr_same_ip(&site->addr, &route.source);
+			    braid_addr_same_ip(&port_addr->addr, &route.source);
 
-		if (score > best_score && braid_route_reaches(site, peer)) {
-			best = site;
+		if (score > best_score &&
+		    braid_route_reaches(port_addr, peer)) {
+			best = port_addr;
 			best_score = score;
 		}
 	}
 	return best;
 }
 
-void braid_route_scope(const struct braid_site *site, union braid_addr *peer)
+void braid_route_scope(const struct braid_port_addr *port_addr,
+		       union braid_addr *peer)
 {
 	if (braid_addr_is_link_local(peer))
-		peer->in6.sin6_scope_id = site->ifindex;
+		peer->in6.sin6_scope_id = port_addr->ifindex;
 }

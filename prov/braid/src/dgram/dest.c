@@ -60,22 +60,23 @@ void braid_dgram_drop_handles(struct braid_dgram_ep *dgram)
 }
 
 /* The address may have another GID index by now, or another device. */
-static int refresh_site(struct braid_dgram_ep *dgram, struct braid_error *error)
+static int refresh_port_addr(struct braid_dgram_ep *dgram,
+			     struct braid_error *error)
 {
-	struct braid_site site;
+	struct braid_port_addr port_addr;
 
 	if (!dgram->stale)
 		return 0;
-	if (braid_check_source(&dgram->ep.domain->device, &dgram->ep.site.addr,
-			       &site, error))
+	if (braid_check_source(&dgram->ep.domain->device,
+			       &dgram->ep.port_addr.addr, &port_addr, error))
 		return -error->code;
-	if (site.port != dgram->ep.site.port)
+	if (port_addr.port != dgram->ep.port_addr.port)
 		return braid_error_set(
 			error, FI_EADDRNOTAVAIL,
 			"address %s has moved from port %u to port %u",
-			braid_addr_text(&site.addr).s, dgram->ep.site.port,
-			site.port);
-	dgram->ep.site = site;
+			braid_addr_text(&port_addr.addr).s,
+			dgram->ep.port_addr.port, port_addr.port);
+	dgram->ep.port_addr = port_addr;
 	dgram->stale = false;
 	return 0;
 }
@@ -83,42 +84,42 @@ static int refresh_site(struct braid_dgram_ep *dgram, struct braid_error *error)
 int braid_dgram_check_peer(struct braid_dgram_ep *dgram, union braid_addr *peer,
 			   struct braid_error *error)
 {
-	int ret = refresh_site(dgram, error);
+	int ret = refresh_port_addr(dgram, error);
 
-	braid_route_scope(&dgram->ep.site, peer);
-	return ret ? ret : braid_check_peer(&dgram->ep.site, peer, error);
+	braid_route_scope(&dgram->ep.port_addr, peer);
+	return ret ? ret : braid_check_peer(&dgram->ep.port_addr, peer, error);
 }
 
 /* A sender that an InfiniBand datagram named has a LID and no IP address. */
 static int check_name(struct braid_dgram_ep *dgram, struct braid_name *name,
 		      struct braid_error *error)
 {
-	const struct braid_site *site = &dgram->ep.site;
+	const struct braid_port_addr *port_addr = &dgram->ep.port_addr;
 	int ret = name->lid && braid_addr_is_any(&name->addr)
-			  ? refresh_site(dgram, error)
+			  ? refresh_port_addr(dgram, error)
 			  : braid_dgram_check_peer(dgram, &name->addr, error);
 
 	if (ret)
 		return ret;
-	if (braid_site_infiniband(site) != (name->lid != 0) ||
-	    (site->pkey ^ name->pkey) & PKEY_PARTITION)
+	if (braid_port_addr_infiniband(port_addr) != (name->lid != 0) ||
+	    (port_addr->pkey ^ name->pkey) & PKEY_PARTITION)
 		return braid_error_set(
 			error, FI_ENETUNREACH,
 			"%s is on another link layer or partition (%#x) than %s (%#x)",
 			braid_addr_text(&name->addr).s, name->pkey,
-			site->netdev, site->pkey);
+			port_addr->netdev, port_addr->pkey);
 	return 0;
 }
 
 static struct ibv_ah_attr path_to(const struct braid_dgram_ep *dgram,
 				  const struct braid_name *name)
 {
-	const struct braid_site *site = &dgram->ep.site;
+	const struct braid_port_addr *port_addr = &dgram->ep.port_addr;
 	struct in6_addr ip = braid_addr_ip(&name->addr);
 	struct ibv_ah_attr attr = {
 		.dlid = name->lid,
-		.port_num = site->port,
-		.grh.sgid_index = (uint8_t)site->gid_index,
+		.port_num = port_addr->port,
+		.grh.sgid_index = (uint8_t)port_addr->gid_index,
 		.grh.hop_limit = HOP_LIMIT,
 		.grh.traffic_class =
 			dgram->ep.tos < 0 ? 0 : (uint8_t)dgram->ep.tos,
@@ -130,8 +131,8 @@ static struct ibv_ah_attr path_to(const struct braid_dgram_ep *dgram,
 	prefix = attr.grh.dgid.global.subnet_prefix;
 	attr.is_global =
 		!name->lid ||
-		(prefix && (prefix != site->gid.global.subnet_prefix ||
-			    site->port_attr.flags & IBV_QPF_GRH_REQUIRED));
+		(prefix && (prefix != port_addr->gid.global.subnet_prefix ||
+			    port_addr->port_attr.flags & IBV_QPF_GRH_REQUIRED));
 	return attr;
 }
 
@@ -155,7 +156,7 @@ static struct braid_dgram_handle *get_handle(struct braid_dgram_ep *dgram,
 	if (handle)
 		handle->ah = ibv_create_ah(dgram->ep.domain->pd, attr);
 	if (!handle || !handle->ah) {
-		braid_device_error(error, dgram->ep.site.device.name,
+		braid_device_error(error, dgram->ep.port_addr.device.name,
 				   "an address handle");
 		free(handle);
 		return NULL;

@@ -7,18 +7,18 @@
 #ifndef BRAID_DGRAM_DGRAM_H
 #define BRAID_DGRAM_DGRAM_H
 
-#include "core/async.h"
-#include "core/ep.h"
-#include "core/progress_thread.h"
-#include "core/stock.h"
-#include "device/cm.h"
+#include "api/ep.h"
+#include "device/async.h"
+#include "device/cm_id.h"
+#include "worker/bufpool.h"
+#include "worker/thread.h"
 
 /* The largest MTU there is: a peer's may be larger than ours. */
 #define BRAID_DGRAM_MTU 4096
 
 /* The application's receives, and the datagrams that came before theirs. */
 struct braid_dgram_queue {
-	struct braid_stock stock;
+	struct braid_bufpool bufpool;
 	struct braid_list posted, early;
 };
 
@@ -48,13 +48,13 @@ struct braid_dgram_ep {
 	struct braid_ep ep;
 	struct ibv_qp *qp;
 	size_t inline_size;
-	struct braid_stock sends;
+	struct braid_bufpool sends;
 	uint64_t posted, reaped, bytes, errors;
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 
 	struct braid_dgram_queue own, *queue;
-	struct braid_stock ring;
+	struct braid_bufpool ring;
 	struct ibv_recv_wr *spent; /* buffers to post again, together */
 	size_t spent_count;
 
@@ -72,13 +72,13 @@ struct braid_dgram_ep {
 		retired; /* handles that a posted send may still use */
 	size_t waiting; /* sends, for their look-ups */
 	bool owes; /* for braid_progress_owe() */
-	bool stale; /* the site must be found again */
+	bool stale; /* the port address must be found again */
 	bool stopped; /* by a close or by `error` */
 	struct braid_error error;
 	struct braid_task refresh, stop;
 
 	/* Under the control lock. */
-	struct braid_cm cm; /* holds the port, and answers look-ups */
+	struct braid_cm_id cm; /* holds the port, and answers look-ups */
 	struct braid_observer device_observer, qp_observer;
 };
 
@@ -145,6 +145,7 @@ void braid_dgram_lookup_cancel(struct braid_dgram_dest *dest,
 bool braid_dgram_lookups_done(void *dgram);
 
 /* The handler of the endpoint's own id. */
-void braid_dgram_answer(struct braid_cm *cm, const struct rdma_cm_event *event);
+void braid_dgram_answer(struct braid_cm_id *cm,
+			const struct rdma_cm_event *event);
 
 #endif

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/cache.h"
 #include "device/check.h"
 #include "device/qp.h"
 #include "dgram/dgram.h"
+#include "mem/cache.h"
 
 #define INLINE_WISH 188 /* fills a 256-byte UD request on mlx5 */
 #define LINGER_MS 1000
@@ -29,14 +29,14 @@ static const char *lacks(const struct braid_device *device)
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_site *site)
+			    const struct braid_port_addr *port_addr)
 {
 	if (lacks(device))
 		return lacks(device);
 	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR;
 	offer->tx_attr->size = offer->rx_attr->size =
 		braid_send_depth(device) / GRAIN * GRAIN;
-	offer->ep_attr->max_msg_size = braid_site_mtu(site);
+	offer->ep_attr->max_msg_size = braid_port_addr_mtu(port_addr);
 	offer->domain_attr->cq_data_size = sizeof(uint32_t);
 	return NULL;
 }
@@ -54,20 +54,20 @@ static bool sends_are_back(void *arg)
 }
 
 /* Completes all that is under way, with dgram->error where it has not ended. */
-static void halt(struct braid_dgram_ep *dgram)
+static void purge(struct braid_dgram_ep *dgram)
 {
 	struct braid_domain *domain = dgram->ep.domain;
 
 	dgram->stopped = true;
 	dgram->ep.msg_ops = braid_msg_ops;
-	braid_progress_until(domain, sends_are_back, dgram, LINGER_MS);
+	braid_worker_until(domain, sends_are_back, dgram, LINGER_MS);
 	braid_control_lock();
-	braid_cm_close(&dgram->cm);
+	braid_cm_id_close(&dgram->cm);
 	if (dgram->qp)
 		ibv_destroy_qp(dgram->qp);
 	dgram->qp = NULL;
 	braid_control_unlock();
-	braid_progress_drain(domain);
+	braid_worker_drain(domain);
 	braid_dgram_dests_close(dgram);
 	braid_pool_each_taken(&dgram->sends.pool, fail_send, &dgram->error);
 	if (dgram->queue)
@@ -86,9 +86,9 @@ static void run_stop(struct braid_task *task)
 	else
 		braid_error_format(&dgram->error, FI_EIO,
 				   "%s has stopped the endpoint's queue pair",
-				   dgram->ep.site.device.name);
+				   dgram->ep.port_addr.device.name);
 	braid_warn("%s", dgram->error.data);
-	halt(dgram);
+	purge(dgram);
 }
 
 static void run_refresh(struct braid_task *task)
@@ -124,11 +124,11 @@ static void on_qp_event(struct braid_observer *observer,
 static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 {
 	const struct braid_device *device = &dgram->ep.domain->device;
-	const struct braid_site *site = &dgram->ep.site;
+	const struct braid_port_addr *port_addr = &dgram->ep.port_addr;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
-		.pkey_index = site->pkey_index,
-		.port_num = site->port,
+		.pkey_index = port_addr->pkey_index,
+		.port_num = port_addr->port,
 		.qkey = RDMA_UDP_QKEY,
 	};
 
@@ -180,7 +180,7 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 		  const union braid_addr *dest)
 {
 	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
-	struct braid_site *site = &dgram->ep.site;
+	struct braid_port_addr *port_addr = &dgram->ep.port_addr;
 	struct braid_error error;
 	int ret = braid_ep_bind_address(ep, &dgram->cm, RDMA_PS_UDP,
 					braid_dgram_answer, source, dest,
@@ -188,15 +188,17 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 
 	if (ret)
 		return braid_refuse(error.code, "%s", error.data);
-	dgram->ep.max_size = braid_site_mtu(site);
-	dgram->name.lid = braid_site_infiniband(site) ? site->port_attr.lid : 0;
-	dgram->name.pkey = site->pkey;
-	memcpy(dgram->name.gid, site->gid.raw, sizeof(dgram->name.gid));
-	dgram->own_ip = braid_addr_ip(&site->addr);
-	if (braid_site_infiniband(site))
+	dgram->ep.max_size = braid_port_addr_mtu(port_addr);
+	dgram->name.lid = braid_port_addr_infiniband(port_addr)
+				  ? port_addr->port_attr.lid
+				  : 0;
+	dgram->name.pkey = port_addr->pkey;
+	memcpy(dgram->name.gid, port_addr->gid.raw, sizeof(dgram->name.gid));
+	dgram->own_ip = braid_addr_ip(&port_addr->addr);
+	if (braid_port_addr_infiniband(port_addr))
 		dgram->header = BRAID_HEADER_INFINIBAND;
-	else if (site->addr.sa.sa_family == AF_INET &&
-		 site->gid_type == IBV_GID_TYPE_ROCE_V2)
+	else if (port_addr->addr.sa.sa_family == AF_INET &&
+		 port_addr->gid_type == IBV_GID_TYPE_ROCE_V2)
 		dgram->header = BRAID_HEADER_IPV4;
 	else
 		dgram->header = BRAID_HEADER_IPV6;
@@ -217,11 +219,11 @@ static int dgram_enable(struct braid_ep *ep)
 		return braid_refuse(error.code, "%s", error.data);
 	ret = braid_dgram_receives_start(dgram);
 	if (!ret)
-		ret = braid_stock_grow(&dgram->sends);
+		ret = braid_bufpool_grow(&dgram->sends);
 	if (ret)
 		return ret;
 	braid_control_lock();
-	ret = braid_cm_listen(&dgram->cm, BACKLOG, &error);
+	ret = braid_cm_id_listen(&dgram->cm, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)
 		return braid_refuse(error.code, "%s", error.data);
@@ -237,16 +239,16 @@ static void dgram_close(struct braid_ep *ep)
 	if (!dgram->stopped) {
 		braid_error_format(&dgram->error, FI_ECANCELED,
 				   "the endpoint was closed");
-		braid_progress_linger(ep->domain, braid_dgram_lookups_done,
-				      dgram, LINGER_MS);
+		braid_worker_linger(ep->domain, braid_dgram_lookups_done, dgram,
+				    LINGER_MS);
 	}
 	if (!dgram->stopped)
-		halt(dgram);
+		purge(dgram);
 	braid_task_cancel(ep->domain, &dgram->refresh);
 	braid_task_cancel(ep->domain, &dgram->stop);
-	braid_stock_fini(&dgram->sends);
-	braid_stock_fini(&dgram->ring);
-	braid_stock_fini(&dgram->own.stock);
+	braid_bufpool_fini(&dgram->sends);
+	braid_bufpool_fini(&dgram->ring);
+	braid_bufpool_fini(&dgram->own.bufpool);
 }
 
 static void dgram_lane_stats(struct braid_ep *ep, unsigned int lane,

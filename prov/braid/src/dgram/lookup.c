@@ -15,38 +15,39 @@ struct braid_dgram_lookup {
 	struct braid_task task;
 
 	/* Under the control lock until the task is posted. */
-	struct braid_cm cm;
+	struct braid_cm_id cm;
 	struct braid_timer timer;
 	union braid_addr source, peer;
 	struct braid_name found;
 	struct braid_error error;
 };
 
-void braid_dgram_answer(struct braid_cm *cm, const struct rdma_cm_event *event)
+void braid_dgram_answer(struct braid_cm_id *cm,
+			const struct rdma_cm_event *event)
 {
 	struct braid_dgram_ep *dgram =
 		container_of(cm, struct braid_dgram_ep, cm);
 	uint8_t name[BRAID_NAME_SIZE];
 	struct rdma_conn_param param = { .private_data = name,
 					 .qp_num = dgram->name.qp_num };
-	struct braid_cm request;
+	struct braid_cm_id request;
 
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
 		braid_async_lose(dgram->ep.domain, "it is being removed");
 	} else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		param.private_data_len =
 			(uint8_t)braid_name_encode(&dgram->name, name);
-		braid_cm_adopt(&request, event->id, NULL);
+		braid_cm_id_adopt(&request, event->id, NULL);
 		if (rdma_accept(request.id, &param))
 			braid_warn("cannot answer a look-up: %s",
 				   fi_strerror(errno));
-		braid_cm_close(&request);
+		braid_cm_id_close(&request);
 	}
 }
 
 static void hang_up(struct braid_dgram_lookup *lookup)
 {
-	braid_cm_close(&lookup->cm);
+	braid_cm_id_close(&lookup->cm);
 	braid_timer_stop(&lookup->timer);
 }
 
@@ -66,8 +67,8 @@ static int step(struct braid_dgram_lookup *lookup,
 
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		if (braid_cm_check(id, &lookup->dgram->ep.domain->device,
-				   error))
+		if (braid_cm_id_check(id, &lookup->dgram->ep.domain->device,
+				      error))
 			return -error->code;
 		return rdma_resolve_route(id, (int)braid_params.timeout_ms)
 			       ? braid_cm_error(error, "find a route to",
@@ -99,16 +100,17 @@ static int step(struct braid_dgram_lookup *lookup,
 	}
 }
 
-static void on_event(struct braid_cm *cm, const struct rdma_cm_event *event)
+static void on_event(struct braid_cm_id *cm, const struct rdma_cm_event *event)
 {
 	struct braid_dgram_lookup *lookup =
 		container_of(cm, struct braid_dgram_lookup, cm);
 	int ret;
 
 	if (braid_cm_timed_out(event)) {
-		braid_cm_close(cm);
-		ret = braid_cm_resolve(cm, RDMA_PS_UDP, lookup->source,
-				       lookup->peer, on_event, &lookup->error);
+		braid_cm_id_close(cm);
+		ret = braid_cm_id_resolve(cm, RDMA_PS_UDP, lookup->source,
+					  lookup->peer, on_event,
+					  &lookup->error);
 	} else {
 		ret = step(lookup, event, &lookup->error);
 	}
@@ -138,7 +140,7 @@ static void finish(struct braid_dgram_lookup *lookup,
 			container_of(braid_list_pop(&lookup->sends),
 				     struct braid_dgram_send, entry),
 			lookup->dest, error);
-	braid_progress_owe(dgram->ep.domain, &dgram->owes, dgram->waiting);
+	braid_worker_owe(dgram->ep.domain, &dgram->owes, dgram->waiting);
 	lookup->dest->lookup = NULL;
 	free(lookup);
 }
@@ -184,11 +186,12 @@ static void ask(struct braid_dgram_lookup *lookup)
 	struct braid_error *error = &lookup->error;
 	int ret = braid_dgram_check_peer(lookup->dgram, &lookup->peer, error);
 
-	lookup->source = lookup->dgram->ep.site.addr;
+	lookup->source = lookup->dgram->ep.port_addr.addr;
 	braid_control_lock();
 	if (!ret)
-		ret = braid_cm_resolve(&lookup->cm, RDMA_PS_UDP, lookup->source,
-				       lookup->peer, on_event, error);
+		ret = braid_cm_id_resolve(&lookup->cm, RDMA_PS_UDP,
+					  lookup->source, lookup->peer,
+					  on_event, error);
 	if (ret)
 		conclude(lookup);
 	else
@@ -221,5 +224,5 @@ void braid_dgram_look_up(struct braid_dgram_dest *dest,
 	}
 	braid_list_add(&lookup->sends, &send->entry);
 	send->dgram->waiting++;
-	braid_progress_owe(send->dgram->ep.domain, &send->dgram->owes, true);
+	braid_worker_owe(send->dgram->ep.domain, &send->dgram->owes, true);
 }

@@ -135,7 +135,7 @@ static BRAID_NOINLINE void deliver(struct buffer *buffer,
 		braid_ep_stranger(&dgram->ep, entry, &sender);
 	else
 		braid_ep_delivered(&dgram->ep, entry, source, len);
-	braid_stock_put(&dgram->queue->stock, receive);
+	braid_bufpool_put(&dgram->queue->bufpool, receive);
 	recycle(dgram, buffer);
 }
 
@@ -173,7 +173,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	struct braid_dgram_ep *dgram = buffer->dgram;
 	struct braid_list *first = dgram->own.posted.next;
 	struct receive *receive = receive_of(first);
-	struct braid_cq *cq = dgram->ep.rx.direct;
+	struct braid_cq *cq = dgram->ep.rx.fast_cq;
 	size_t len = wc->byte_len - sizeof(struct ibv_grh);
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
@@ -186,7 +186,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		return;
 	}
 	braid_list_unlink(first);
-	braid_stock_put(&dgram->own.stock, receive);
+	braid_bufpool_put(&dgram->own.bufpool, receive);
 	braid_cq_hand_over(
 		cq, (struct fi_cq_tagged_entry){ .op_context = receive->context,
 						 .flags = FI_MSG | FI_RECV,
@@ -200,11 +200,12 @@ static bool is_plain(const struct braid_ep *ep)
 	return !ep->srx && ep->rx.always;
 }
 
-static void init_buffer(struct braid_stock *stock, void *object, uint32_t lkey)
+static void init_buffer(struct braid_bufpool *bufpool, void *object,
+			uint32_t lkey)
 {
 	struct buffer *buffer = object;
 	struct braid_dgram_ep *dgram =
-		container_of(stock, struct braid_dgram_ep, ring);
+		container_of(bufpool, struct braid_dgram_ep, ring);
 
 	buffer->dgram = dgram;
 	buffer->wr.done = is_plain(&dgram->ep) && !(dgram->ep.caps & FI_SOURCE)
@@ -217,30 +218,31 @@ static void init_buffer(struct braid_stock *stock, void *object, uint32_t lkey)
 						.num_sge = 1 };
 }
 
-static void init_nothing(struct braid_stock *stock, void *object, uint32_t lkey)
+static void init_nothing(struct braid_bufpool *bufpool, void *object,
+			 uint32_t lkey)
 {
 }
 
-static const struct braid_stock_kind buffer_kind = { "datagram buffers",
-						     REPOST_BATCH,
-						     BRAID_BUDGET_RECEIVE, true,
-						     init_buffer };
-static const struct braid_stock_kind receive_kind = { "receives", 16,
-						      BRAID_BUDGETS, false,
-						      init_nothing };
+static const struct braid_bufpool_kind buffer_kind = { "datagram buffers",
+						       REPOST_BATCH,
+						       BRAID_BUDGET_RECEIVE,
+						       true, init_buffer };
+static const struct braid_bufpool_kind receive_kind = { "receives", 16,
+							BRAID_BUDGETS, false,
+							init_nothing };
 
 static void queue_init(struct braid_dgram_queue *queue, struct braid_ep *ep)
 {
-	braid_stock_init(&queue->stock, &receive_kind, ep->domain,
-			 sizeof(struct receive), ep->rx.size);
+	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->domain,
+			   sizeof(struct receive), ep->rx.size);
 	braid_list_init(&queue->posted);
 	braid_list_init(&queue->early);
 }
 
 void braid_dgram_ring_init(struct braid_dgram_ep *dgram, size_t depth)
 {
-	braid_stock_init(&dgram->ring, &buffer_kind, dgram->ep.domain,
-			 sizeof(struct buffer), depth);
+	braid_bufpool_init(&dgram->ring, &buffer_kind, dgram->ep.domain,
+			   sizeof(struct buffer), depth);
 }
 
 static struct braid_dgram_queue *queue_of(struct braid_ep *ep)
@@ -262,10 +264,11 @@ ssize_t braid_dgram_receive(struct braid_ep *ep,
 		return braid_refuse(
 			ep->domain->lost ? FI_ENODEV : FI_EIO,
 			"the endpoint's device or queue pair has failed");
-	ret = queue->stock.pool.free ? 0 : braid_stock_grow(&queue->stock);
+	ret = queue->bufpool.pool.free ? 0
+				       : braid_bufpool_grow(&queue->bufpool);
 	if (ret)
 		return ret;
-	receive = braid_pool_pop(&queue->stock.pool);
+	receive = braid_pool_pop(&queue->bufpool.pool);
 	receive->context = request->context;
 	receive->flags = request->flags;
 	receive->iov[0] = (struct iovec){ 0 };
@@ -289,10 +292,10 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 		&braid_dgram_of(braid_ep_of(fid))->own;
 	struct receive *receive;
 
-	if (braid_unlikely(!braid_ep_try(fid) || !queue->stock.pool.free ||
+	if (braid_unlikely(!braid_ep_try(fid) || !queue->bufpool.pool.free ||
 			   !buf || !braid_list_empty(&queue->early)))
 		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
-	receive = braid_pool_pop(&queue->stock.pool);
+	receive = braid_pool_pop(&queue->bufpool.pool);
 	receive->context = context;
 	receive->flags = FI_MSG | FI_RECV;
 	receive->count = 1;
@@ -310,10 +313,10 @@ int braid_dgram_receives_start(struct braid_dgram_ep *dgram)
 
 	queue_init(&dgram->own, ep);
 	dgram->queue = ep->srx ? queue_of(ep->srx) : &dgram->own;
-	ret = braid_stock_grow(&dgram->ring);
+	ret = braid_bufpool_grow(&dgram->ring);
 	if (ret)
 		return ret;
-	while ((buffer = braid_stock_get(&dgram->ring)))
+	while ((buffer = braid_bufpool_get(&dgram->ring)))
 		recycle(dgram, buffer);
 	if (is_plain(ep) && braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS))
 		ep->msg_ops.recv = fast_recv;
@@ -337,7 +340,7 @@ void braid_dgram_receives_stop(struct braid_dgram_ep *dgram)
 					  .op_context = receive->context,
 					  .flags = receive->flags },
 				  FI_ADDR_NOTAVAIL, &dgram->error, 0);
-		braid_stock_put(&queue->stock, receive);
+		braid_bufpool_put(&queue->bufpool, receive);
 	}
 }
 
@@ -349,7 +352,7 @@ bool braid_dgram_cancel(struct braid_ep *ep, void *context)
 		if (receive_of(pos)->context == context) {
 			braid_list_del(pos);
 			braid_ep_canceled(ep, context, receive_of(pos)->flags);
-			braid_stock_put(&queue->stock, receive_of(pos));
+			braid_bufpool_put(&queue->bufpool, receive_of(pos));
 			return true;
 		}
 	}
@@ -358,7 +361,7 @@ bool braid_dgram_cancel(struct braid_ep *ep, void *context)
 
 static void shared_close(struct braid_ep *ep)
 {
-	braid_stock_fini(&queue_of(ep)->stock);
+	braid_bufpool_fini(&queue_of(ep)->bufpool);
 }
 
 static const struct braid_ep_ops shared_ops = {

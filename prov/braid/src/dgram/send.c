@@ -9,7 +9,7 @@ static void finish(struct braid_dgram_send *send,
 {
 	struct braid_dgram_ep *dgram = send->dgram;
 
-	braid_stock_put(&dgram->sends, send);
+	braid_bufpool_put(&dgram->sends, send);
 	braid_ep_sent(&dgram->ep, send->context, send->flags, error);
 }
 
@@ -21,7 +21,7 @@ static BRAID_NOINLINE void send_failed(struct braid_dgram_send *send,
 	struct braid_error error;
 
 	dgram->errors += status != IBV_WC_WR_FLUSH_ERR;
-	braid_wc_error(&error, dgram->ep.site.device.name, status, false);
+	braid_wc_error(&error, dgram->ep.port_addr.device.name, status, false);
 	braid_task_post(dgram->ep.domain, &dgram->stop);
 	finish(send, &error);
 }
@@ -37,27 +37,28 @@ static void send_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		send_failed(send, wc->status);
 		return;
 	}
-	braid_stock_put(&dgram->sends, send);
+	braid_bufpool_put(&dgram->sends, send);
 	braid_ep_sent_fast(&dgram->ep, send->context, send->flags);
 }
 
-static void init_send(struct braid_stock *stock, void *object, uint32_t lkey)
+static void init_send(struct braid_bufpool *bufpool, void *object,
+		      uint32_t lkey)
 {
 	struct braid_dgram_send *send = object;
 
 	send->wr.done = send_done;
-	send->dgram = container_of(stock, struct braid_dgram_ep, sends);
+	send->dgram = container_of(bufpool, struct braid_dgram_ep, sends);
 	send->lkey = lkey;
 }
 
-static const struct braid_stock_kind send_kind = { "datagram sends", 16,
-						   BRAID_BUDGET_RECEIVE, true,
-						   init_send };
+static const struct braid_bufpool_kind send_kind = { "datagram sends", 16,
+						     BRAID_BUDGET_RECEIVE, true,
+						     init_send };
 
 void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth)
 {
-	braid_stock_init(&dgram->sends, &send_kind, dgram->ep.domain,
-			 sizeof(struct braid_dgram_send), depth);
+	braid_bufpool_init(&dgram->sends, &send_kind, dgram->ep.domain,
+			   sizeof(struct braid_dgram_send), depth);
 	dgram->wr = (struct ibv_send_wr){
 		.sg_list = &dgram->sge,
 		.num_sge = 1,
@@ -73,7 +74,7 @@ static BRAID_NOINLINE int refused(struct braid_dgram_send *send, int code)
 
 	send->dgram->posted--;
 	braid_error_format(&error, code, "%s refused a send: %s",
-			   send->dgram->ep.site.device.name,
+			   send->dgram->ep.port_addr.device.name,
 			   fi_strerror(-braid_negate(code)));
 	braid_warn("%s", error.data);
 	finish(send, &error);
@@ -151,7 +152,7 @@ ssize_t braid_dgram_transmit(struct braid_ep *ep,
 	if (ret)
 		return ret;
 	send = dest->name.qp_num || may_wait(dgram, dest)
-		       ? braid_stock_get(&dgram->sends)
+		       ? braid_bufpool_get(&dgram->sends)
 		       : NULL;
 	if (!send)
 		return -FI_EAGAIN;

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Chooses the sites that a call asks for, and lists their endpoint types.
- * Whatever is left out is explained at FI_LOG_LEVEL=info.
+ * Chooses the port addresses that a call asks for, and lists their endpoint
+ * types. Whatever is left out is explained at FI_LOG_LEVEL=info.
  */
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/locate.h"
+#include "api/locate.h"
 #include "device/route.h"
 #include "info/info.h"
 #include "rdm/rdm.h"
@@ -21,22 +21,23 @@ struct listing {
 	bool layered;
 	const struct fi_info *hints;
 	struct braid_query query;
-	struct braid_survey survey;
-	const struct braid_site *routed[BRAID_RESOLVED_MAX]; /* for each dest */
+	struct braid_scan scan;
+	const struct braid_port_addr
+		*routed[BRAID_RESOLVED_MAX]; /* for each dest */
 	struct fi_info *list, **tail;
 };
 
-static bool leave_out(const struct braid_site *site, const char *reason,
-		      const char *detail)
+static bool leave_out(const struct braid_port_addr *port_addr,
+		      const char *reason, const char *detail)
 {
-	braid_info("%s (%s, %s) is left out: %s%s", site->device.name,
-		   site->netdev, braid_addr_text(&site->addr).s, reason,
-		   detail);
+	braid_info("%s (%s, %s) is left out: %s%s", port_addr->device.name,
+		   port_addr->netdev, braid_addr_text(&port_addr->addr).s,
+		   reason, detail);
 	return false;
 }
 
-static void explain_device(const struct braid_survey *survey,
-			   const struct braid_survey_device *found)
+static void explain_device(const struct braid_scan *scan,
+			   const struct braid_scan_device *found)
 {
 	const struct braid_device *device = &found->device;
 	struct ibv_port_attr port;
@@ -47,8 +48,8 @@ static void explain_device(const struct braid_survey *survey,
 			   found->error.data);
 		return;
 	}
-	for (size_t i = 0; i < survey->site_count; i++)
-		if (braid_device_same(&survey->sites[i].device, &device->id))
+	for (size_t i = 0; i < scan->port_addr_count; i++)
+		if (braid_device_same(&scan->port_addrs[i].device, &device->id))
 			return;
 	for (unsigned int i = 1; i <= device->attr.phys_port_cnt; i++)
 		active |= !ibv_query_port(device->context, (uint8_t)i, &port) &&
@@ -68,18 +69,18 @@ static bool layers_are_wanted(void)
 		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
 }
 
-static const struct braid_device *device_of(const struct listing *listing,
-					    const struct braid_site *site)
+static const struct braid_device *device_of(
+	const struct listing *listing, const struct braid_port_addr *port_addr)
 {
-	const struct braid_survey_device *found = listing->survey.devices;
+	const struct braid_scan_device *found = listing->scan.devices;
 
-	while (!braid_device_same(&found->device.id, &site->device))
+	while (!braid_device_same(&found->device.id, &port_addr->device))
 		found++;
 	return &found->device;
 }
 
 static bool is_eligible(const struct listing *listing,
-			const struct braid_site *site)
+			const struct braid_port_addr *port_addr)
 {
 	const struct fi_info *hints = listing->hints;
 	const char *domain =
@@ -88,51 +89,55 @@ static bool is_eligible(const struct listing *listing,
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
 
 	if (listing->layered && !layers_are_wanted() &&
-	    !braid_rdm_lacks(device_of(listing, site)))
+	    !braid_rdm_lacks(device_of(listing, port_addr)))
 		return leave_out(
-			site,
+			port_addr,
 			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",
 			"");
-	if (!braid_site_active(site))
-		return leave_out(site, "its port is down: ",
-				 ibv_port_state_str(site->port_attr.state));
-	if (!braid_list_allows(braid_params.device, site->device.name))
-		return leave_out(site, "FI_BRAID_DEVICE is ",
-				 braid_params.device);
-	if (!braid_list_allows(braid_params.iface, site->netdev))
-		return leave_out(site, "FI_BRAID_IFACE is ",
-				 braid_params.iface);
-	if (domain && strcmp(domain, site->device.name) != 0)
-		return leave_out(site, "the hints name the domain ", domain);
-	if (fabric && strcmp(fabric, braid_fabric_name(site).s) != 0)
-		return leave_out(site, "the hints name the fabric ", fabric);
-	if (listing->query.family &&
-	    listing->query.family != site->addr.sa.sa_family)
+	if (!braid_port_addr_active(port_addr))
 		return leave_out(
-			site, "the hints ask for another address format", "");
+			port_addr, "its port is down: ",
+			ibv_port_state_str(port_addr->port_attr.state));
+	if (!braid_list_allows(braid_params.device, port_addr->device.name))
+		return leave_out(port_addr, "FI_BRAID_DEVICE is ",
+				 braid_params.device);
+	if (!braid_list_allows(braid_params.iface, port_addr->netdev))
+		return leave_out(port_addr, "FI_BRAID_IFACE is ",
+				 braid_params.iface);
+	if (domain && strcmp(domain, port_addr->device.name) != 0)
+		return leave_out(port_addr, "the hints name the domain ",
+				 domain);
+	if (fabric && strcmp(fabric, braid_fabric_name(port_addr).s) != 0)
+		return leave_out(port_addr, "the hints name the fabric ",
+				 fabric);
+	if (listing->query.family &&
+	    listing->query.family != port_addr->addr.sa.sa_family)
+		return leave_out(port_addr,
+				 "the hints ask for another address format",
+				 "");
 	return true;
 }
 
-/* The route chooses among the sites that are allowed. */
+/* The route chooses among the port addresses that are allowed. */
 static void narrow(struct listing *listing)
 {
-	struct braid_survey *survey = &listing->survey;
+	struct braid_scan *scan = &listing->scan;
 	size_t kept = 0;
 
-	for (size_t i = 0; i < survey->device_count; i++)
-		explain_device(survey, &survey->devices[i]);
-	for (size_t i = 0; i < survey->site_count; i++)
-		if (is_eligible(listing, &survey->sites[i]))
-			survey->sites[kept++] = survey->sites[i];
-	survey->site_count = kept;
+	for (size_t i = 0; i < scan->device_count; i++)
+		explain_device(scan, &scan->devices[i]);
+	for (size_t i = 0; i < scan->port_addr_count; i++)
+		if (is_eligible(listing, &scan->port_addrs[i]))
+			scan->port_addrs[kept++] = scan->port_addrs[i];
+	scan->port_addr_count = kept;
 	for (size_t i = 0; i < listing->query.dest_count; i++)
-		listing->routed[i] = braid_route_choose(
-			survey, &listing->query.dests[i].addr);
+		listing->routed[i] =
+			braid_route_choose(scan, &listing->query.dests[i].addr);
 }
 
 /* `*source` becomes NULL if the call names none. */
 static bool match_source(const struct braid_query *query,
-			 const struct braid_site *site,
+			 const struct braid_port_addr *port_addr,
 			 const union braid_addr **source)
 {
 	*source = NULL;
@@ -140,47 +145,48 @@ static bool match_source(const struct braid_query *query,
 		const union braid_addr *addr = &query->sources[i].addr;
 
 		if (braid_addr_is_any(addr)
-			    ? addr->sa.sa_family == site->addr.sa.sa_family
-			    : braid_site_has(site, addr))
+			    ? addr->sa.sa_family == port_addr->addr.sa.sa_family
+			    : braid_port_addr_has(port_addr, addr))
 			*source = addr;
 	}
 	return *source || !query->source_count ||
-	       leave_out(site, "the source address is ",
+	       leave_out(port_addr, "the source address is ",
 			 braid_addr_text(&query->sources[0].addr).s);
 }
 
 static bool match_dest(const struct listing *listing,
-		       const struct braid_site *site, bool pinned,
+		       const struct braid_port_addr *port_addr, bool pinned,
 		       struct braid_name *dest)
 {
 	const struct braid_query *query = &listing->query;
 
 	for (size_t i = 0; i < query->dest_count; i++) {
-		if (pinned ? braid_route_reaches(site, &query->dests[i].addr)
-			   : listing->routed[i] == site) {
+		if (pinned ? braid_route_reaches(port_addr,
+						 &query->dests[i].addr)
+			   : listing->routed[i] == port_addr) {
 			*dest = query->dests[i];
-			braid_route_scope(site, &dest->addr);
+			braid_route_scope(port_addr, &dest->addr);
 			return true;
 		}
 	}
 	return !query->dest_count ||
-	       leave_out(site, "it is not the route to ",
+	       leave_out(port_addr, "it is not the route to ",
 			 braid_addr_text(&query->dests[0].addr).s);
 }
 
 static int add_entry(struct listing *listing, const struct braid_ep_type *type,
-		     const struct braid_site *site,
+		     const struct braid_port_addr *port_addr,
 		     const struct braid_name *source,
 		     const struct braid_name *dest)
 {
-	const struct braid_device *device = device_of(listing, site);
+	const struct braid_device *device = device_of(listing, port_addr);
 	struct fi_info *info = fi_allocinfo();
 	const char *reason;
 	int ret = 0;
 
 	if (!info)
 		return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
-	if ((reason = braid_offer(info, type, device, site)))
+	if ((reason = braid_offer(info, type, device, port_addr)))
 		braid_info("%s has no %s endpoints: %s", device->id.name,
 			   type->name, reason);
 	else if ((reason = braid_offer_fit(info, type, listing->hints,
@@ -189,7 +195,7 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 			"%s is left out for %s endpoints: braid does not offer %s",
 			device->id.name, type->name, reason);
 	else
-		ret = braid_info_locate(info, device, site, source, dest);
+		ret = braid_info_locate(info, device, port_addr, source, dest);
 	if (reason || ret) {
 		fi_freeinfo(info);
 		return ret;
@@ -201,7 +207,8 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 	return 0;
 }
 
-static int add_site(struct listing *listing, const struct braid_site *site)
+static int add_port_addr(struct listing *listing,
+			 const struct braid_port_addr *port_addr)
 {
 	const struct fi_info *hints = listing->hints;
 	enum fi_ep_type wanted =
@@ -210,15 +217,16 @@ static int add_site(struct listing *listing, const struct braid_site *site)
 	struct braid_name dest;
 	int ret = 0;
 
-	if (!match_source(&listing->query, site, &asked) ||
-	    !match_dest(listing, site, asked && !braid_addr_is_any(asked),
+	if (!match_source(&listing->query, port_addr, &asked) ||
+	    !match_dest(listing, port_addr, asked && !braid_addr_is_any(asked),
 			&dest))
 		return 0;
 	if (wanted && !braid_ep_type_of(hints))
-		leave_out(site, "the hints ask for another endpoint type", "");
+		leave_out(port_addr, "the hints ask for another endpoint type",
+			  "");
 	for (size_t i = 0; braid_ep_types[i] && !ret; i++) {
 		const struct braid_ep_type *type = braid_ep_types[i];
-		struct braid_name source = { .addr = site->addr };
+		struct braid_name source = { .addr = port_addr->addr };
 
 		if (wanted && wanted != type->type)
 			continue;
@@ -231,7 +239,7 @@ static int add_site(struct listing *listing, const struct braid_site *site)
 		else if (asked)
 			braid_addr_set_port(&source.addr,
 					    braid_addr_port(asked));
-		ret = add_entry(listing, type, site, &source,
+		ret = add_entry(listing, type, port_addr, &source,
 				listing->query.dest_count ? &dest : NULL);
 	}
 	return ret;
@@ -251,15 +259,15 @@ int braid_getinfo(uint32_t version, const char *node, const char *service,
 	if (braid_params_check() ||
 	    braid_query_read(&listing.query, node, service, flags, hints))
 		return -FI_ENODATA;
-	if (braid_survey_all(&listing.survey, &error)) {
+	if (braid_scan_all(&listing.scan, &error)) {
 		braid_info("%s", error.data);
 		return -FI_ENODATA;
 	}
 	listing.tail = &listing.list;
 	narrow(&listing);
-	for (size_t i = 0; i < listing.survey.site_count && !ret; i++)
-		ret = add_site(&listing, &listing.survey.sites[i]);
-	braid_survey_free(&listing.survey);
+	for (size_t i = 0; i < listing.scan.port_addr_count && !ret; i++)
+		ret = add_port_addr(&listing, &listing.scan.port_addrs[i]);
+	braid_scan_free(&listing.scan);
 	if (ret) {
 		fi_freeinfo(listing.list);
 		return ret;

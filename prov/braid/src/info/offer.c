@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The attributes that all endpoint types share, and fitting them to hints. */
-#include "conn/wire.h"
-#include "core/request.h"
+#include "api/request.h"
+#include "cm/wire.h"
 #include "info/info.h"
 
 #define PROTOCOL (BRAID_PROV_SPECIFIC | 0xb1d0U)
@@ -21,7 +21,7 @@
 
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
-			const struct braid_site *site)
+			const struct braid_port_addr *port_addr)
 {
 	const struct ibv_device_attr *attr = &device->attr;
 	struct fi_domain_attr *domain = offer->domain_attr;
@@ -51,7 +51,7 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 	domain->caps = COMM_CAPS;
 	domain->max_err_data = BRAID_ERROR_DATA;
 
-	reason = type->describe(offer, device, site);
+	reason = type->describe(offer, device, port_addr);
 	offer->caps |= COMM_CAPS;
 	offer->rx_attr->msg_order = offer->tx_attr->msg_order;
 	if (offer->caps & FI_RMA) {

@@ -5,7 +5,8 @@
 #include "info/info.h"
 #include "msg/msg.h"
 
-/* No site has AF_MAX, and each will say that the format is why it is left out.
+/* No port address has AF_MAX, and each will say that the format is why it is
+ * left out.
  */
 static int family_of(uint32_t format)
 {

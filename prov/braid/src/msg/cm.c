@@ -17,13 +17,13 @@ static struct braid_msg_ep *msg_of(struct fid *fid)
 	return container_of(fid, struct braid_msg_ep, ep.fid.fid);
 }
 
-void braid_msg_up(struct braid_conn *conn, const struct braid_hello *hello)
+void braid_msg_up(struct braid_conn *conn, const struct braid_cm_data *cm_data)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 
 	braid_eq_report(msg->ep.eq, msg->connected, &msg->ep.fid.fid,
-			FI_CONNECTED, NULL, hello->data,
-			msg->called ? 0 : hello->data_len);
+			FI_CONNECTED, NULL, cm_data->data,
+			msg->called ? 0 : cm_data->data_len);
 	msg->connected = NULL;
 }
 
@@ -43,14 +43,15 @@ void braid_msg_down(struct braid_conn *conn, bool was_up)
 	msg->ended = NULL;
 }
 
-void braid_msg_locate(struct braid_msg_ep *msg, const struct braid_site *site)
+void braid_msg_locate(struct braid_msg_ep *msg,
+		      const struct braid_port_addr *port_addr)
 {
-	msg->ep.site = *site;
+	msg->ep.port_addr = *port_addr;
 	msg->ep.max_size =
-		braid_min(msg->ep.max_size, site->port_attr.max_msg_sz);
+		braid_min(msg->ep.max_size, port_addr->port_attr.max_msg_sz);
 	msg->fast_limit =
 		braid_min(msg->ep.max_size, braid_params.stripe_min - 1);
-	braid_route_scope(site, &msg->source);
+	braid_route_scope(port_addr, &msg->source);
 }
 
 static int bind_source(struct braid_msg_ep *msg)
@@ -71,16 +72,17 @@ static int bind_source(struct braid_msg_ep *msg)
 static int rename_to(struct braid_msg_ep *msg, const union braid_addr *addr)
 {
 	struct braid_error error;
-	struct braid_site site;
+	struct braid_port_addr port_addr;
 
 	if (msg->started || msg->called)
 		return braid_refuse(FI_EOPBADSTATE,
 				    "the endpoint's address is fixed by now");
-	if (braid_check_source(&msg->ep.domain->device, addr, &site, &error))
+	if (braid_check_source(&msg->ep.domain->device, addr, &port_addr,
+			       &error))
 		return braid_refuse(error.code, "%s", error.data);
 	msg->source = *addr;
 	if (!braid_addr_is_any(addr))
-		braid_msg_locate(msg, &site);
+		braid_msg_locate(msg, &port_addr);
 	return bind_source(msg);
 }
 
@@ -147,11 +149,11 @@ static int msg_getpeer(struct fid_ep *fid, void *to, size_t *len)
 
 int braid_msg_check_data(const void *data, size_t len)
 {
-	if (len > BRAID_CM_DATA_SIZE || (len && !data))
+	if (len > BRAID_USER_DATA_SIZE || (len && !data))
 		return braid_refuse(
 			FI_EINVAL,
 			"the connection data is NULL, or its %zu bytes are over the limit of %d",
-			len, BRAID_CM_DATA_SIZE);
+			len, BRAID_USER_DATA_SIZE);
 	return 0;
 }
 
@@ -187,18 +189,18 @@ static int start(struct braid_msg_ep *msg, bool accepts, const void *data,
 static int choose_source(struct braid_msg_ep *msg, struct braid_error *error)
 {
 	uint16_t port = braid_addr_port(&msg->source);
-	struct braid_site site;
+	struct braid_port_addr port_addr;
 	int ret;
 
 	if (!braid_addr_is_any(&msg->source))
-		return braid_check_peer(&msg->ep.site, &msg->dest, error);
+		return braid_check_peer(&msg->ep.port_addr, &msg->dest, error);
 	ret = braid_check_path(&msg->ep.domain->device, &msg->source,
-			       &msg->dest, &site, error);
+			       &msg->dest, &port_addr, error);
 	if (ret)
 		return ret;
-	msg->source = site.addr;
+	msg->source = port_addr.addr;
 	braid_addr_set_port(&msg->source, port);
-	braid_msg_locate(msg, &site);
+	braid_msg_locate(msg, &port_addr);
 	return 0;
 }
 
@@ -208,11 +210,11 @@ static void dial(struct braid_msg_ep *msg, const void *data, size_t len)
 	struct braid_error error;
 	int ret = choose_source(msg, &error);
 
-	braid_route_scope(&msg->ep.site, &msg->dest);
+	braid_route_scope(&msg->ep.port_addr, &msg->dest);
 	braid_control_lock();
 	if (ret) {
 		conn->paths[0].peer = msg->dest;
-		braid_conn_end(conn, &error);
+		braid_conn_disconnect(conn, &error);
 	} else {
 		braid_conn_dial(conn, &msg->source, &msg->dest, data, len);
 	}
@@ -248,12 +250,12 @@ static void answer(struct braid_msg_ep *msg, const void *data, size_t len)
 	braid_control_lock();
 	if (call->cm.id) {
 		braid_conn_accept(&msg->conn, &call->cm, &call->asked,
-				  &call->hello, data, len);
+				  &call->cm_data, data, len);
 	} else {
 		braid_error_format(&error, FI_ECONNABORTED,
 				   "the caller gave up before it was accepted");
 		msg->conn.paths[0].peer = call->peer;
-		braid_conn_end(&msg->conn, &error);
+		braid_conn_disconnect(&msg->conn, &error);
 	}
 	braid_control_unlock();
 }
@@ -278,9 +280,9 @@ static bool owes_nothing(void *conn)
 
 void braid_msg_disconnect(struct braid_msg_ep *msg)
 {
-	braid_progress_linger(msg->ep.domain, owes_nothing, &msg->conn,
-			      LINGER_MS);
-	braid_conn_halt(&msg->conn);
+	braid_worker_linger(msg->ep.domain, owes_nothing, &msg->conn,
+			    LINGER_MS);
+	braid_conn_purge(&msg->conn);
 }
 
 static int msg_shutdown(struct fid_ep *fid, uint64_t flags)

@@ -2,10 +2,10 @@
 /* What MSG endpoints offer, and how they open and close. */
 #include <stdlib.h>
 
-#include "core/mr.h"
+#include "api/mr.h"
 #include "device/check.h"
-#include "msg/msg.h"
 #include "device/qp.h"
+#include "msg/msg.h"
 
 #define LARGEST_MESSAGE (1U << 31)
 
@@ -17,7 +17,7 @@
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_site *site)
+			    const struct braid_port_addr *port_addr)
 {
 	const struct ibv_device_attr *attr = &device->attr;
 
@@ -36,7 +36,7 @@ static const char *describe(struct fi_info *offer,
 	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit =
 		braid_min(BRAID_IOV_LIMIT, (size_t)attr->max_sge);
 	offer->ep_attr->max_msg_size =
-		braid_min(site->port_attr.max_msg_sz, LARGEST_MESSAGE);
+		braid_min(port_addr->port_attr.max_msg_sz, LARGEST_MESSAGE);
 	offer->domain_attr->mr_mode = FI_MR_LOCAL | BRAID_MR_HARDWARE;
 	offer->domain_attr->max_ep_srx_ctx = attr->max_srq != 0;
 	if (device->iwarp) {
@@ -51,12 +51,12 @@ static const char *describe(struct fi_info *offer,
 }
 
 static const struct braid_conn_ops conn_ops = {
-	.kind = BRAID_HELLO_MSG,
-	.direct = true,
+	.kind = BRAID_CM_DATA_MSG,
+	.user_receives = true,
 	.up = braid_msg_up,
 	.down = braid_msg_down,
 	.drained = braid_msg_drained,
-	.halted = braid_msg_halted,
+	.purged = braid_msg_purged,
 	.pulled = braid_msg_pulled,
 };
 
@@ -91,8 +91,8 @@ static void msg_close(struct braid_ep *ep)
 	braid_msg_call_reject(&msg->call, NULL, 0);
 	braid_control_unlock();
 	braid_msg_disconnect(msg);
-	braid_stock_fini(&msg->own.stock);
-	braid_hub_put(msg->conn.hub);
+	braid_bufpool_fini(&msg->own.bufpool);
+	braid_transport_put(msg->conn.transport);
 	free(msg->connected);
 	free(msg->ended);
 }
@@ -116,7 +116,7 @@ static void msg_lane_stats(struct braid_ep *ep, unsigned int lane,
 static const struct braid_ep_ops ep_ops = {
 	.classes = FI_MSG | FI_RMA | FI_ATOMIC,
 	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD,
-	.cm_data_size = BRAID_CM_DATA_SIZE,
+	.cm_data_size = BRAID_USER_DATA_SIZE,
 	.cm = &braid_msg_cm,
 	.enable = msg_enable,
 	.close = msg_close,
@@ -129,7 +129,7 @@ static const struct braid_ep_ops ep_ops = {
 static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
 {
 	struct braid_error error;
-	struct braid_site site;
+	struct braid_port_addr port_addr;
 	int ret = 0;
 
 	if (info->dest_addr)
@@ -142,10 +142,10 @@ static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
 					info->src_addrlen);
 	if (ret || msg->called || braid_addr_is_any(&msg->source))
 		return ret;
-	if (braid_check_source(&msg->ep.domain->device, &msg->source, &site,
-			       &error))
+	if (braid_check_source(&msg->ep.domain->device, &msg->source,
+			       &port_addr, &error))
 		return braid_refuse(error.code, "%s", error.data);
-	braid_msg_locate(msg, &site);
+	braid_msg_locate(msg, &port_addr);
 	return 0;
 }
 
@@ -165,18 +165,18 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 		    struct braid_ep **out)
 {
 	struct braid_msg_ep *msg;
-	struct braid_hub *hub;
+	struct braid_transport *transport;
 	struct braid_ep *ep;
 	int ret;
 
-	if (!braid_mr_direct(domain))
+	if (!braid_mr_has_hw_keys(domain))
 		return braid_refuse(
 			FI_EINVAL,
 			"the domain's mr_mode keeps its regions from the device, where MSG endpoints need them");
 	ep = braid_ep_alloc(sizeof(*msg), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;
-	ret = braid_hub_get(domain, &hub);
+	ret = braid_transport_get(domain, &transport);
 	if (ret) {
 		free(ep);
 		return ret;
@@ -187,7 +187,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 		(info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA ||
 		(info->domain_attr && info->domain_attr->cq_data_size);
 	braid_list_init(&msg->held);
-	braid_conn_init(&msg->conn, &conn_ops, ep, hub, ep->tx.size);
+	braid_conn_init(&msg->conn, &conn_ops, ep, transport, ep->tx.size);
 	ret = take_addresses(msg, info);
 	if (ret) {
 		msg_close(ep);

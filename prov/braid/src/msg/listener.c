@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/locate.h"
+#include "api/locate.h"
 #include "device/check.h"
 #include "msg/msg.h"
 #include "util/params.h"
@@ -14,7 +14,7 @@
 #define BACKLOG 1024
 
 /* The kernel moves a GID some time after it says that an address changed. */
-#define DOUBT_MS 200
+#define REVALIDATE_MS 200
 
 struct listener {
 	struct fid_pep fid;
@@ -23,10 +23,10 @@ struct listener {
 	struct braid_eq *eq;
 	struct fi_info *info;
 	union braid_addr addr;
-	struct braid_cm cm;
+	struct braid_cm_id cm;
 	bool listening;
 	size_t backlog, waiting;
-	struct braid_timer doubt;
+	struct braid_timer revalidate;
 };
 
 struct request {
@@ -68,7 +68,7 @@ void braid_msg_call_reject(struct braid_msg_call *call, const void *data,
 {
 	if (call->cm.id)
 		braid_reject(call->cm.id, BRAID_REJECT_USER, data, len);
-	braid_cm_close(&call->cm);
+	braid_cm_id_close(&call->cm);
 }
 
 static void request_end(struct request *request, const void *data, size_t len)
@@ -100,27 +100,28 @@ static struct fi_ops request_ops = {
 };
 
 /* The caller has gone, or the device is going. */
-static void on_call_event(struct braid_cm *cm,
+static void on_call_event(struct braid_cm_id *cm,
 			  const struct rdma_cm_event *event)
 {
 	if (event->event != RDMA_CM_EVENT_ADDR_CHANGE)
-		braid_cm_close(cm);
+		braid_cm_id_close(cm);
 }
 
-static int find_site(struct braid_msg_call *call, struct braid_device *device,
-		     struct rdma_cm_id *id, struct braid_error *error)
+static int find_port_addr(struct braid_msg_call *call,
+			  struct braid_device *device, struct rdma_cm_id *id,
+			  struct braid_error *error)
 {
-	const struct braid_site *site = &call->site;
+	const struct braid_port_addr *port_addr = &call->port_addr;
 
 	if (braid_device_view(device, id->verbs, error) ||
-	    braid_check_source(device, &call->local, &call->site, error))
+	    braid_check_source(device, &call->local, &call->port_addr, error))
 		return -error->code;
-	if (!braid_list_allows(braid_params.device, site->device.name) ||
-	    !braid_list_allows(braid_params.iface, site->netdev))
+	if (!braid_list_allows(braid_params.device, port_addr->device.name) ||
+	    !braid_list_allows(braid_params.iface, port_addr->netdev))
 		return braid_error_set(
 			error, FI_EACCES,
 			"FI_BRAID_DEVICE or FI_BRAID_IFACE leaves out %s on %s",
-			site->netdev, site->device.name);
+			port_addr->netdev, port_addr->device.name);
 	return 0;
 }
 
@@ -132,13 +133,13 @@ static struct fi_info *describe_request(struct request *request,
 	struct braid_device device;
 	struct fi_info *info;
 
-	call->local = braid_cm_local(id);
-	call->peer = braid_cm_peer(id);
-	if (find_site(call, &device, id, error))
+	call->local = braid_cm_id_local(id);
+	call->peer = braid_cm_id_peer(id);
+	if (find_port_addr(call, &device, id, error))
 		return NULL;
 	info = fi_dupinfo(request->listener->info);
 	if (!info ||
-	    braid_info_locate(info, &device, &call->site,
+	    braid_info_locate(info, &device, &call->port_addr,
 			      &(struct braid_name){ .addr = call->local },
 			      &(struct braid_name){ .addr = call->peer })) {
 		fi_freeinfo(info);
@@ -154,7 +155,7 @@ static struct fi_info *describe_request(struct request *request,
 
 static int report_request(struct listener *listener,
 			  const struct rdma_cm_event *event,
-			  const struct braid_hello *hello,
+			  const struct braid_cm_data *cm_data,
 			  struct braid_error *error)
 {
 	struct request *request = calloc(1, sizeof(*request));
@@ -172,13 +173,13 @@ static int report_request(struct listener *listener,
 		return -FI_EOTHER;
 	}
 	braid_fid_init(&request->fid, FI_CLASS_CONNREQ, &request_ops, NULL);
-	braid_cm_adopt(&request->call.cm, event->id, on_call_event);
+	braid_cm_id_adopt(&request->call.cm, event->id, on_call_event);
 	request->call.asked = event->param.conn;
-	request->call.hello = *hello;
+	request->call.cm_data = *cm_data;
 	braid_list_add(&requests, &request->entry);
 	listener->waiting++;
 	braid_eq_report(listener->eq, report, &listener->fid.fid, FI_CONNREQ,
-			info, hello->data, hello->data_len);
+			info, cm_data->data, cm_data->data_len);
 	return 0;
 }
 
@@ -186,16 +187,16 @@ static void take_request(struct listener *listener,
 			 const struct rdma_cm_event *event)
 {
 	struct braid_error error;
-	struct braid_hello hello;
+	struct braid_cm_data cm_data;
 
-	if (!braid_request_read(event, BRAID_HELLO_MSG, &hello))
+	if (!braid_request_read(event, BRAID_CM_DATA_MSG, &cm_data))
 		return;
 	if (listener->waiting >= listener->backlog)
 		braid_error_format(
 			&error, FI_EBUSY,
 			"%zu requests are waiting for an answer (see FI_BACKLOG)",
 			listener->waiting);
-	else if (!report_request(listener, event, &hello, &error))
+	else if (!report_request(listener, event, &cm_data, &error))
 		return;
 	braid_turn_away(event->id, BRAID_REJECT_BUSY, &error);
 }
@@ -208,29 +209,30 @@ static void stop_listening(struct listener *listener,
 
 	braid_warn("the listener on %s has stopped: %s",
 		   braid_addr_text(&listener->addr).s, error->data);
-	braid_cm_close(&listener->cm);
+	braid_cm_id_close(&listener->cm);
 	listener->listening = false;
 	if (report)
 		braid_eq_report_error(listener->eq, report, &listener->fid.fid,
 				      error);
 }
 
-static void on_doubt(struct braid_timer *timer)
+static void on_revalidate(struct braid_timer *timer)
 {
-	struct listener *listener = container_of(timer, struct listener, doubt);
+	struct listener *listener =
+		container_of(timer, struct listener, revalidate);
 	struct braid_device device;
 	struct braid_error error;
-	struct braid_site site;
+	struct braid_port_addr port_addr;
 
 	if (listener->cm.id && listener->cm.id->verbs &&
 	    !braid_device_view(&device, listener->cm.id->verbs, &error) &&
-	    braid_check_source(&device, &listener->addr, &site, &error) ==
+	    braid_check_source(&device, &listener->addr, &port_addr, &error) ==
 		    -FI_EDOMAIN)
 		stop_listening(listener, &error);
 }
 
 /* Only a listener on one address is tied to a device. */
-static void on_event(struct braid_cm *cm, const struct rdma_cm_event *event)
+static void on_event(struct braid_cm_id *cm, const struct rdma_cm_event *event)
 {
 	struct listener *listener = container_of(cm, struct listener, cm);
 	struct braid_error error;
@@ -238,7 +240,7 @@ static void on_event(struct braid_cm *cm, const struct rdma_cm_event *event)
 	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		take_request(listener, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
-		braid_timer_start(&listener->doubt, DOUBT_MS);
+		braid_timer_start(&listener->revalidate, REVALIDATE_MS);
 	} else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
 		braid_error_format(&error, FI_ENODEV,
 				   "its device is being removed");
@@ -251,8 +253,8 @@ static int bind_address(struct listener *listener)
 	struct braid_error error;
 
 	if (!listener->cm.id &&
-	    braid_cm_bind(&listener->cm, RDMA_PS_TCP, &listener->addr, on_event,
-			  &error))
+	    braid_cm_id_bind(&listener->cm, RDMA_PS_TCP, &listener->addr,
+			     on_event, &error))
 		return braid_refuse(error.code, "%s", error.data);
 	return 0;
 }
@@ -274,16 +276,16 @@ static int hand_over_request(struct request *request, struct braid_msg_ep *msg)
 	struct braid_msg_call *call = &request->call;
 	struct braid_error error;
 
-	if (braid_check_device(&msg->ep.domain->device, &call->site.device,
+	if (braid_check_device(&msg->ep.domain->device, &call->port_addr.device,
 			       &call->local, &error))
 		return braid_refuse(error.code, "%s", error.data);
 	msg->call = *call;
 	if (call->cm.id)
-		braid_cm_move(&msg->call.cm, &call->cm, on_call_event);
+		braid_cm_id_move(&msg->call.cm, &call->cm, on_call_event);
 	msg->called = true;
 	msg->source = call->local;
 	msg->dest = call->peer;
-	braid_msg_locate(msg, &call->site);
+	braid_msg_locate(msg, &call->port_addr);
 	request_end(request, NULL, 0);
 	return 0;
 }
@@ -298,7 +300,7 @@ static int hand_over_address(struct listener *listener,
 			FI_EOPBADSTATE,
 			"a passive endpoint that listens keeps its address");
 	if (listener->cm.id && listener->cm.id->verbs &&
-	    braid_cm_check(listener->cm.id, &msg->ep.domain->device, &error))
+	    braid_cm_id_check(listener->cm.id, &msg->ep.domain->device, &error))
 		return braid_refuse(error.code, "%s", error.data);
 	msg->source = listener->addr;
 	if (listener->cm.id)
@@ -341,7 +343,7 @@ static int listener_setname(struct fid *fid, void *from, size_t len)
 			FI_EOPBADSTATE,
 			"a passive endpoint that listens keeps its address");
 	} else {
-		braid_cm_close(&listener->cm);
+		braid_cm_id_close(&listener->cm);
 		listener->addr = addr;
 		ret = bind_address(listener);
 	}
@@ -376,7 +378,7 @@ static int listener_listen(struct fid_pep *fid)
 	braid_control_lock();
 	ret = bind_address(listener);
 	if (!ret && !listener->listening &&
-	    braid_cm_listen(&listener->cm, BACKLOG, &error))
+	    braid_cm_id_listen(&listener->cm, BACKLOG, &error))
 		ret = braid_refuse(error.code, "%s", error.data);
 	listener->listening = !ret;
 	braid_control_unlock();
@@ -405,7 +407,7 @@ static int listener_reject(struct fid_pep *fid, struct fid *handle,
 static int listener_getopt(struct fid *fid, int level, int name, void *to,
 			   size_t *len)
 {
-	size_t size = BRAID_CM_DATA_SIZE;
+	size_t size = BRAID_USER_DATA_SIZE;
 
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE)
 		return -FI_ENOPROTOOPT;
@@ -462,8 +464,8 @@ static int listener_close(struct fid *fid)
 		    listener)
 			request_end(container_of(pos, struct request, entry),
 				    NULL, 0);
-	braid_cm_close(&listener->cm);
-	braid_timer_stop(&listener->doubt);
+	braid_cm_id_close(&listener->cm);
+	braid_timer_stop(&listener->revalidate);
 	braid_list_del(&listener->entry);
 	braid_control_unlock();
 	if (listener->eq)
@@ -534,7 +536,7 @@ int braid_listener_open(struct braid_fabric *fabric, const struct fi_info *info,
 	listener->backlog = BACKLOG;
 	listener->fabric = fabric;
 	fabric->users++;
-	braid_timer_init(&listener->doubt, on_doubt);
+	braid_timer_init(&listener->revalidate, on_revalidate);
 	braid_control_lock();
 	braid_list_add(&listeners, &listener->entry);
 	braid_control_unlock();

@@ -4,22 +4,22 @@
 #ifndef BRAID_MSG_MSG_H
 #define BRAID_MSG_MSG_H
 
-#include "conn/conn.h"
-#include "core/eq.h"
+#include "api/eq.h"
+#include "transport/conn.h"
 
 /* A request that has not been answered; `cm` is closed once the caller leaves.
  */
 struct braid_msg_call {
-	struct braid_cm cm;
+	struct braid_cm_id cm;
 	struct rdma_conn_param asked;
-	struct braid_hello hello;
-	struct braid_site site;
+	struct braid_cm_data cm_data;
+	struct braid_port_addr port_addr;
 	union braid_addr local, peer;
 };
 
 /* An endpoint's own receive queue, or a shared context's. */
 struct braid_msg_queue {
-	struct braid_stock stock;
+	struct braid_bufpool bufpool;
 	struct braid_msg_ep *owner; /* NULL if it is shared */
 	struct braid_ep *context; /* the shared context */
 	struct ibv_srq *srq;
@@ -73,11 +73,12 @@ int braid_msg_check_data(const void *data, size_t len);
 
 /* cm.c */
 extern struct fi_ops_cm braid_msg_cm;
-void braid_msg_up(struct braid_conn *conn, const struct braid_hello *hello);
+void braid_msg_up(struct braid_conn *conn, const struct braid_cm_data *cm_data);
 void braid_msg_down(struct braid_conn *conn, bool was_up);
-void braid_msg_locate(struct braid_msg_ep *msg, const struct braid_site *site);
+void braid_msg_locate(struct braid_msg_ep *msg,
+		      const struct braid_port_addr *port_addr);
 
-/* Gives injects and acknowledgements a moment to leave, then halts. */
+/* Gives injects and acknowledgements a moment to leave, then purges. */
 void braid_msg_disconnect(struct braid_msg_ep *msg);
 
 /* transmit.c */
@@ -97,6 +98,6 @@ ssize_t braid_msg_receive(struct braid_ep *ep,
 void braid_msg_pulled(struct braid_conn *conn, void *user,
 		      const struct braid_error *error);
 bool braid_msg_drained(struct braid_conn *conn);
-void braid_msg_halted(struct braid_conn *conn);
+void braid_msg_purged(struct braid_conn *conn);
 
 #endif

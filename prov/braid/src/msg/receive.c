@@ -6,10 +6,10 @@
  */
 #include <stdlib.h>
 
-#include "core/cache.h"
-#include "core/mr.h"
-#include "msg/msg.h"
+#include "api/mr.h"
 #include "device/qp.h"
+#include "mem/cache.h"
+#include "msg/msg.h"
 
 struct receive {
 	struct braid_list entry;
@@ -44,7 +44,7 @@ static void recycle(struct receive *receive)
 {
 	receive->request.num_sge = 1;
 	receive->flags = 0;
-	braid_stock_put(&receive->queue->stock, receive);
+	braid_bufpool_put(&receive->queue->bufpool, receive);
 }
 
 static void report_error(struct braid_ep *ep, struct receive *receive,
@@ -66,11 +66,11 @@ static void report_failure(struct braid_msg_ep *msg, struct receive *receive,
 	report_error(&msg->ep, receive, &error);
 }
 
-/* A receive that has failed waits for the halt, when the cause is known. */
-static void release_held(struct braid_msg_ep *msg, bool halted)
+/* A receive that has failed waits for the purge, when the cause is known. */
+static void release_held(struct braid_msg_ep *msg, bool purged)
 {
 	while (!braid_list_empty(&msg->held) &&
-	       (halted || receive_of(msg->held.next)->done)) {
+	       (purged || receive_of(msg->held.next)->done)) {
 		struct receive *receive =
 			receive_of(braid_list_pop(&msg->held));
 
@@ -145,7 +145,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct receive *receive = container_of(wr, struct receive, wr);
 	struct braid_msg_ep *msg = receive->msg;
-	struct braid_cq *cq = msg->ep.rx.direct;
+	struct braid_cq *cq = msg->ep.rx.fast_cq;
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->wc_flags & IBV_WC_WITH_IMM || !wc->byte_len ||
@@ -155,7 +155,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		return;
 	}
 	receive->request.num_sge = 1;
-	braid_stock_put(&msg->own.stock, receive);
+	braid_bufpool_put(&msg->own.bufpool, receive);
 	braid_cq_hand_over(
 		cq, (struct fi_cq_tagged_entry){ .op_context = receive->context,
 						 .flags = FI_MSG | FI_RECV,
@@ -187,10 +187,11 @@ static void shared_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		     &error);
 }
 
-static void init_receive(struct braid_stock *stock, void *object, uint32_t lkey)
+static void init_receive(struct braid_bufpool *bufpool, void *object,
+			 uint32_t lkey)
 {
 	struct braid_msg_queue *queue =
-		container_of(stock, struct braid_msg_queue, stock);
+		container_of(bufpool, struct braid_msg_queue, bufpool);
 	struct receive *receive = object;
 	const struct braid_msg_ep *msg = queue->owner;
 
@@ -205,9 +206,9 @@ static void init_receive(struct braid_stock *stock, void *object, uint32_t lkey)
 				      .num_sge = 1 };
 }
 
-static const struct braid_stock_kind receive_kind = { "receives", 8,
-						      BRAID_BUDGET_RECEIVE,
-						      false, init_receive };
+static const struct braid_bufpool_kind receive_kind = { "receives", 8,
+							BRAID_BUDGET_RECEIVE,
+							false, init_receive };
 
 /* Returns the depth that the device's queue needs. */
 static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
@@ -215,11 +216,11 @@ static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
 {
 	size_t most = (size_t)device_limit / receive_kind.per_slab *
 		      receive_kind.per_slab;
-	size_t depth =
-		braid_min(braid_stock_round(&receive_kind, ep->rx.size), most);
+	size_t depth = braid_min(
+		braid_bufpool_round(&receive_kind, ep->rx.size), most);
 
-	braid_stock_init(&queue->stock, &receive_kind, ep->domain,
-			 sizeof(struct receive), depth);
+	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->domain,
+			   sizeof(struct receive), depth);
 	return depth;
 }
 
@@ -270,7 +271,7 @@ static int describe(struct receive *receive,
 	}
 	receive->request.num_sge =
 		count ? count
-		      : braid_no_bytes(&receive->queue->stock.domain->device,
+		      : braid_no_bytes(&receive->queue->bufpool.domain->device,
 				       receive->sges, NULL);
 	receive->context = request->context;
 	receive->flags = request->flags & FI_COMPLETION;
@@ -283,11 +284,13 @@ static ssize_t post(struct braid_msg_queue *queue,
 	struct braid_msg_ep *msg = queue->owner;
 	struct receive *receive;
 	struct ibv_recv_wr *bad;
-	int ret = queue->stock.pool.free ? 0 : braid_stock_grow(&queue->stock);
+	int ret = queue->bufpool.pool.free
+			  ? 0
+			  : braid_bufpool_grow(&queue->bufpool);
 
 	if (ret)
 		return ret;
-	receive = braid_pool_pop(&queue->stock.pool);
+	receive = braid_pool_pop(&queue->bufpool.pool);
 	ret = describe(receive, request);
 	if (ret) {
 		recycle(receive);
@@ -295,7 +298,7 @@ static ssize_t post(struct braid_msg_queue *queue,
 	}
 
 	/* As a stopped QP would: the application may not have heard yet. */
-	if (msg && msg->conn.halted) {
+	if (msg && msg->conn.purged) {
 		report_failure(msg, receive, IBV_WC_WR_FLUSH_ERR);
 		return 0;
 	}
@@ -320,10 +323,10 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	struct ibv_recv_wr *bad;
 	int ret;
 
-	if (braid_unlikely(!braid_ep_try(fid) || !msg->own.stock.pool.free ||
+	if (braid_unlikely(!braid_ep_try(fid) || !msg->own.bufpool.pool.free ||
 			   !desc || len - 1 >= INT32_MAX))
 		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
-	receive = braid_pool_pop(&msg->own.stock.pool);
+	receive = braid_pool_pop(&msg->own.bufpool.pool);
 	receive->context = context;
 	receive->sges[0] =
 		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len,
@@ -343,11 +346,11 @@ void braid_msg_choose_receive(struct braid_msg_ep *msg)
 bool braid_msg_drained(struct braid_conn *conn)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
-	size_t back = braid_pool_count_free(&msg->own.stock.pool);
+	size_t back = braid_pool_count_free(&msg->own.bufpool.pool);
 
 	braid_list_for_each(pos, &msg->held)
 		back++;
-	return back >= msg->own.stock.count;
+	return back >= msg->own.bufpool.count;
 }
 
 static void cancel_own(void *receive, void *msg)
@@ -356,13 +359,13 @@ static void cancel_own(void *receive, void *msg)
 }
 
 /* A device that is gone has flushed nothing. */
-void braid_msg_halted(struct braid_conn *conn)
+void braid_msg_purged(struct braid_conn *conn)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 
 	msg->ep.msg_ops.recv = braid_msg_ops.recv;
 	release_held(msg, true);
-	braid_pool_each_taken(&msg->own.stock.pool, cancel_own, msg);
+	braid_pool_each_taken(&msg->own.bufpool.pool, cancel_own, msg);
 	if (msg->ep.srx && msg->ep.enabled)
 		braid_map_del(&msg->queue->by_qp, &msg->by_qp);
 }
@@ -376,7 +379,7 @@ static void cancel_shared(void *receive, void *context)
 	report_error(braid_ep_reporter(ep), receive, &error);
 }
 
-/* Not before the connections have halted, which report what they hold. */
+/* Not before the connections have been purged, which report what they hold. */
 static void abandon(struct braid_task *task)
 {
 	struct shared_context *shared =
@@ -387,9 +390,9 @@ static void abandon(struct braid_task *task)
 			container_of(pos, struct braid_ep, sharing);
 
 		if (ep->enabled)
-			braid_conn_halt(&braid_msg_of(ep)->conn);
+			braid_conn_purge(&braid_msg_of(ep)->conn);
 	}
-	braid_pool_each_taken(&shared->queue.stock.pool, cancel_shared,
+	braid_pool_each_taken(&shared->queue.bufpool.pool, cancel_shared,
 			      &shared->ep);
 }
 
@@ -421,8 +424,8 @@ static void shared_close(struct braid_ep *ep)
 	braid_async_ignore(&shared->observer);
 	braid_task_cancel(ep->domain, &shared->abandon);
 	ibv_destroy_srq(shared->queue.srq);
-	braid_progress_drain(ep->domain);
-	braid_stock_fini(&shared->queue.stock);
+	braid_worker_drain(ep->domain);
+	braid_bufpool_fini(&shared->queue.bufpool);
 	braid_map_fini(&shared->queue.by_qp);
 }
 

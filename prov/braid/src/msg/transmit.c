@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, RMA and atomics on a MSG endpoint. */
-#include "core/mr.h"
+#include "api/mr.h"
 #include "msg/msg.h"
 #include "util/iov.h"
 
@@ -86,7 +86,7 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 
 	if (!conn->open)
 		braid_conn_sync(conn);
-	if (!msg->started || conn->halted)
+	if (!msg->started || conn->purged)
 		return braid_refuse(FI_EOPBADSTATE,
 				    "the endpoint is not connected");
 	if (request->flags & FI_REMOTE_CQ_DATA && ep->domain->device.iwarp)

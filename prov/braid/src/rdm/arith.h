@@ -3,7 +3,7 @@
 #ifndef BRAID_RDM_ARITH_H
 #define BRAID_RDM_ARITH_H
 
-#include "core/atomic.h"
+#include "api/atomic.h"
 
 bool braid_arith_has(enum fi_datatype datatype, enum fi_op op);
 

@@ -29,7 +29,7 @@ const char *braid_rdm_lacks(const struct braid_device *device)
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_site *site)
+			    const struct braid_port_addr *port_addr)
 {
 	offer->caps = BRAID_CLASS_FLAGS | FI_SEND | FI_RECV | FI_READ |
 		      FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
@@ -53,25 +53,25 @@ static size_t atomic_count(const struct braid_device *device,
 		       : 0;
 }
 
-static struct braid_link *link_of(struct braid_list *entry)
+static struct braid_rdm_conn *conn_of(struct braid_list *entry)
 {
-	return container_of(entry, struct braid_link, entry);
+	return container_of(entry, struct braid_rdm_conn, entry);
 }
 
-/* Every peer is told first, so that the halts do not wait for each other. */
-static void halt_links(struct braid_rdm_ep *rdm,
-		       const struct braid_error *error)
+/* Every peer is told first, so that the purges do not wait for each other. */
+static void purge_conns(struct braid_rdm_ep *rdm,
+			const struct braid_error *error)
 {
 	braid_control_lock();
-	braid_cm_close(&rdm->listener);
+	braid_cm_id_close(&rdm->listener);
 	braid_control_unlock();
-	braid_links_adopt(rdm);
+	braid_rdm_adopt_conns(rdm);
 	braid_control_lock();
-	braid_list_for_each(pos, &rdm->links)
-		braid_conn_end(&link_of(pos)->conn, error);
+	braid_list_for_each(pos, &rdm->conns)
+		braid_conn_disconnect(&conn_of(pos)->base, error);
 	braid_control_unlock();
-	while (!braid_list_empty(&rdm->links))
-		braid_conn_halt(&link_of(rdm->links.next)->conn);
+	while (!braid_list_empty(&rdm->conns))
+		braid_conn_purge(&conn_of(rdm->conns.next)->base);
 }
 
 static void abandon(struct braid_task *task)
@@ -81,7 +81,7 @@ static void abandon(struct braid_task *task)
 	struct braid_error error;
 
 	braid_async_lost_error(rdm->ep.domain, &error);
-	halt_links(rdm, &error);
+	purge_conns(rdm, &error);
 	braid_rdm_fail_receives(rdm, &error);
 }
 
@@ -107,14 +107,14 @@ static int rdm_enable(struct braid_ep *ep)
 			"the endpoint has failed, or has no address");
 	rdm->queue = braid_rdm_queue_of(ep);
 	ep->lanes_fixed = true;
-	ret = braid_stock_grow(&rdm->bounces);
+	ret = braid_bufpool_grow(&rdm->bounces);
 	if (!ret)
-		ret = braid_inbox_open(rdm);
+		ret = braid_rx_pool_open(rdm);
 	if (ret)
 		return ret;
 	braid_control_lock();
-	rdm->card.port = braid_addr_port(&rdm->addr);
-	ret = braid_cm_listen(&rdm->listener, BACKLOG, &error);
+	rdm->rdm_data.port = braid_addr_port(&rdm->addr);
+	ret = braid_cm_id_listen(&rdm->listener, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)
 		return braid_refuse(error.code, "%s", error.data);
@@ -128,9 +128,9 @@ static bool owes_nothing(void *arg)
 	struct braid_rdm_ep *rdm = arg;
 	bool owes = false;
 
-	braid_list_for_each(pos, &rdm->links)
-		owes |= braid_conn_owes(&link_of(pos)->conn) ||
-			braid_link_owes(link_of(pos));
+	braid_list_for_each(pos, &rdm->conns)
+		owes |= braid_conn_owes(&conn_of(pos)->base) ||
+			braid_rdm_conn_owes(conn_of(pos));
 	return !owes;
 }
 
@@ -141,22 +141,22 @@ static void rdm_close(struct braid_ep *ep)
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	struct braid_error error;
 
-	braid_progress_linger(ep->domain, owes_nothing, rdm,
-			      braid_params.timeout_ms);
+	braid_worker_linger(ep->domain, owes_nothing, rdm,
+			    braid_params.timeout_ms);
 	braid_async_ignore(&rdm->observer);
 	braid_task_cancel(ep->domain, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
-	halt_links(rdm, &error);
-	braid_inbox_close(rdm);
+	purge_conns(rdm, &error);
+	braid_rx_pool_close(rdm);
 	braid_unexpected_drop(rdm);
 	braid_rdm_queue_fini(&rdm->own);
-	braid_stock_fini(&rdm->bounces);
+	braid_bufpool_fini(&rdm->bounces);
 	braid_pool_fini(&rdm->transfer_pool);
 	braid_map_fini(&rdm->transfers);
 	braid_map_fini(&rdm->by_qp);
 	braid_map_fini(&rdm->by_name);
-	if (rdm->hub)
-		braid_hub_put(rdm->hub);
+	if (rdm->transport)
+		braid_transport_put(rdm->transport);
 }
 
 static size_t rdm_peers(struct braid_ep *ep)
@@ -164,10 +164,10 @@ static size_t rdm_peers(struct braid_ep *ep)
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	size_t count = 0;
 
-	braid_links_adopt(rdm);
-	braid_list_for_each(pos, &rdm->links)
-		count += braid_conn_sync(&link_of(pos)->conn) &&
-			 link_of(pos)->conn.open;
+	braid_rdm_adopt_conns(rdm);
+	braid_list_for_each(pos, &rdm->conns)
+		count += braid_conn_sync(&conn_of(pos)->base) &&
+			 conn_of(pos)->base.open;
 	return count;
 }
 
@@ -179,8 +179,8 @@ static void rdm_lane_stats(struct braid_ep *ep, unsigned int lane,
 	stats->bytes += rdm->past[lane].bytes;
 	stats->operations += rdm->past[lane].operations;
 	stats->errors += rdm->past[lane].errors;
-	braid_list_for_each(pos, &rdm->links)
-		braid_conn_stats(&link_of(pos)->conn, lane, stats);
+	braid_list_for_each(pos, &rdm->conns)
+		braid_conn_stats(&conn_of(pos)->base, lane, stats);
 }
 
 static int locate(struct braid_ep *ep, const union braid_addr *source,
@@ -190,8 +190,8 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 	struct braid_error error;
 
 	if (braid_ep_bind_address(ep, &rdm->listener, RDMA_PS_TCP,
-				  braid_link_listen, source, dest, &rdm->addr,
-				  &error))
+				  braid_rdm_conn_listen, source, dest,
+				  &rdm->addr, &error))
 		return braid_refuse(error.code, "%s", error.data);
 	return 0;
 }
@@ -221,13 +221,13 @@ static const struct braid_ep_ops ep_ops = {
 static void init(struct braid_rdm_ep *rdm)
 {
 	rdm->ep.max_size = SSIZE_MAX;
-	rdm->ep.peers.forget = braid_link_forget;
+	rdm->ep.peers.forget = braid_rdm_conn_forget;
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
 	braid_bounces_init(rdm);
 	braid_pool_init(&rdm->transfer_pool, sizeof(struct braid_transfer), 16,
 			NULL);
-	braid_list_init(&rdm->links);
+	braid_list_init(&rdm->conns);
 	braid_list_init(&rdm->fresh);
 	braid_task_init(&rdm->abandon, abandon);
 	braid_async_observe(rdm->ep.domain, &rdm->observer, on_device_event);
@@ -254,9 +254,9 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 	init(rdm);
 	ret = locate(ep, &source, &dest);
 	if (!ret)
-		ret = braid_hub_get(domain, &rdm->hub);
-	if (!ret && getrandom(&rdm->card.incarnation,
-			      sizeof(rdm->card.incarnation), 0) < 0)
+		ret = braid_transport_get(domain, &rdm->transport);
+	if (!ret && getrandom(&rdm->rdm_data.incarnation,
+			      sizeof(rdm->rdm_data.incarnation), 0) < 0)
 		ret = braid_refuse(FI_EIO, "cannot draw a random number: %s",
 				   fi_strerror(errno));
 	if (ret) {

@@ -5,7 +5,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "core/atomic.h"
+#include "api/atomic.h"
 
 struct extension {
 	uint64_t key, len;
@@ -16,7 +16,7 @@ struct wire_piece {
 	uint32_t key, reserved;
 };
 
-struct wire_card {
+struct wire_cm_data {
 	uint16_t port, reserved;
 	uint32_t serial;
 	uint64_t incarnation;
@@ -25,27 +25,27 @@ struct wire_card {
 static_assert(sizeof(struct braid_packet_header) == 24 &&
 		      sizeof(struct extension) == 16 &&
 		      sizeof(struct wire_piece) == 24 &&
-		      sizeof(struct wire_card) == BRAID_CARD_SIZE,
+		      sizeof(struct wire_cm_data) == BRAID_RDM_CM_DATA_SIZE,
 	      "the packets' format is fixed");
 
 static const struct {
 	uint8_t flags; /* that it may have */
-	bool extended; /* an offer is, whatever its type */
+	bool extended; /* an RTS is, whatever its type */
 	bool payload;
 } shapes[BRAID_PACKET_TYPES] = {
 	[BRAID_PACKET_MESSAGE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_ACK |
-					   BRAID_PACKET_OFFER,
+					   BRAID_PACKET_RTS,
 				   false, true },
 	[BRAID_PACKET_TAGGED] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_ACK |
-					  BRAID_PACKET_OFFER,
+					  BRAID_PACKET_RTS,
 				  false, true },
-	[BRAID_PACKET_WRITE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_OFFER,
-				 true, true },
+	[BRAID_PACKET_WRITE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_RTS, true,
+				 true },
 	[BRAID_PACKET_READ] = { 0, true, false },
 	[BRAID_PACKET_ATOMIC] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_FETCH,
 				  true, true },
-	[BRAID_PACKET_REPLY] = { BRAID_PACKET_OFFER, false, true },
-	[BRAID_PACKET_WANT] = { 0, true, false },
+	[BRAID_PACKET_REPLY] = { BRAID_PACKET_RTS, false, true },
+	[BRAID_PACKET_CTS] = { 0, true, false },
 	[BRAID_PACKET_DATA] = { 0, false, true },
 	[BRAID_PACKET_WROTE] = { BRAID_PACKET_CQ_DATA, true, false },
 };
@@ -53,7 +53,7 @@ static const struct {
 static bool is_extended(const struct braid_packet *packet)
 {
 	return shapes[packet->type].extended ||
-	       packet->flags & BRAID_PACKET_OFFER;
+	       packet->flags & BRAID_PACKET_RTS;
 }
 
 size_t braid_packet_encode(const struct braid_packet *packet, void *to)
@@ -70,8 +70,8 @@ size_t braid_packet_encode(const struct braid_packet *packet, void *to)
 
 	if (is_extended(packet))
 		end = mempcpy(end, &extension, sizeof(extension));
-	for (size_t i = 0; i < packet->offer.count; i++) {
-		const struct braid_piece *piece = &packet->offer.pieces[i];
+	for (size_t i = 0; i < packet->source.count; i++) {
+		const struct braid_piece *piece = &packet->source.pieces[i];
 		struct wire_piece wire = { htole64(piece->addr),
 					   htole64(piece->len),
 					   htole32(piece->key), 0 };
@@ -81,7 +81,7 @@ size_t braid_packet_encode(const struct braid_packet *packet, void *to)
 	return (size_t)(end - (char *)to);
 }
 
-static bool decode_offer(struct braid_packet *packet)
+static bool decode_rts(struct braid_packet *packet)
 {
 	size_t count = packet->payload_len / sizeof(struct wire_piece);
 	uint64_t sum = 0;
@@ -93,7 +93,7 @@ static bool decode_offer(struct braid_packet *packet)
 		struct wire_piece wire;
 
 		memcpy(&wire, packet->payload + i * sizeof(wire), sizeof(wire));
-		braid_span_add(&packet->offer, le64toh(wire.addr),
+		braid_span_add(&packet->source, le64toh(wire.addr),
 			       le64toh(wire.len), le32toh(wire.key));
 		if (__builtin_add_overflow(sum, le64toh(wire.len), &sum))
 			return false;
@@ -134,7 +134,7 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 	packet->id = le32toh(header.id);
 	packet->tag = le64toh(header.tag);
 	packet->data = le64toh(header.data);
-	packet->key = packet->offer.count = 0;
+	packet->key = packet->source.count = 0;
 	packet->payload = (const char *)from + sizeof(header);
 	packet->len = packet->payload_len = len - sizeof(header);
 	if (is_extended(packet)) {
@@ -146,33 +146,34 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 		packet->payload += sizeof(extension);
 		packet->payload_len -= sizeof(extension);
 	}
-	if (packet->flags & BRAID_PACKET_OFFER)
-		return decode_offer(packet);
+	if (packet->flags & BRAID_PACKET_RTS)
+		return decode_rts(packet);
 	if (packet->type == BRAID_PACKET_ATOMIC)
 		return atomic_fits(packet);
 	return packet->payload_len ==
 	       (shapes[packet->type].payload ? packet->len : 0);
 }
 
-void braid_card_encode(const struct braid_rdm_card *card,
-		       uint8_t to[BRAID_CARD_SIZE])
+void braid_rdm_cm_data_encode(const struct braid_rdm_cm_data *rdm_data,
+			      uint8_t to[BRAID_RDM_CM_DATA_SIZE])
 {
-	struct wire_card wire = { htole16(card->port), 0, htole32(card->serial),
-				  htole64(card->incarnation) };
+	struct wire_cm_data wire = { htole16(rdm_data->port), 0,
+				     htole32(rdm_data->serial),
+				     htole64(rdm_data->incarnation) };
 
 	memcpy(to, &wire, sizeof(wire));
 }
 
-bool braid_card_decode(struct braid_rdm_card *card, const void *from,
-		       size_t len)
+bool braid_rdm_cm_data_decode(struct braid_rdm_cm_data *rdm_data,
+			      const void *from, size_t len)
 {
-	struct wire_card wire;
+	struct wire_cm_data wire;
 
 	if (len < sizeof(wire))
 		return false;
 	memcpy(&wire, from, sizeof(wire));
-	*card = (struct braid_rdm_card){ le16toh(wire.port),
-					 le32toh(wire.serial),
-					 le64toh(wire.incarnation) };
-	return card->port != 0;
+	*rdm_data = (struct braid_rdm_cm_data){ le16toh(wire.port),
+						le32toh(wire.serial),
+						le64toh(wire.incarnation) };
+	return rdm_data->port != 0;
 }

@@ -6,7 +6,7 @@
 #ifndef BRAID_RDM_PACKET_H
 #define BRAID_RDM_PACKET_H
 
-#include "conn/wire.h"
+#include "cm/wire.h"
 
 #define BRAID_EAGER_SIZE 16384
 #define BRAID_ATOMIC_SIZE 4096
@@ -18,7 +18,7 @@ enum braid_packet_type {
 	BRAID_PACKET_READ,
 	BRAID_PACKET_ATOMIC,
 	BRAID_PACKET_REPLY, /* ends transfer `id`, or offers what it reads */
-	BRAID_PACKET_WANT, /* asks for an offer's bytes as DATA packets */
+	BRAID_PACKET_CTS, /* asks for an RTS's bytes as DATA packets */
 	BRAID_PACKET_DATA,
 	BRAID_PACKET_WROTE, /* the CQ data of a write that the device did */
 	BRAID_PACKET_PAUSE, /* until RESUME, make offers and no eager sends */
@@ -29,7 +29,7 @@ enum braid_packet_type {
 enum {
 	BRAID_PACKET_CQ_DATA = 1,
 	BRAID_PACKET_ACK = 2, /* a message wants a reply when it has arrived */
-	BRAID_PACKET_OFFER = 4, /* the bytes stay with the sender until taken */
+	BRAID_PACKET_RTS = 4, /* the bytes stay with the sender until taken */
 	BRAID_PACKET_FETCH = 8,
 };
 
@@ -60,13 +60,13 @@ struct braid_packet {
 		uint64_t tag;
 		uint64_t addr; /* WRITE, READ and ATOMIC */
 		uint64_t offset; /* DATA */
-		uint64_t own_id; /* WANT, and a REPLY that offers */
+		uint64_t own_id; /* CTS, and a REPLY that offers */
 	};
 	uint64_t data;
 	uint64_t key;
 	uint64_t len; /* of the whole transfer */
 	struct braid_span
-		offer; /* empty if the bytes cannot be read remotely */
+		source; /* empty if the bytes cannot be read remotely */
 	const char *payload;
 	size_t payload_len;
 };
@@ -79,17 +79,17 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 			 size_t len);
 
 /* The user data of a handshake.  Serials number one endpoint's calls. */
-struct braid_rdm_card {
+struct braid_rdm_cm_data {
 	uint16_t port;
 	uint32_t serial;
 	uint64_t incarnation;
 };
 
-#define BRAID_CARD_SIZE 16
+#define BRAID_RDM_CM_DATA_SIZE 16
 
-void braid_card_encode(const struct braid_rdm_card *card,
-		       uint8_t to[BRAID_CARD_SIZE]);
-bool braid_card_decode(struct braid_rdm_card *card, const void *from,
-		       size_t len);
+void braid_rdm_cm_data_encode(const struct braid_rdm_cm_data *rdm_data,
+			      uint8_t to[BRAID_RDM_CM_DATA_SIZE]);
+bool braid_rdm_cm_data_decode(struct braid_rdm_cm_data *rdm_data,
+			      const void *from, size_t len);
 
 #endif

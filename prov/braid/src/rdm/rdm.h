@@ -6,10 +6,10 @@
 #ifndef BRAID_RDM_RDM_H
 #define BRAID_RDM_RDM_H
 
-#include "conn/conn.h"
-#include "core/cache.h"
+#include "mem/cache.h"
 #include "rdm/match.h"
 #include "rdm/packet.h"
+#include "transport/conn.h"
 
 /* Orders between RMA and other operations, which take different paths. */
 #define BRAID_RDM_RMA_ORDER                                                    \
@@ -43,13 +43,14 @@ struct braid_rdm_queue {
 	struct braid_map claimed; /* by context */
 	struct braid_list claims;
 	size_t unexpected; /* bytes */
-	size_t senders; /* links that have some of those bytes */
-	struct braid_list paused; /* links whose peers were told to pause */
+	size_t senders; /* connections that have some of those bytes */
+	struct braid_list
+		paused; /* connections whose peers were told to pause */
 };
 
-/* A connection to one peer.  It outlives its halt while messages name it. */
-struct braid_link {
-	struct braid_conn conn;
+/* A connection to one peer.  It outlives its purge while messages name it. */
+struct braid_rdm_conn {
+	struct braid_conn base;
 	struct braid_rdm_ep *rdm;
 	bool paused; /* by the peer */
 	struct braid_map_node by_qp;
@@ -65,7 +66,7 @@ struct braid_link {
 	struct braid_list transfers;
 	size_t awaiting; /* operations that the peer's software must answer */
 	/* Subsets of `awaiting`: RMA and atomics; RMA above the eager size. */
-	size_t awaiting_rma, awaiting_bulk_rma;
+	size_t awaiting_rma, awaiting_large_rma;
 	size_t unmatched; /* and the offers of sends */
 	bool warned; /* of the peer's limit on those */
 	struct braid_list
@@ -82,10 +83,10 @@ struct braid_link {
 	/* Under the control lock; the address and the number never change. */
 	union braid_addr peer;
 	uint32_t qp_num;
-	struct braid_list entry; /* `fresh` until the owner adopts it */
+	struct braid_list entry; /* `fresh` until the worker adopts it */
 	struct braid_map_node by_name;
 	bool named, answering;
-	struct braid_rdm_card card; /* the peer's */
+	struct braid_rdm_cm_data rdm_data; /* the peer's */
 };
 
 struct braid_rdm_ep {
@@ -98,24 +99,24 @@ struct braid_rdm_ep {
 	struct ibv_srq *srq;
 	struct braid_rdm_queue own;
 
-	struct braid_hub *hub;
-	struct braid_stock inbox, bounces;
+	struct braid_transport *transport;
+	struct braid_bufpool rx_pool, bounces;
 	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool;
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
-	struct braid_list links;
+	struct braid_list conns;
 	struct fi_braid_lane_stats
-		past[FI_BRAID_MAX_LANES]; /* of halted links */
+		past[FI_BRAID_MAX_LANES]; /* of been purged connections */
 	struct braid_task abandon;
 	union braid_addr addr;
 
 	/* Under the control lock. */
-	struct braid_cm listener;
+	struct braid_cm_id listener;
 	struct braid_map by_name;
 	struct braid_list fresh;
-	size_t answering; /* links that are accepted and not up */
-	struct braid_rdm_card card;
+	size_t answering; /* connections that are accepted and not up */
+	struct braid_rdm_cm_data rdm_data;
 	struct braid_observer observer;
 };
 
@@ -129,9 +130,9 @@ static inline struct braid_rdm_ep *braid_rdm_of(struct braid_ep *ep)
 	return container_of(ep, struct braid_rdm_ep, ep);
 }
 
-static inline struct braid_link *braid_link_of(struct braid_conn *conn)
+static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 {
-	return container_of(conn, struct braid_link, conn);
+	return container_of(base, struct braid_rdm_conn, base);
 }
 
 static inline void braid_buffers_set(struct braid_buffers *buffers,
@@ -148,25 +149,26 @@ static inline void braid_buffers_set(struct braid_buffers *buffers,
 	}
 }
 
-/* link.c */
-int braid_link_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
-		   struct braid_link **out);
-void braid_link_put(struct braid_link *link);
-fi_addr_t braid_link_source(struct braid_link *link);
-void braid_link_forget(struct braid_peers *peers, void *peer);
+/* connection.c */
+int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
+		       struct braid_rdm_conn **out);
+void braid_rdm_conn_put(struct braid_rdm_conn *conn);
+fi_addr_t braid_rdm_conn_source(struct braid_rdm_conn *conn);
+void braid_rdm_conn_forget(struct braid_peers *peers, void *peer);
 
-/* Takes over the links that the control thread has accepted. */
-void braid_links_adopt(struct braid_rdm_ep *rdm);
+/* Takes over the connections that the control thread has accepted. */
+void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
 
-/* Ends a link whose peer has sent what it must not. */
-void braid_link_violation(struct braid_link *link, const char *what);
+/* Ends a connection whose peer has sent what it must not. */
+void braid_rdm_conn_violation(struct braid_rdm_conn *conn, const char *what);
 
 /* The handler of the endpoint's listener. */
-void braid_link_listen(struct braid_cm *cm, const struct rdma_cm_event *event);
+void braid_rdm_conn_listen(struct braid_cm_id *cm,
+			   const struct rdma_cm_event *event);
 
 /* inbox.c */
-int braid_inbox_open(struct braid_rdm_ep *rdm);
-void braid_inbox_close(struct braid_rdm_ep *rdm);
+int braid_rx_pool_open(struct braid_rdm_ep *rdm);
+void braid_rx_pool_close(struct braid_rdm_ep *rdm);
 
 /* receive.c */
 void braid_rdm_queue_init(struct braid_rdm_queue *queue);
@@ -180,19 +182,19 @@ int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 			     const struct braid_error *error);
 struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep);
-void braid_rdm_message(struct braid_link *link,
+void braid_rdm_message(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet);
 
 /* unexpected.c */
 struct braid_unexpected {
 	struct braid_arrived arrived;
 	struct braid_map_node claim;
-	struct braid_link *link;
+	struct braid_rdm_conn *conn;
 	struct braid_packet packet;
 	char bytes[];
 };
 
-void braid_unexpected_add(struct braid_link *link,
+void braid_unexpected_add(struct braid_rdm_conn *conn,
 			  struct braid_matcher *matcher,
 			  const struct braid_packet *packet, uint64_t tag);
 void braid_unexpected_free(struct braid_unexpected *message);
@@ -214,17 +216,17 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm);
 
 /* direct.c.  -FI_ENOKEY if the device cannot reach the local memory. */
-ssize_t braid_rdm_direct(struct braid_link *link,
+ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 			 const struct braid_request *request);
 
 /* target.c: the packets that reach a region. */
-void braid_target_write(struct braid_link *link,
+void braid_target_write(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet);
-void braid_target_read(struct braid_link *link,
+void braid_target_read(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet);
-void braid_target_atomic(struct braid_link *link,
+void braid_target_atomic(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet);
-void braid_target_wrote(struct braid_link *link,
+void braid_target_wrote(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet);
 
 #endif

@@ -61,40 +61,41 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 	};
 }
 
-static fi_addr_t reported_source(struct braid_link *link)
+static fi_addr_t reported_source(struct braid_rdm_conn *conn)
 {
-	return link->rdm->ep.caps & FI_SOURCE ? braid_link_source(link)
+	return conn->rdm->ep.caps & FI_SOURCE ? braid_rdm_conn_source(conn)
 					      : FI_ADDR_NOTAVAIL;
 }
 
 /* The last completion of a multi-receive says that its buffer is free. */
-static void complete(struct braid_link *link, struct braid_rdm_receive *receive,
+static void complete(struct braid_rdm_conn *conn,
+		     struct braid_rdm_receive *receive,
 		     struct fi_cq_tagged_entry entry, size_t sent,
 		     const struct braid_error *error)
 {
-	struct braid_ep *ep = &link->rdm->ep;
-	fi_addr_t source = reported_source(link);
+	struct braid_ep *ep = &conn->rdm->ep;
+	fi_addr_t source = reported_source(conn);
 	bool multi = receive->flags & FI_MULTI_RECV;
 
 	if (!multi || (!--receive->users && receive->retired)) {
 		entry.flags |= receive->flags & FI_MULTI_RECV;
-		braid_pool_put(&link->rdm->queue->receives, receive);
+		braid_pool_put(&conn->rdm->queue->receives, receive);
 	}
 	if (error)
 		braid_ep_received(ep, entry, source, error, 0);
 	else if (ep->caps & FI_SOURCE_ERR && source == FI_ADDR_NOTAVAIL &&
 		 sent == entry.len)
 		braid_ep_stranger(ep, entry,
-				  &(struct braid_name){ .addr = link->peer });
+				  &(struct braid_name){ .addr = conn->peer });
 	else
 		braid_ep_delivered(ep, entry, source, sent);
 }
 
-static void offer_taken(struct braid_transfer *transfer,
-			const struct braid_error *error)
+static void rndv_done(struct braid_transfer *transfer,
+		      const struct braid_error *error)
 {
-	complete(transfer->link, transfer->receive, transfer->result,
-		 transfer->offered, error);
+	complete(transfer->conn, transfer->receive, transfer->result,
+		 transfer->sent, error);
 }
 
 /* Cuts a message's share off a multi-receive.  Returns whether more will fit.
@@ -116,7 +117,8 @@ static bool carve(struct braid_rdm_receive *receive,
  * `posted_in` is NULL if the receive is on no list.  Returns whether it takes
  * more messages; if not, it may be gone.
  */
-static bool deliver(struct braid_link *link, const struct braid_packet *packet,
+static bool deliver(struct braid_rdm_conn *conn,
+		    const struct braid_packet *packet,
 		    struct braid_rdm_receive *receive,
 		    struct braid_matcher *posted_in)
 {
@@ -131,43 +133,44 @@ static bool deliver(struct braid_link *link, const struct braid_packet *packet,
 	more = receive->flags & FI_MULTI_RECV && carve(receive, &entry);
 	if (!more && posted_in)
 		braid_match_unpost(posted_in, &receive->posted);
-	if (!(packet->flags & BRAID_PACKET_OFFER)) {
+	if (!(packet->flags & BRAID_PACKET_RTS)) {
 		braid_iov_scatter(buffers.iov, buffers.count, 0,
 				  packet->payload, entry.len);
-		complete(link, receive, entry, packet->len, NULL);
-	} else if ((transfer = braid_transfer_new(link, BRAID_TRANSFER_LOCAL,
-						  offer_taken))) {
+		complete(conn, receive, entry, packet->len, NULL);
+	} else if ((transfer = braid_transfer_new(conn, BRAID_TRANSFER_LOCAL,
+						  rndv_done))) {
 		transfer->buffers = buffers;
 		transfer->len = entry.len;
-		transfer->offered = packet->len;
+		transfer->sent = packet->len;
 		transfer->result = entry;
 		transfer->receive = receive;
 		braid_transfer_take(transfer, packet, packet->id);
 	} else {
-		braid_link_out_of_memory(link);
+		braid_rdm_conn_out_of_memory(conn);
 		braid_error_format(&error, FI_ENOMEM,
 				   "no memory for a large receive");
-		complete(link, receive, entry, entry.len, &error);
+		complete(conn, receive, entry, entry.len, &error);
 	}
 	return more;
 }
 
-void braid_rdm_message(struct braid_link *link,
+void braid_rdm_message(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet)
 {
 	bool tagged = packet->type == BRAID_PACKET_TAGGED;
-	struct braid_matcher *matcher = matcher_for(link->rdm->queue, tagged);
+	struct braid_matcher *matcher = matcher_for(conn->rdm->queue, tagged);
 	uint64_t tag = tagged ? packet->tag : 0;
 	struct braid_posted *posted = braid_match_posted(
 		matcher, tag,
-		matcher->directed ? braid_link_source(link) : FI_ADDR_UNSPEC);
+		matcher->directed ? braid_rdm_conn_source(conn)
+				  : FI_ADDR_UNSPEC);
 
 	if (posted)
-		deliver(link, packet, receive_of(posted), matcher);
+		deliver(conn, packet, receive_of(posted), matcher);
 	else
-		braid_unexpected_add(link, matcher, packet, tag);
+		braid_unexpected_add(conn, matcher, packet, tag);
 	if (packet->flags & BRAID_PACKET_ACK)
-		braid_packet_reply(link, packet->id, BRAID_REPLY_OK);
+		braid_packet_reply(conn, packet->id, BRAID_REPLY_OK);
 }
 
 static struct braid_posted wanted_by(const struct braid_ep *ep,
@@ -188,16 +191,16 @@ static struct braid_posted wanted_by(const struct braid_ep *ep,
 static void report_seen(struct braid_unexpected *message,
 			const struct braid_request *request)
 {
-	struct braid_link *link = message->link;
+	struct braid_rdm_conn *conn = message->conn;
 	struct fi_cq_tagged_entry entry = describe(
 		&message->packet, request->context, request->flags | FI_PEEK);
 
-	braid_ep_received(&link->rdm->ep, entry, reported_source(link), NULL,
+	braid_ep_received(&conn->rdm->ep, entry, reported_source(conn), NULL,
 			  0);
 	if (!(request->flags & FI_DISCARD))
 		return;
-	if (message->packet.flags & BRAID_PACKET_OFFER)
-		braid_packet_reply(link, message->packet.id, BRAID_REPLY_OK);
+	if (message->packet.flags & BRAID_PACKET_RTS)
+		braid_packet_reply(conn, message->packet.id, BRAID_REPLY_OK);
 	braid_unexpected_free(message);
 }
 
@@ -207,7 +210,7 @@ static void peek(struct braid_ep *ep, const struct braid_request *request)
 	struct braid_unexpected *message;
 	struct braid_error error;
 
-	braid_progress(ep->domain);
+	braid_worker_progress(ep->domain);
 	message =
 		braid_unexpected_find(&braid_rdm_queue_of(ep)->tagged, &wanted,
 				      request->flags & (FI_CLAIM | FI_DISCARD));
@@ -265,7 +268,7 @@ static ssize_t redeem(struct braid_rdm_queue *queue,
 	if (request->flags & FI_DISCARD) {
 		report_seen(message, request);
 	} else {
-		deliver(message->link, &message->packet, receive, NULL);
+		deliver(message->conn, &message->packet, receive, NULL);
 		braid_unexpected_free(message);
 	}
 	return 0;
@@ -302,7 +305,7 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 		return redeem(queue, request, receive);
 	while (more && (message = braid_unexpected_find(
 				matcher, &receive->posted, true))) {
-		more = deliver(message->link, &message->packet, receive, NULL);
+		more = deliver(message->conn, &message->packet, receive, NULL);
 		braid_unexpected_free(message);
 	}
 	if (more)

@@ -5,20 +5,20 @@
 
 static void count_awaiting(const struct braid_transfer *transfer, size_t change)
 {
-	struct braid_link *link = transfer->link;
+	struct braid_rdm_conn *conn = transfer->conn;
 
-	link->awaiting += change;
+	conn->awaiting += change;
 	if (transfer->result.flags & (FI_RMA | FI_ATOMIC))
-		link->awaiting_rma += change;
-	if (transfer->bulky)
-		link->awaiting_bulk_rma += change;
+		conn->awaiting_rma += change;
+	if (transfer->large)
+		conn->awaiting_large_rma += change;
 	if (transfer->state == BRAID_TRANSFER_ASKED ||
 	    !(transfer->result.flags & FI_SEND))
 		return;
-	link->unmatched += change;
+	conn->unmatched += change;
 	if (transfer->result.flags & FI_INJECT) {
-		link->held_injects += change;
-		braid_link_note_debt(link);
+		conn->held_injects += change;
+		braid_rdm_conn_note_debt(conn);
 	}
 }
 
@@ -26,7 +26,7 @@ static void answered(struct braid_transfer *transfer,
 		     const struct braid_error *error)
 {
 	count_awaiting(transfer, (size_t)-1);
-	braid_ep_sent(&transfer->link->rdm->ep, transfer->result.op_context,
+	braid_ep_sent(&transfer->conn->rdm->ep, transfer->result.op_context,
 		      transfer->result.flags, error);
 }
 
@@ -65,12 +65,12 @@ static struct braid_packet packet_for(const struct braid_request *request)
 	return packet;
 }
 
-static struct braid_op *load(struct braid_link *link,
+static struct braid_op *load(struct braid_rdm_conn *conn,
 			     const struct braid_packet *packet,
 			     const struct braid_request *request)
 {
 	char *payload;
-	struct braid_op *op = braid_packet_load(link, packet, &payload);
+	struct braid_op *op = braid_packet_load(conn, packet, &payload);
 
 	if (!op || !packet->payload_len)
 		return op;
@@ -83,8 +83,9 @@ static struct braid_op *load(struct braid_link *link,
 	return op;
 }
 
-static void offer(struct braid_transfer *transfer, struct braid_packet *packet,
-		  const struct braid_request *request)
+static void prepare_rts(struct braid_transfer *transfer,
+			struct braid_packet *packet,
+			const struct braid_request *request)
 {
 	braid_buffers_set(&transfer->buffers, request);
 	transfer->len = request->len;
@@ -95,7 +96,7 @@ static void offer(struct braid_transfer *transfer, struct braid_packet *packet,
 			(struct iovec){ transfer->injected, request->len };
 		transfer->buffers.count = 1;
 	}
-	braid_transfer_offer(transfer, packet);
+	braid_transfer_make_rts(transfer, packet);
 }
 
 /* Says where the bytes of the reply go, if it has any. */
@@ -123,42 +124,42 @@ static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
  * first need a later one; so those are not counted.  A peer without the feature
  * would fail the connection for its backlog of answers.
  */
-static bool awaits_too_much(struct braid_link *link)
+static bool awaits_too_much(struct braid_rdm_conn *conn)
 {
-	if (link->awaiting < BRAID_AWAITING_LIMIT)
+	if (conn->awaiting < BRAID_AWAITING_LIMIT)
 		return false;
-	if (!link->conn.open)
+	if (!conn->base.open)
 		return true;
-	if (link->conn.greeting.features & BRAID_FEATURE_MANY_OFFERS)
-		return link->awaiting - link->unmatched >= BRAID_AWAITING_LIMIT;
+	if (conn->base.greeting.features & BRAID_FEATURE_MANY_RTS)
+		return conn->awaiting - conn->unmatched >= BRAID_AWAITING_LIMIT;
 
-	if (link->unmatched == link->awaiting && !link->warned) {
+	if (conn->unmatched == conn->awaiting && !conn->warned) {
 		braid_warn(
 			"%s runs an older braid, which holds at most %d unmatched sends: more wait until it receives one",
-			braid_addr_text(&link->peer).s, BRAID_AWAITING_LIMIT);
-		link->warned = true;
+			braid_addr_text(&conn->peer).s, BRAID_AWAITING_LIMIT);
+		conn->warned = true;
 	}
 	return true;
 }
 
-static ssize_t ask(struct braid_link *link, const struct braid_request *request,
-		   bool offers)
+static ssize_t ask(struct braid_rdm_conn *conn,
+		   const struct braid_request *request, bool rendezvous)
 {
 	struct braid_packet packet = packet_for(request);
 	struct braid_transfer *transfer;
 	struct braid_op *op;
 
-	if (awaits_too_much(link))
+	if (awaits_too_much(conn))
 		return -FI_EAGAIN;
-	transfer = braid_transfer_new(link, BRAID_TRANSFER_ASKED, answered);
+	transfer = braid_transfer_new(conn, BRAID_TRANSFER_ASKED, answered);
 	if (!transfer)
 		return -FI_ENOMEM;
 	packet.id = transfer->id;
-	if (offers)
-		offer(transfer, &packet, request);
+	if (rendezvous)
+		prepare_rts(transfer, &packet, request);
 	else
 		expect(transfer, &packet, request);
-	op = load(link, &packet, request);
+	op = load(conn, &packet, request);
 	if (!op) {
 		braid_transfer_free(transfer);
 		return -FI_EAGAIN;
@@ -166,7 +167,7 @@ static ssize_t ask(struct braid_link *link, const struct braid_request *request,
 	transfer->result =
 		(struct fi_cq_tagged_entry){ .op_context = request->context,
 					     .flags = request->flags };
-	transfer->bulky =
+	transfer->large =
 		request->flags & FI_RMA && request->len > BRAID_EAGER_SIZE;
 	count_awaiting(transfer, 1);
 
@@ -174,101 +175,104 @@ static ssize_t ask(struct braid_link *link, const struct braid_request *request,
 	 */
 	op->flags = request->flags & (FI_INJECT | FI_MORE);
 	if (request->flags & FI_READ &&
-	    link->rdm->ep.order & BRAID_RDM_RMA_ORDER)
+	    conn->rdm->ep.order & BRAID_RDM_RMA_ORDER)
 		op->flags |= FI_FENCE;
-	braid_conn_submit(&link->conn, op);
+	braid_conn_submit(&conn->base, op);
 	return 0;
 }
 
 /* The device's completion says that the message is in the peer's buffers. */
-static ssize_t send_message(struct braid_link *link,
+static ssize_t send_message(struct braid_rdm_conn *conn,
 			    const struct braid_request *request)
 {
 	struct braid_packet packet;
 	struct braid_op *op;
 
-	/* An inject is no larger than the offer that would stand for it. */
+	/* An inject is no larger than the RTS that would stand for it. */
 	if (request->len > BRAID_EAGER_SIZE ||
 	    request->flags & FI_MATCH_COMPLETE ||
-	    (link->paused && !(request->flags & FI_INJECT)))
-		return ask(link, request, true);
+	    (conn->paused && !(request->flags & FI_INJECT)))
+		return ask(conn, request, true);
 	if (request->flags & FI_DELIVERY_COMPLETE)
-		return ask(link, request, false);
+		return ask(conn, request, false);
 	packet = packet_for(request);
-	op = load(link, &packet, request);
+	op = load(conn, &packet, request);
 	if (!op)
 		return -FI_EAGAIN;
-	braid_carrier_report(op, request);
-	braid_conn_submit(&link->conn, op);
+	braid_txbuf_report(op, request);
+	braid_conn_submit(&conn->base, op);
 	return 0;
 }
 
 /* What must follow an operation that is not over is pushed back, not queued. */
-static bool must_wait(struct braid_link *link,
-		      const struct braid_request *request, bool direct)
+static bool must_wait(struct braid_rdm_conn *conn,
+		      const struct braid_request *request, bool by_device)
 {
-	struct braid_conn *conn = &link->conn;
+	struct braid_conn *base = &conn->base;
 
-	if ((size_t)((int)conn->size - conn->credits) >= link->rdm->ep.tx.size)
+	if ((size_t)((int)base->size - base->credits) >= conn->rdm->ep.tx.size)
 		return true;
-	if (request->flags & FI_FENCE && (link->awaiting || conn->head)) {
-		braid_conn_reap(conn);
+	if (request->flags & FI_FENCE && (conn->awaiting || base->head)) {
+		braid_conn_reap(base);
 		return true;
 	}
-	return link->rdm->ep.order & BRAID_RDM_RMA_ORDER &&
-	       (direct ? link->awaiting_rma : link->awaiting_bulk_rma);
+	return conn->rdm->ep.order & BRAID_RDM_RMA_ORDER &&
+	       (by_device ? conn->awaiting_rma : conn->awaiting_large_rma);
 }
 
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
 {
-	bool direct = request->flags & FI_RMA && braid_mr_direct(ep->domain) &&
-		      braid_key_is_hardware(request->key);
-	struct braid_link *link;
-	ssize_t ret = braid_link_get(braid_rdm_of(ep), request->peer, &link);
+	bool by_device = request->flags & FI_RMA &&
+			 braid_mr_has_hw_keys(ep->domain) &&
+			 braid_key_is_hardware(request->key);
+	struct braid_rdm_conn *conn;
+	ssize_t ret =
+		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
 
 	if (ret)
 		return ret;
 	/* An inject that can take a reaped slot need not wait for the backstop.
 	 */
-	if (request->flags & FI_INJECT && link->conn.credits <= 0 &&
+	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
 	    !(ep->tx.cq && ep->tx.cq->backlog))
-		braid_progress_poll(ep->domain);
-	if (must_wait(link, request, direct))
+		braid_worker_poll(ep->domain);
+	if (must_wait(conn, request, by_device))
 		return -FI_EAGAIN;
 	if (request->flags & FI_SEND)
-		return send_message(link, request);
-	if (direct && (ret = braid_rdm_direct(link, request)) != -FI_ENOKEY)
+		return send_message(conn, request);
+	if (by_device && (ret = braid_rdm_hw_rma(conn, request)) != -FI_ENOKEY)
 		return ret;
-	return ask(link, request,
+	return ask(conn, request,
 		   request->flags & FI_WRITE &&
 			   request->len > BRAID_EAGER_SIZE);
 }
 
 /* NULL unless a tagged message can go inline at once. */
-static BRAID_INLINE struct braid_link *fast_link(struct fid_ep *fid,
-						 const void *buf, size_t len,
-						 fi_addr_t peer)
+static BRAID_INLINE struct braid_rdm_conn *fast_conn(struct fid_ep *fid,
+						     const void *buf,
+						     size_t len, fi_addr_t peer)
 {
-	struct braid_link *link =
+	struct braid_rdm_conn *conn =
 		braid_ep_try(fid)
 			? braid_peers_get(&braid_ep_of(fid)->peers, peer)
 			: NULL;
 
-	if (!link || link->paused || !braid_conn_ready(&link->conn) ||
+	if (!conn || conn->paused || !braid_conn_ready(&conn->base) ||
 	    len > BRAID_INJECT_SIZE ||
-	    len + sizeof(struct braid_packet_header) > link->conn.inline_size ||
+	    len + sizeof(struct braid_packet_header) > conn->base.inline_size ||
 	    (!buf && len))
 		return NULL;
-	return link;
+	return conn;
 }
 
-static BRAID_INLINE ssize_t fast_post(struct braid_link *link, const void *buf,
-				      size_t len, uint8_t packet_flags,
-				      uint64_t data, uint64_t tag,
-				      void *context, uint64_t flags)
+static BRAID_INLINE ssize_t fast_post(struct braid_rdm_conn *conn,
+				      const void *buf, size_t len,
+				      uint8_t packet_flags, uint64_t data,
+				      uint64_t tag, void *context,
+				      uint64_t flags)
 {
-	struct braid_conn *conn = &link->conn;
+	struct braid_conn *base = &conn->base;
 	struct {
 		struct braid_packet_header header;
 		char payload[BRAID_INJECT_SIZE];
@@ -280,12 +284,12 @@ static BRAID_INLINE ssize_t fast_post(struct braid_link *link, const void *buf,
 					      .tag = htole64(tag),
 					      .data = htole64(data) };
 	braid_copy(packet.payload, buf, len);
-	conn->wr.send_flags = IBV_SEND_INLINE |
+	base->wr.send_flags = IBV_SEND_INLINE |
 			      (flags & FI_COMPLETION ? IBV_SEND_SIGNALED
-						     : braid_conn_pace(conn));
+						     : braid_conn_pace(base));
 	return braid_ep_exit(
-		conn->ep,
-		braid_conn_post(conn, &packet, sizeof(packet.header) + len,
+		base->ep,
+		braid_conn_post(base, &packet, sizeof(packet.header) + len,
 				context, FI_TAGGED | FI_SEND | flags));
 }
 
@@ -293,46 +297,46 @@ static ssize_t fast_tsend(struct fid_ep *fid, const void *buf, size_t len,
 			  void *desc, fi_addr_t peer, uint64_t tag,
 			  void *context)
 {
-	struct braid_link *link = fast_link(fid, buf, len, peer);
+	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
 
-	if (braid_unlikely(!link))
+	if (braid_unlikely(!conn))
 		return braid_tagged_ops.send(fid, buf, len, desc, peer, tag,
 					     context);
-	return fast_post(link, buf, len, 0, 0, tag, context, FI_COMPLETION);
+	return fast_post(conn, buf, len, 0, 0, tag, context, FI_COMPLETION);
 }
 
 static ssize_t fast_tsenddata(struct fid_ep *fid, const void *buf, size_t len,
 			      void *desc, uint64_t data, fi_addr_t peer,
 			      uint64_t tag, void *context)
 {
-	struct braid_link *link = fast_link(fid, buf, len, peer);
+	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
 
-	if (braid_unlikely(!link))
+	if (braid_unlikely(!conn))
 		return braid_tagged_ops.senddata(fid, buf, len, desc, data,
 						 peer, tag, context);
-	return fast_post(link, buf, len, BRAID_PACKET_CQ_DATA, data, tag,
+	return fast_post(conn, buf, len, BRAID_PACKET_CQ_DATA, data, tag,
 			 context, FI_COMPLETION);
 }
 
 static ssize_t fast_tinject(struct fid_ep *fid, const void *buf, size_t len,
 			    fi_addr_t peer, uint64_t tag)
 {
-	struct braid_link *link = fast_link(fid, buf, len, peer);
+	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
 
-	if (braid_unlikely(!link))
+	if (braid_unlikely(!conn))
 		return braid_tagged_ops.inject(fid, buf, len, peer, tag);
-	return fast_post(link, buf, len, 0, 0, tag, NULL, FI_INJECT);
+	return fast_post(conn, buf, len, 0, 0, tag, NULL, FI_INJECT);
 }
 
 static ssize_t fast_tinjectdata(struct fid_ep *fid, const void *buf, size_t len,
 				uint64_t data, fi_addr_t peer, uint64_t tag)
 {
-	struct braid_link *link = fast_link(fid, buf, len, peer);
+	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
 
-	if (braid_unlikely(!link))
+	if (braid_unlikely(!conn))
 		return braid_tagged_ops.injectdata(fid, buf, len, data, peer,
 						   tag);
-	return fast_post(link, buf, len, BRAID_PACKET_CQ_DATA, data, tag, NULL,
+	return fast_post(conn, buf, len, BRAID_PACKET_CQ_DATA, data, tag, NULL,
 			 FI_INJECT);
 }
 

@@ -7,16 +7,16 @@
 /* How long closing a region waits for a peer that is in the middle of it. */
 #define REVOKE_MS 1000
 
-static struct braid_mr *resolve(struct braid_link *link,
+static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 				const struct braid_packet *packet,
 				uint64_t access, char **buf)
 {
 	struct braid_mr *mr =
-		braid_mr_resolve(link->rdm->ep.domain, packet->key,
+		braid_mr_resolve(conn->rdm->ep.domain, packet->key,
 				 packet->addr, packet->len, access, buf);
 
 	if (!mr)
-		braid_packet_reply(link, packet->id, BRAID_REPLY_DENIED);
+		braid_packet_reply(conn, packet->id, BRAID_REPLY_DENIED);
 	return mr;
 }
 
@@ -36,18 +36,19 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
  * `mr` is NULL if it has been closed meanwhile.  An atomic that fetches is a
  * read for the endpoint's counters, and may be a write for the region's.
  */
-static void report(struct braid_link *link, struct braid_mr *mr,
+static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
 		   struct fi_cq_tagged_entry entry)
 {
-	struct braid_ep *ep = &link->rdm->ep;
+	struct braid_ep *ep = &conn->rdm->ep;
 
 	/* A program may be watching a counter, or the memory, from another
 	 * thread. */
 	atomic_thread_fence(memory_order_release);
 	if (entry.flags & FI_REMOTE_CQ_DATA)
 		braid_ep_received(ep, entry,
-				  ep->caps & FI_SOURCE ? braid_link_source(link)
-						       : FI_ADDR_NOTAVAIL,
+				  ep->caps & FI_SOURCE
+					  ? braid_rdm_conn_source(conn)
+					  : FI_ADDR_NOTAVAIL,
 				  NULL, 0);
 	braid_cntr_count(ep->cntrs[entry.flags & FI_REMOTE_READ
 					   ? BRAID_COUNT_REMOTE_READ
@@ -61,11 +62,11 @@ static void served(struct braid_transfer *transfer,
 		   const struct braid_error *error)
 {
 	if (!error)
-		report(transfer->link, transfer->hold.mr, transfer->result);
+		report(transfer->conn, transfer->hold.mr, transfer->result);
 }
 
 struct revocation {
-	struct braid_link *link;
+	struct braid_rdm_conn *conn;
 	uint32_t id;
 };
 
@@ -73,8 +74,8 @@ static bool is_over(void *arg)
 {
 	const struct revocation *revocation = arg;
 
-	return revocation->link->gone ||
-	       !braid_transfer_find(revocation->link, revocation->id);
+	return revocation->conn->gone ||
+	       !braid_transfer_find(revocation->conn, revocation->id);
 }
 
 /* Only the end of the connection stops a READ that the device is serving. */
@@ -82,33 +83,33 @@ static void revoke(struct braid_mr_hold *hold)
 {
 	struct braid_transfer *transfer =
 		container_of(hold, struct braid_transfer, hold);
-	struct revocation revocation = { transfer->link, transfer->id };
-	struct braid_link *link = transfer->link;
+	struct revocation revocation = { transfer->conn, transfer->id };
+	struct braid_rdm_conn *conn = transfer->conn;
 	struct braid_error error;
 
-	link->users++;
-	braid_progress_linger(link->rdm->ep.domain, is_over, &revocation,
-			      REVOKE_MS);
+	conn->users++;
+	braid_worker_linger(conn->rdm->ep.domain, is_over, &revocation,
+			    REVOKE_MS);
 	if (!is_over(&revocation)) {
 		braid_error_format(
 			&error, FI_EACCES,
 			"a region was closed while the peer was using it");
-		braid_conn_fail(&link->conn, &error);
-		braid_conn_halt(&link->conn);
+		braid_conn_set_failed(&conn->base, &error);
+		braid_conn_purge(&conn->base);
 	}
-	braid_link_put(link);
+	braid_rdm_conn_put(conn);
 }
 
-static struct braid_transfer *serve(struct braid_link *link,
+static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 				    const struct braid_packet *packet,
 				    struct braid_mr *mr, char *buf,
 				    uint64_t access)
 {
 	struct braid_transfer *transfer =
-		braid_transfer_new(link, BRAID_TRANSFER_LOCAL, served);
+		braid_transfer_new(conn, BRAID_TRANSFER_LOCAL, served);
 
 	if (!transfer) {
-		braid_link_out_of_memory(link);
+		braid_rdm_conn_out_of_memory(conn);
 		return NULL;
 	}
 	transfer->buffers = (struct braid_buffers){
@@ -121,55 +122,55 @@ static struct braid_transfer *serve(struct braid_link *link,
 	return transfer;
 }
 
-void braid_target_write(struct braid_link *link,
+void braid_target_write(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet)
 {
 	struct braid_transfer *transfer;
 	char *buf;
-	struct braid_mr *mr = resolve(link, packet, FI_REMOTE_WRITE, &buf);
+	struct braid_mr *mr = resolve(conn, packet, FI_REMOTE_WRITE, &buf);
 
 	if (!mr)
 		return;
-	if (!(packet->flags & BRAID_PACKET_OFFER)) {
+	if (!(packet->flags & BRAID_PACKET_RTS)) {
 		braid_place(buf, packet->payload, packet->len);
-		braid_packet_reply(link, packet->id, BRAID_REPLY_OK);
-		report(link, mr, describe(packet, FI_RMA | FI_REMOTE_WRITE));
-	} else if ((transfer = serve(link, packet, mr, buf, FI_REMOTE_WRITE))) {
+		braid_packet_reply(conn, packet->id, BRAID_REPLY_OK);
+		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_WRITE));
+	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_WRITE))) {
 		braid_transfer_take(transfer, packet, packet->id);
 	}
 }
 
-void braid_target_wrote(struct braid_link *link,
+void braid_target_wrote(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet)
 {
-	report(link, NULL, describe(packet, FI_RMA | FI_REMOTE_WRITE));
+	report(conn, NULL, describe(packet, FI_RMA | FI_REMOTE_WRITE));
 }
 
-void braid_target_read(struct braid_link *link,
+void braid_target_read(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet)
 {
 	struct braid_packet reply = { .type = BRAID_PACKET_REPLY,
 				      .id = packet->id };
 	struct braid_transfer *transfer;
 	char *buf;
-	struct braid_mr *mr = resolve(link, packet, FI_REMOTE_READ, &buf);
+	struct braid_mr *mr = resolve(conn, packet, FI_REMOTE_READ, &buf);
 
 	if (!mr)
 		return;
 	if (packet->len <= BRAID_EAGER_SIZE) {
 		reply.payload = buf;
 		reply.payload_len = packet->len;
-		braid_packet_emit(link, &reply);
-		report(link, mr, describe(packet, FI_RMA | FI_REMOTE_READ));
-	} else if ((transfer = serve(link, packet, mr, buf, FI_REMOTE_READ))) {
+		braid_packet_send(conn, &reply);
+		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_READ));
+	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_READ))) {
 		reply.own_id = transfer->id;
-		braid_transfer_offer(transfer, &reply);
-		braid_packet_emit(link, &reply);
+		braid_transfer_make_rts(transfer, &reply);
+		braid_packet_send(conn, &reply);
 	}
 }
 
-/* The domain's owner runs this, so no other atomic comes between. */
-void braid_target_atomic(struct braid_link *link,
+/* The worker runs this, so no other atomic comes between. */
+void braid_target_atomic(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet)
 {
 	bool fetches = packet->flags & BRAID_PACKET_FETCH;
@@ -185,15 +186,15 @@ void braid_target_atomic(struct braid_link *link,
 	struct braid_mr *mr;
 
 	if (!braid_arith_has(packet->datatype, packet->code)) {
-		braid_packet_reply(link, packet->id, BRAID_REPLY_UNSUPPORTED);
+		braid_packet_reply(conn, packet->id, BRAID_REPLY_UNSUPPORTED);
 		return;
 	}
-	mr = resolve(link, packet, access, &buf);
+	mr = resolve(conn, packet, access, &buf);
 	if (!mr)
 		return;
 	braid_place(before, buf, reply.payload_len);
 	braid_arith_apply(packet->datatype, packet->code, buf, packet->payload,
 			  packet->payload + packet->len, packet->len);
-	braid_packet_emit(link, &reply);
-	report(link, mr, describe(packet, FI_ATOMIC | access));
+	braid_packet_send(conn, &reply);
+	report(conn, mr, describe(packet, FI_ATOMIC | access));
 }

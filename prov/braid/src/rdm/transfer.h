@@ -9,16 +9,16 @@
 #ifndef BRAID_RDM_TRANSFER_H
 #define BRAID_RDM_TRANSFER_H
 
-#include "rdm/emit.h"
+#include "rdm/tx.h"
 
-/* Unanswered operations on one link, apart from the offers of sends. */
+/* Unanswered operations on one connection, apart from the offers of sends. */
 #define BRAID_AWAITING_LIMIT 16384
 
 enum braid_transfer_state {
 	BRAID_TRANSFER_LOCAL, /* the peer's software has no part in it */
 	BRAID_TRANSFER_ASKED, /* a reply ends it, with `len` bytes, or offers
 				 them */
-	BRAID_TRANSFER_OFFERED, /* a reply ends it; a WANT may come first */
+	BRAID_TRANSFER_RTS_SENT, /* a reply ends it; a CTS may come first */
 	BRAID_TRANSFER_STREAMING,
 	BRAID_TRANSFER_PULLING,
 	BRAID_TRANSFER_COLLECTING, /* DATA packets */
@@ -27,7 +27,7 @@ enum braid_transfer_state {
 struct braid_transfer {
 	struct braid_list entry;
 	struct braid_map_node node;
-	struct braid_link *link;
+	struct braid_rdm_conn *conn;
 	enum braid_transfer_state state;
 	uint32_t id, peer_id;
 
@@ -37,22 +37,22 @@ struct braid_transfer {
 
 	struct braid_buffers buffers;
 	size_t len, moved;
-	struct braid_pin *pins[BRAID_IOV_LIMIT];
+	struct braid_cache_entry *cache_entries[BRAID_IOV_LIMIT];
 	struct braid_list streaming;
-	struct braid_bulk bulk;
+	struct braid_striped striped;
 
 	/* For end(). */
 	struct fi_cq_tagged_entry result;
-	size_t offered;
+	size_t sent;
 	struct braid_rdm_receive *receive;
 	struct braid_mr_hold hold;
-	bool bulky;
+	bool large;
 	char injected[BRAID_INJECT_SIZE];
 };
 
 /* NULL, with a warning, for lack of memory. */
 struct braid_transfer *braid_transfer_new(
-	struct braid_link *link, enum braid_transfer_state state,
+	struct braid_rdm_conn *conn, enum braid_transfer_state state,
 	void (*end)(struct braid_transfer *transfer,
 		    const struct braid_error *error));
 
@@ -62,29 +62,29 @@ void braid_transfer_finish(struct braid_transfer *transfer,
 void braid_transfer_free(struct braid_transfer *transfer);
 
 /* Registers the first `len` bytes of the buffers.  False if it cannot. */
-bool braid_transfer_pin(struct braid_transfer *transfer, enum braid_use use,
-			struct braid_span *span);
+bool braid_transfer_register(struct braid_transfer *transfer,
+			     enum braid_use use, struct braid_span *span);
 
-/* Makes a packet the offer of the transfer's `len` bytes. */
-void braid_transfer_offer(struct braid_transfer *transfer,
-			  struct braid_packet *packet);
+/* Makes a packet the RTS of the transfer's `len` bytes. */
+void braid_transfer_make_rts(struct braid_transfer *transfer,
+			     struct braid_packet *packet);
 
-/* Takes an offer's first `len` bytes.  The transfer may end before this
+/* Takes an RTS's first `len` bytes.  The transfer may end before this
  * returns. */
 void braid_transfer_take(struct braid_transfer *transfer,
-			 const struct braid_packet *offer, uint32_t peer_id);
+			 const struct braid_packet *rts, uint32_t peer_id);
 
-struct braid_transfer *braid_transfer_find(struct braid_link *link,
+struct braid_transfer *braid_transfer_find(struct braid_rdm_conn *conn,
 					   uint64_t id);
 
-void braid_transfer_reply(struct braid_link *link,
+void braid_transfer_reply(struct braid_rdm_conn *conn,
 			  const struct braid_packet *packet);
-void braid_transfer_want(struct braid_link *link,
-			 const struct braid_packet *packet);
-void braid_transfer_data(struct braid_link *link,
+void braid_transfer_cts(struct braid_rdm_conn *conn,
+			const struct braid_packet *packet);
+void braid_transfer_data(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet);
 
 /* For a transfer that the provider must start and has no memory for. */
-void braid_link_out_of_memory(struct braid_link *link);
+void braid_rdm_conn_out_of_memory(struct braid_rdm_conn *conn);
 
 #endif

@@ -26,64 +26,64 @@ static size_t light_load(const struct braid_rdm_queue *queue)
 	return braid_params.unexpected_size / 4 / braid_max(queue->senders, 1);
 }
 
-static void resume(struct braid_link *link)
+static void resume(struct braid_rdm_conn *conn)
 {
-	braid_list_del(&link->pausing);
-	braid_packet_emit(
-		link, &(struct braid_packet){ .type = BRAID_PACKET_RESUME });
+	braid_list_del(&conn->pausing);
+	braid_packet_send(
+		conn, &(struct braid_packet){ .type = BRAID_PACKET_RESUME });
 }
 
-void braid_unexpected_add(struct braid_link *link,
+void braid_unexpected_add(struct braid_rdm_conn *conn,
 			  struct braid_matcher *matcher,
 			  const struct braid_packet *packet, uint64_t tag)
 {
 	struct braid_unexpected *message = malloc(size_of(packet));
-	struct braid_rdm_queue *queue = link->rdm->queue;
+	struct braid_rdm_queue *queue = conn->rdm->queue;
 
 	if (!message) {
-		braid_link_out_of_memory(link);
+		braid_rdm_conn_out_of_memory(conn);
 		return;
 	}
-	message->link = link;
+	message->conn = conn;
 	message->packet = *packet;
 	message->packet.payload = message->bytes;
 	braid_copy(message->bytes, packet->payload, packet->payload_len);
-	link->users++;
+	conn->users++;
 	braid_match_arrive(matcher, &message->arrived, tag);
-	queue->senders += !link->unexpected;
+	queue->senders += !conn->unexpected;
 	queue->unexpected += size_of(packet);
-	link->unexpected += size_of(packet);
+	conn->unexpected += size_of(packet);
 	if (queue->unexpected > braid_params.unexpected_size &&
-	    link->unexpected > light_load(queue) &&
-	    !braid_list_linked(&link->pausing)) {
-		braid_list_add(&queue->paused, &link->pausing);
-		braid_packet_emit(link, &(struct braid_packet){
+	    conn->unexpected > light_load(queue) &&
+	    !braid_list_linked(&conn->pausing)) {
+		braid_list_add(&queue->paused, &conn->pausing);
+		braid_packet_send(conn, &(struct braid_packet){
 						.type = BRAID_PACKET_PAUSE });
 	}
 }
 
 void braid_unexpected_free(struct braid_unexpected *message)
 {
-	struct braid_link *link = message->link;
-	struct braid_rdm_queue *queue = link->rdm->queue;
+	struct braid_rdm_conn *conn = message->conn;
+	struct braid_rdm_queue *queue = conn->rdm->queue;
 
 	queue->unexpected -= size_of(&message->packet);
-	link->unexpected -= size_of(&message->packet);
-	queue->senders -= !link->unexpected;
+	conn->unexpected -= size_of(&message->packet);
+	queue->senders -= !conn->unexpected;
 	free(message);
-	if (braid_list_linked(&link->pausing) &&
-	    link->unexpected <= light_load(queue) / 2)
-		resume(link);
-	braid_link_put(link);
+	if (braid_list_linked(&conn->pausing) &&
+	    conn->unexpected <= light_load(queue) / 2)
+		resume(conn);
+	braid_rdm_conn_put(conn);
 	while (!braid_list_empty(&queue->paused) &&
 	       queue->unexpected <= braid_params.unexpected_size / 2)
-		resume(container_of(queue->paused.next, struct braid_link,
+		resume(container_of(queue->paused.next, struct braid_rdm_conn,
 				    pausing));
 }
 
 static fi_addr_t source_of(struct braid_arrived *arrived)
 {
-	return braid_link_source(message_of(arrived)->link);
+	return braid_rdm_conn_source(message_of(arrived)->conn);
 }
 
 struct braid_unexpected *braid_unexpected_find(
@@ -102,7 +102,7 @@ struct braid_unexpected *braid_unexpected_find(
 
 void braid_unexpected_claim(struct braid_unexpected *message, void *context)
 {
-	struct braid_rdm_queue *queue = message->link->rdm->queue;
+	struct braid_rdm_queue *queue = message->conn->rdm->queue;
 
 	braid_map_add(&queue->claimed, &message->claim, (uintptr_t)context);
 	braid_list_add(&queue->claims, &message->arrived.in_order);
@@ -137,7 +137,7 @@ static size_t drop_from(struct braid_rdm_ep *rdm, struct braid_list *list,
 		struct braid_unexpected *message = container_of(
 			pos, struct braid_unexpected, arrived.in_order);
 
-		if (message->link->rdm != rdm)
+		if (message->conn->rdm != rdm)
 			continue;
 		if (matcher)
 			braid_match_take(matcher, &message->arrived);

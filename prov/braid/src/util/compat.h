@@ -25,7 +25,9 @@ static_assert(BRAID_MR_SCALABLE == FI_MR_SCALABLE, "as in libfabric");
 static_assert(BRAID_LOCAL_MR == FI_LOCAL_MR, "as in libfabric");
 static_assert(BRAID_REG_MR == FI_REG_MR, "as in libfabric");
 static_assert(BRAID_ORDER_STRICT == FI_ORDER_STRICT, "as in libfabric");
+#ifdef FI_PROV_SPECIFIC
 static_assert(BRAID_PROV_SPECIFIC == FI_PROV_SPECIFIC, "as in libfabric");
+#endif
 static_assert(BRAID_WAIT_SET == FI_WAIT_SET, "as in libfabric");
 /* NOLINTEND(misc-redundant-expression) */
 #endif

@@ -15,7 +15,7 @@ static struct {
 	unsigned int refs;
 	pthread_t thread;
 	int epoll_fd;
-	int bell;
+	int signal_fd;
 
 	pthread_mutex_t lock;
 	struct braid_list timers; /* soonest first */
@@ -64,7 +64,7 @@ static void *run(void *unused)
 {
 	struct pollfd fds[] = {
 		{ .fd = control.epoll_fd, .events = POLLIN },
-		{ .fd = control.bell, .events = POLLIN },
+		{ .fd = control.signal_fd, .events = POLLIN },
 	};
 
 	braid_control_lock();
@@ -74,7 +74,7 @@ static void *run(void *unused)
 
 		braid_control_unlock();
 		if (poll(fds, count_of(fds), timeout) > 0 && fds[1].revents)
-			braid_bell_clear(control.bell);
+			braid_signal_clear(control.signal_fd);
 		braid_control_lock();
 		if (epoll_wait(control.epoll_fd, &event, 1, 0) == 1) {
 			struct braid_watch *watch = event.data.ptr;
@@ -90,23 +90,23 @@ static int start(void)
 {
 	int ret;
 
-	control.bell = braid_bell_open();
-	if (control.bell < 0)
-		return control.bell;
+	control.signal_fd = braid_signal_open();
+	if (control.signal_fd < 0)
+		return control.signal_fd;
 	control.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (control.epoll_fd < 0) {
 		ret = braid_errno();
 		braid_warn("cannot open an epoll descriptor: %s",
 			   fi_strerror(-ret));
-		goto close_bell;
+		goto close_signal;
 	}
 	control.stopping = false;
 	ret = braid_thread_start(&control.thread, "braid-control", run, NULL);
 	if (!ret)
 		return 0;
 	close(control.epoll_fd);
-close_bell:
-	close(control.bell);
+close_signal:
+	close(control.signal_fd);
 	return ret;
 }
 
@@ -115,10 +115,10 @@ static void stop(void)
 	braid_control_lock();
 	control.stopping = true;
 	braid_control_unlock();
-	braid_bell_ring(control.bell);
+	braid_signal_set(control.signal_fd);
 	pthread_join(control.thread, NULL);
 	close(control.epoll_fd);
-	close(control.bell);
+	close(control.signal_fd);
 }
 
 int braid_control_get(void)
@@ -177,7 +177,7 @@ void braid_timer_start(struct braid_timer *timer, size_t delay_ms)
 		pos = pos->prev;
 	braid_list_add(pos, &timer->entry);
 	if (control.timers.next == &timer->entry)
-		braid_bell_ring(control.bell);
+		braid_signal_set(control.signal_fd);
 }
 
 void braid_timer_stop(struct braid_timer *timer)

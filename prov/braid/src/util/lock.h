@@ -17,7 +17,7 @@ struct braid_lock {
 	atomic_bool entered; /* a data call is inside, without the mutex */
 	atomic_bool revoked; /* the next data call must wait for the mutex */
 	bool biased;
-	pthread_mutex_t mutex; /* recursive, for core/locked.c alone */
+	pthread_mutex_t mutex; /* recursive, for api/locked_calls.c alone */
 };
 
 /* The lock is left unbiased where the kernel has no membarrier(2). */

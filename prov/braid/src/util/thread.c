@@ -27,26 +27,26 @@ int braid_thread_start(pthread_t *thread, const char *name,
 	return 0;
 }
 
-int braid_bell_open(void)
+int braid_signal_open(void)
 {
-	int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-	if (bell >= 0)
-		return bell;
+	if (signal_fd >= 0)
+		return signal_fd;
 	braid_warn("cannot open an eventfd: %s", fi_strerror(errno));
 	return braid_errno();
 }
 
-void braid_bell_ring(int bell)
+void braid_signal_set(int signal_fd)
 {
-	eventfd_write(bell, 1);
+	eventfd_write(signal_fd, 1);
 }
 
-void braid_bell_clear(int bell)
+void braid_signal_clear(int signal_fd)
 {
 	eventfd_t rings;
 
-	eventfd_read(bell, &rings);
+	eventfd_read(signal_fd, &rings);
 }
 
 int braid_fd_nonblock(int fd)

@@ -9,10 +9,10 @@
 int braid_thread_start(pthread_t *thread, const char *name,
 		       void *(*run)(void *), void *arg);
 
-/* A bell is a descriptor that is readable from a ring to the next clear. */
-int braid_bell_open(void);
-void braid_bell_ring(int bell);
-void braid_bell_clear(int bell);
+/* A signal is a descriptor that is readable from a ring to the next clear. */
+int braid_signal_open(void);
+void braid_signal_set(int signal_fd);
+void braid_signal_clear(int signal_fd);
 
 int braid_fd_nonblock(int fd);
 

@@ -3,7 +3,7 @@
  */
 #include "fuzz.h"
 
-#include "core/name.h"
+#include "api/name.h"
 
 static void try_name(const uint8_t *data, size_t size)
 {

@@ -2,27 +2,27 @@
 /* A handshake is refused with a reason, or is in bounds and encodes back. */
 #include "fuzz.h"
 
-#include "conn/wire.h"
+#include "cm/wire.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	uint8_t first[BRAID_HELLO_MAX], second[BRAID_HELLO_MAX];
+	uint8_t first[BRAID_CM_DATA_MAX], second[BRAID_CM_DATA_MAX];
 	struct braid_error error = { 0 };
-	struct braid_hello hello;
+	struct braid_cm_data cm_data;
 	size_t len;
 
-	if (braid_hello_decode(&hello, data, size, &error)) {
+	if (braid_cm_data_decode(&cm_data, data, size, &error)) {
 		MUST(error.code == EPROTO && error.data[0]);
 		return 0;
 	}
-	MUST(hello.data_len <= sizeof(hello.data));
-	MUST(hello.kind == BRAID_HELLO_REJECT ||
-	     (hello.lanes >= 1 && hello.lanes <= FI_BRAID_MAX_LANES &&
-	      hello.data_len <= BRAID_CM_DATA_SIZE));
-	len = braid_hello_encode(&hello, first);
+	MUST(cm_data.data_len <= sizeof(cm_data.data));
+	MUST(cm_data.kind == BRAID_CM_DATA_REJECT ||
+	     (cm_data.lanes >= 1 && cm_data.lanes <= FI_BRAID_MAX_LANES &&
+	      cm_data.data_len <= BRAID_USER_DATA_SIZE));
+	len = braid_cm_data_encode(&cm_data, first);
 	MUST(len <= size);
-	MUST(!braid_hello_decode(&hello, first, len, &error));
-	MUST(braid_hello_encode(&hello, second) == len);
+	MUST(!braid_cm_data_decode(&cm_data, first, len, &error));
+	MUST(braid_cm_data_encode(&cm_data, second) == len);
 	MUST(!memcmp(first, second, len));
 	return 0;
 }

@@ -22,24 +22,24 @@ static void check_offer(const struct braid_packet *packet)
 {
 	uint64_t left = packet->len;
 
-	MUST(packet->offer.count <= BRAID_IOV_LIMIT);
-	for (size_t i = 0; i < packet->offer.count; i++) {
-		uint64_t len = packet->offer.pieces[i].len;
+	MUST(packet->source.count <= BRAID_IOV_LIMIT);
+	for (size_t i = 0; i < packet->source.count; i++) {
+		uint64_t len = packet->source.pieces[i].len;
 
 		MUST(len && len <= left);
 		left -= len;
 	}
-	MUST(!packet->offer.count || !left);
+	MUST(!packet->source.count || !left);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static char bytes[BRAID_PACKET_MAX];
 	struct braid_packet packet, again;
-	struct braid_rdm_card card;
+	struct braid_rdm_cm_data rdm_data;
 	size_t head;
 
-	MUST(!braid_card_decode(&card, data, size) || card.port);
+	MUST(!braid_rdm_cm_data_decode(&rdm_data, data, size) || rdm_data.port);
 	if (!braid_packet_decode(&packet, data, size))
 		return 0;
 	check_offer(&packet);
@@ -51,6 +51,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	memcpy(bytes + head, packet.payload, packet.payload_len);
 	MUST(braid_packet_decode(&again, bytes, head + packet.payload_len));
 	MUST(again.type == packet.type && again.len == packet.len &&
-	     again.offer.count == packet.offer.count);
+	     again.source.count == packet.source.count);
 	return 0;
 }

@@ -2,7 +2,7 @@
 /* The bytes of RDM packets, and what is refused. */
 #include "../unit.h"
 
-#include "core/atomic.h"
+#include "api/atomic.h"
 #include "rdm/packet.h"
 
 static char bytes[BRAID_PACKET_MAX + 1];
@@ -64,21 +64,21 @@ static void payload_must_be_as_long_as_said(void **state)
 static void offer_must_add_up(void **state)
 {
 	struct braid_packet packet = { .type = BRAID_PACKET_TAGGED,
-				       .flags = BRAID_PACKET_OFFER,
+				       .flags = BRAID_PACKET_RTS,
 				       .len = 30 };
 
 	assert_true(survives(packet, 0));
-	braid_span_add(&packet.offer, 0x1000, 10, 1);
+	braid_span_add(&packet.source, 0x1000, 10, 1);
 	assert_false(survives(packet, 0));
-	braid_span_add(&packet.offer, 0x2000, 20, 2);
+	braid_span_add(&packet.source, 0x2000, 20, 2);
 	assert_true(survives(packet, 0));
-	assert_int_equal(got.offer.pieces[1].key, 2);
+	assert_int_equal(got.source.pieces[1].key, 2);
 	assert_int_equal(got.payload_len, 0);
 	assert_false(survives(packet, 1));
 	assert_false(survives(packet, 24 * BRAID_IOV_LIMIT));
 
-	packet.offer.pieces[0].len = UINT64_MAX;
-	packet.offer.pieces[1].len = 31;
+	packet.source.pieces[0].len = UINT64_MAX;
+	packet.source.pieces[1].len = 31;
 	assert_false(survives(packet, 0));
 }
 

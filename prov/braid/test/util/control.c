@@ -65,14 +65,15 @@ static void ready(struct braid_watch *watch)
 
 static void stopped_watch_stays_quiet(void **state)
 {
-	struct braid_watch watch = { .fd = braid_bell_open(), .ready = ready };
+	struct braid_watch watch = { .fd = braid_signal_open(),
+				     .ready = ready };
 	int ret;
 
 	braid_control_lock();
 	ret = braid_watch_start(&watch);
 	braid_control_unlock();
 	assert_int_equal(ret, 0);
-	braid_bell_ring(watch.fd);
+	braid_signal_set(watch.fd);
 	expect_calls("w0");
 	close(watch.fd);
 }

@@ -1,0 +1,355 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The calls on an address vector. */
+#include "api/av.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BLOCK_ENTRIES 256
+
+struct braid_av_entry {
+	struct braid_map_node node;
+	struct braid_name name;
+	uint32_t inserts; /* 0: free */
+	uint32_t index;
+};
+
+static_assert(sizeof(struct braid_av_entry) <= 80,
+	      "an address that is never used stays cheap");
+
+static struct braid_av *av_of(struct fid_av *fid)
+{
+	return container_of(fid, struct braid_av, fid);
+}
+
+static struct braid_av_entry *entry_at(const struct braid_av *av, size_t index)
+{
+	return &av->blocks[index / BLOCK_ENTRIES][index % BLOCK_ENTRIES];
+}
+
+const struct braid_name *braid_av_name(const struct braid_av *av,
+				       fi_addr_t addr)
+{
+	if (addr < av->size && entry_at(av, addr)->inserts)
+		return &entry_at(av, addr)->name;
+	braid_warn("%#llx is not in the address vector",
+		   (unsigned long long)addr);
+	return NULL;
+}
+
+fi_addr_t braid_av_find(const struct braid_av *av,
+			const struct braid_name *name)
+{
+	for (struct braid_map_node *node =
+		     braid_map_find(&av->by_name, braid_name_hash(name));
+	     node; node = braid_map_next(node)) {
+		const struct braid_av_entry *entry =
+			container_of(node, struct braid_av_entry, node);
+
+		if (braid_name_same(&entry->name, name))
+			return entry->index;
+	}
+	return FI_ADDR_NOTAVAIL;
+}
+
+int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr)
+{
+	size_t size = addr + addr / 4 + 16;
+	void **slots;
+
+	if (addr < peers->size)
+		return 0;
+	slots = reallocarray(peers->slots, size, sizeof(*slots));
+	if (!slots)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for a table of %zu peers", size);
+	memset(slots + peers->size, 0, (size - peers->size) * sizeof(*slots));
+	peers->slots = slots;
+	peers->size = size;
+	return 0;
+}
+
+static bool grow(struct braid_av *av)
+{
+	size_t count = av->size / BLOCK_ENTRIES;
+	struct braid_av_entry **blocks =
+		reallocarray(av->blocks, count + 1, sizeof(void *));
+
+	if (!blocks)
+		return false;
+	av->blocks = blocks;
+	blocks[count] = calloc(BLOCK_ENTRIES, sizeof(struct braid_av_entry));
+	if (!blocks[count])
+		return false;
+	av->size += BLOCK_ENTRIES;
+	return true;
+}
+
+/* A name that is there already keeps its address, and is counted. */
+static int add(struct braid_av *av, const struct braid_name *name,
+	       fi_addr_t *addr)
+{
+	struct braid_av_entry *entry;
+
+	if (!name->qp_num &&
+	    (braid_addr_is_any(&name->addr) || !braid_addr_port(&name->addr)))
+		return braid_refuse(FI_EINVAL, "%s lacks a host or a port",
+				    braid_addr_text(&name->addr).s);
+	*addr = braid_av_find(av, name);
+	if (*addr != FI_ADDR_NOTAVAIL) {
+		entry_at(av, *addr)->inserts++;
+		return 0;
+	}
+	while (av->lowest_free < av->size &&
+	       entry_at(av, av->lowest_free)->inserts)
+		av->lowest_free++;
+	if (av->lowest_free == av->size && !grow(av))
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for more than %zu addresses",
+				    av->size);
+	*addr = av->lowest_free;
+	entry = entry_at(av, *addr);
+	*entry = (struct braid_av_entry){ .name = *name,
+					  .inserts = 1,
+					  .index = (uint32_t)*addr };
+	braid_map_add(&av->by_name, &entry->node, braid_name_hash(name));
+	av->generation++;
+	return 0;
+}
+
+/* One call's results.  `errors` is NULL without FI_SYNC_ERR. */
+struct batch {
+	struct braid_av *av;
+	fi_addr_t *addrs;
+	int *errors;
+	int added;
+};
+
+static int batch_start(struct batch *batch, struct fid_av *fid,
+		       fi_addr_t *addrs, uint64_t flags, void *context)
+{
+	if (flags & ~(FI_MORE | FI_SYNC_ERR))
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"an insertion takes FI_MORE and FI_SYNC_ERR only");
+	*batch = (struct batch){ av_of(fid), addrs,
+				 flags & FI_SYNC_ERR ? context : NULL, 0 };
+	return 0;
+}
+
+/* `status` is negative if the name could not be read. */
+static void batch_add(struct batch *batch, size_t i,
+		      const struct braid_name *name, int status)
+{
+	fi_addr_t addr = FI_ADDR_NOTAVAIL;
+
+	if (status >= 0) {
+		braid_domain_lock(batch->av->domain);
+		status = add(batch->av, name, &addr);
+		braid_domain_unlock(batch->av->domain);
+	}
+	if (batch->addrs)
+		batch->addrs[i] = addr;
+	if (batch->errors)
+		batch->errors[i] = -status;
+	batch->added += !status;
+}
+
+/* What to step over when the first name of an array is too bad to tell. */
+static size_t usual_size(const struct fi_info *info)
+{
+	if (info->ep_attr->type == FI_EP_DGRAM)
+		return BRAID_NAME_SIZE;
+	return info->addr_format == FI_SOCKADDR_IN6
+		       ? sizeof(struct sockaddr_in6)
+		       : sizeof(struct sockaddr_in);
+}
+
+static int av_insert(struct fid_av *fid, const void *names, size_t count,
+		     fi_addr_t *addrs, uint64_t flags, void *context)
+{
+	size_t size = usual_size(av_of(fid)->domain->info);
+	const char *next = names;
+	struct batch batch;
+	int ret = batch_start(&batch, fid, addrs, flags, context);
+
+	if (ret)
+		return ret;
+	if ((count && !names) || count > INT_MAX)
+		return braid_refuse(FI_EINVAL,
+				    "the addresses are NULL or too many");
+	for (size_t i = 0; i < count; i++, next += size) {
+		struct braid_name name;
+
+		ret = braid_name_import(&name, next, BRAID_ADDR_UNSIZED);
+		if (ret > 0)
+			size = (size_t)ret;
+		batch_add(&batch, i, &name, ret);
+	}
+	return batch.added;
+}
+
+static int av_insertsvc(struct fid_av *fid, const char *node,
+			const char *service, fi_addr_t *addr, uint64_t flags,
+			void *context)
+{
+	const struct sockaddr *own = av_of(fid)->domain->info->src_addr;
+	struct braid_name name = { 0 };
+	union braid_addr found[8];
+	struct batch batch;
+	int ret = batch_start(&batch, fid, addr, flags, context);
+
+	if (ret)
+		return ret;
+	if (!node)
+		return braid_refuse(FI_EINVAL, "the node is NULL");
+	ret = braid_addr_resolve(node, service, AF_UNSPEC, 0, found,
+				 count_of(found));
+	for (int i = ret - 1; i >= 0; i--)
+		if (i == ret - 1 || !own ||
+		    found[i].sa.sa_family == own->sa_family)
+			name.addr = found[i];
+	batch_add(&batch, 0, &name, ret);
+	return batch.added;
+}
+
+static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes,
+			const char *service, size_t services, fi_addr_t *addrs,
+			uint64_t flags, void *context)
+{
+	return braid_refuse(FI_ENOSYS,
+			    "there is no fi_av_insertsym: use fi_av_insertsvc");
+}
+
+static int remove_one(struct braid_av *av, fi_addr_t addr)
+{
+	if (!braid_av_name(av, addr))
+		return -FI_EINVAL;
+	if (--entry_at(av, addr)->inserts)
+		return 0;
+	braid_map_del(&av->by_name, &entry_at(av, addr)->node);
+	av->lowest_free = braid_min(av->lowest_free, addr);
+	av->generation++;
+	braid_list_for_each(pos, &av->tables) {
+		struct braid_peers *peers =
+			container_of(pos, struct braid_peers, entry);
+		void *peer = braid_peers_get(peers, addr);
+
+		if (peer) {
+			peers->slots[addr] = NULL;
+			peers->forget(peers, peer);
+		}
+	}
+	return 0;
+}
+
+static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count,
+		     uint64_t flags)
+{
+	struct braid_av *av = av_of(fid);
+	int ret = 0;
+
+	if (flags || (count && !addrs))
+		return braid_refuse(FI_EINVAL,
+				    "a removal takes addresses and no flags");
+	braid_domain_lock(av->domain);
+	for (size_t i = 0; i < count; i++)
+		if (remove_one(av, addrs[i]))
+			ret = -FI_EINVAL;
+	braid_domain_unlock(av->domain);
+	return ret;
+}
+
+static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *to, size_t *len)
+{
+	struct braid_av *av = av_of(fid);
+	const struct braid_name *name;
+	int ret;
+
+	braid_domain_lock(av->domain);
+	name = braid_av_name(av, addr);
+	ret = name ? braid_name_export(name, to, len) : -FI_EINVAL;
+	braid_domain_unlock(av->domain);
+	return ret == -FI_ETOOSMALL ? 0 : ret;
+}
+
+static const char *av_straddr(struct fid_av *fid, const void *from, char *buf,
+			      size_t *len)
+{
+	char uri[96] = "(not an address)", qp[24] = "";
+	struct braid_name name;
+
+	if (!len)
+		return NULL;
+	if (braid_name_import(&name, from, BRAID_ADDR_UNSIZED) > 0)
+		braid_addr_uri(&name.addr, uri, sizeof(uri));
+	if (name.qp_num)
+		snprintf(qp, sizeof(qp), "?qpn=%u", name.qp_num);
+	*len = (size_t)snprintf(buf, buf ? *len : 0, "%s%s", uri, qp) + 1;
+	return buf;
+}
+
+static int av_close(struct fid *fid)
+{
+	struct braid_av *av = container_of(fid, struct braid_av, fid.fid);
+	int ret = braid_check_unused(&av->users, "address vector");
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < av->size / BLOCK_ENTRIES; i++)
+		free(av->blocks[i]);
+	free(av->blocks);
+	braid_map_fini(&av->by_name);
+	av->domain->users--;
+	free(av);
+	return 0;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = av_close,
+	.bind = braid_no_bind,
+	.control = braid_no_control,
+	.ops_open = braid_no_ops_open,
+};
+
+static struct fi_ops_av av_ops = {
+	.size = sizeof(struct fi_ops_av),
+	.insert = av_insert,
+	.insertsvc = av_insertsvc,
+	.insertsym = av_insertsym,
+	.remove = av_remove,
+	.lookup = av_lookup,
+	.straddr = av_straddr,
+};
+
+int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
+		  struct fid_av **fid, void *context)
+{
+	struct braid_av *av;
+
+	if (!attr || (unsigned int)attr->type > FI_AV_TABLE)
+		return braid_refuse(
+			FI_EINVAL,
+			"the AV attributes are NULL or name no type");
+	if (attr->name || attr->rx_ctx_bits || attr->flags & ~FI_SYMMETRIC)
+		return braid_refuse(
+			FI_ENOSYS,
+			"an address vector is private and synchronous, with no receive contexts");
+	av = calloc(1, sizeof(*av));
+	if (!av)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for an address vector");
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = FI_AV_TABLE;
+	braid_fid_init(&av->fid.fid, FI_CLASS_AV, &fid_ops, context);
+	av->fid.ops = &av_ops;
+	av->domain = braid_domain_of(domain);
+	av->domain->users++;
+	av->generation = 1;
+	braid_list_init(&av->tables);
+	*fid = &av->fid;
+	return 0;
+}

@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The calls on a counter. */
+#include "api/cntr.h"
+
+#include <stdlib.h>
+
+static struct braid_cntr *cntr_of(struct fid_cntr *fid)
+{
+	return container_of(fid, struct braid_cntr, fid);
+}
+
+static uint64_t read_word(struct braid_cntr *cntr, const uint64_t *word,
+			  uint64_t *seen)
+{
+	uint64_t value;
+
+	braid_domain_enter(cntr->domain);
+	braid_worker_progress(cntr->domain);
+	value = *seen = *word;
+	braid_domain_leave(cntr->domain);
+	return value;
+}
+
+static int change_word(struct braid_cntr *cntr, uint64_t *word, uint64_t value,
+		       bool add)
+{
+	braid_domain_enter(cntr->domain);
+	*word = add ? *word + value : value;
+	braid_wait_wake(&cntr->wait);
+	braid_domain_leave(cntr->domain);
+	return 0;
+}
+
+static uint64_t cntr_read(struct fid_cntr *fid)
+{
+	return read_word(cntr_of(fid), &cntr_of(fid)->value,
+			 &cntr_of(fid)->value_seen);
+}
+
+static uint64_t cntr_readerr(struct fid_cntr *fid)
+{
+	return read_word(cntr_of(fid), &cntr_of(fid)->errors,
+			 &cntr_of(fid)->errors_seen);
+}
+
+static int cntr_add(struct fid_cntr *fid, uint64_t value)
+{
+	return change_word(cntr_of(fid), &cntr_of(fid)->value, value, true);
+}
+
+static int cntr_set(struct fid_cntr *fid, uint64_t value)
+{
+	return change_word(cntr_of(fid), &cntr_of(fid)->value, value, false);
+}
+
+static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	return change_word(cntr_of(fid), &cntr_of(fid)->errors, value, true);
+}
+
+static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	struct braid_cntr *cntr = cntr_of(fid);
+
+	/* No news for a later wait; a thread that waits now has its own copy.
+	 */
+	braid_domain_enter(cntr->domain);
+	cntr->errors_seen = value;
+	braid_domain_leave(cntr->domain);
+	return change_word(cntr, &cntr->errors, value, false);
+}
+
+/* An error that the application has not read yet ends the wait too. */
+static int verdict(struct braid_cntr *cntr, uint64_t threshold, uint64_t errors)
+{
+	if (cntr->value >= threshold)
+		return 0;
+	return cntr->errors != errors ? -FI_EAVAIL : -FI_ETIMEDOUT;
+}
+
+static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct braid_cntr *cntr = cntr_of(fid);
+	uint64_t deadline = braid_deadline(timeout);
+	uint64_t errors;
+	int ret;
+
+	braid_domain_enter(cntr->domain);
+	errors = cntr->errors_seen;
+	braid_worker_progress(cntr->domain);
+	while ((ret = verdict(cntr, threshold, errors)) == -FI_ETIMEDOUT) {
+		braid_wait_arm(&cntr->wait, cntr->domain);
+		if (verdict(cntr, threshold, errors) == -FI_ETIMEDOUT &&
+		    !braid_wait_sleep(&cntr->wait, cntr->domain, deadline) &&
+		    !braid_time_left(deadline))
+			break;
+	}
+	if (ret == -FI_EAVAIL)
+		cntr->errors_seen = cntr->errors;
+	braid_domain_leave(cntr->domain);
+	return ret;
+}
+
+bool braid_cntr_take_news(struct braid_cntr *cntr)
+{
+	bool news = cntr->value != cntr->value_seen ||
+		    cntr->errors != cntr->errors_seen;
+
+	cntr->value_seen = cntr->value;
+	cntr->errors_seen = cntr->errors;
+	return news;
+}
+
+static bool has_news(struct braid_wait_member *member)
+{
+	struct braid_cntr *cntr =
+		container_of(member, struct braid_cntr, wait.member);
+	bool news;
+
+	braid_domain_lock(cntr->domain);
+	braid_wait_arm(&cntr->wait, cntr->domain);
+	news = braid_cntr_take_news(cntr);
+	braid_domain_unlock(cntr->domain);
+	return news;
+}
+
+int braid_cntr_trywait(struct braid_cntr *cntr)
+{
+	if (cntr->wait.fd < 0)
+		return braid_refuse(FI_EINVAL,
+				    "the counter has no descriptor to wait on");
+	return has_news(&cntr->wait.member) ? -FI_EAGAIN : 0;
+}
+
+static int cntr_control(struct fid *fid, int command, void *arg)
+{
+	struct braid_cntr *cntr = container_of(fid, struct braid_cntr, fid.fid);
+
+	return braid_wait_control(cntr->wait.kind, cntr->wait.fd, command, arg);
+}
+
+static int cntr_close(struct fid *fid)
+{
+	struct braid_cntr *cntr = container_of(fid, struct braid_cntr, fid.fid);
+	int ret = braid_check_unused(&cntr->users, "counter");
+
+	if (ret)
+		return ret;
+	braid_wait_close(&cntr->wait);
+	cntr->domain->users--;
+	free(cntr);
+	return 0;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cntr_close,
+	.bind = braid_no_bind,
+	.control = cntr_control,
+	.ops_open = braid_no_ops_open,
+};
+
+static struct fi_ops_cntr cntr_ops = {
+	.size = sizeof(struct fi_ops_cntr),
+	.read = cntr_read,
+	.readerr = cntr_readerr,
+	.add = cntr_add,
+	.set = cntr_set,
+	.wait = cntr_wait,
+	.adderr = cntr_adderr,
+	.seterr = cntr_seterr,
+};
+
+int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		    struct fid_cntr **fid, void *context)
+{
+	struct braid_cntr *cntr;
+	int ret;
+
+	if (attr && (attr->events != FI_CNTR_EVENTS_COMP || attr->flags))
+		return braid_refuse(
+			FI_EINVAL,
+			"a counter counts completions and takes no flags");
+	cntr = calloc(1, sizeof(*cntr));
+	if (!cntr)
+		return braid_refuse(FI_ENOMEM, "no memory for a counter");
+	cntr->domain = braid_domain_of(domain);
+	ret = braid_wait_open(&cntr->wait, cntr->domain,
+			      attr ? attr->wait_obj : FI_WAIT_NONE,
+			      attr ? attr->wait_set : NULL, has_news);
+	if (ret) {
+		free(cntr);
+		return ret;
+	}
+	braid_fid_init(&cntr->fid.fid, FI_CLASS_CNTR, &fid_ops, context);
+	cntr->fid.ops = &cntr_ops;
+	cntr->domain->users++;
+	*fid = &cntr->fid;
+	return 0;
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Completion counters. */
+#ifndef BRAID_API_CNTR_H
+#define BRAID_API_CNTR_H
+
+#include "api/wait.h"
+
+struct braid_cntr {
+	struct fid_cntr fid;
+	struct braid_domain *domain;
+	uint64_t value, errors;
+	uint64_t value_seen, errors_seen; /* by the last read */
+	atomic_uint users;
+	struct braid_wait wait;
+};
+
+int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		    struct fid_cntr **fid, void *context);
+
+/* Enters the domain itself. */
+int braid_cntr_trywait(struct braid_cntr *cntr);
+
+/* Whether it has changed since it was read, or since the last such call. */
+bool braid_cntr_take_news(struct braid_cntr *cntr);
+
+/* `cntr` may be NULL. */
+static inline void braid_cntr_count(struct braid_cntr *cntr, bool failed)
+{
+	if (!cntr)
+		return;
+	if (failed)
+		cntr->errors++;
+	else
+		cntr->value++;
+	braid_wait_wake(&cntr->wait);
+}
+
+#endif

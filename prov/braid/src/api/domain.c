@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Opening and closing a domain. */
+#include "api/domain.h"
+
+#include <stdlib.h>
+
+#include "api/atomic.h"
+#include "api/av.h"
+#include "api/ep.h"
+#include "api/eq.h"
+#include "api/mr.h"
+#include "api/poll.h"
+#include "device/async.h"
+#include "mem/cache.h"
+
+int braid_domain_refuse(const struct braid_domain *domain, const char *what)
+{
+	struct braid_error error;
+	int ret = braid_device_error(&error, domain->device.id.name, what);
+
+	braid_warn("%s", error.data);
+	return ret;
+}
+
+static void domain_free(struct braid_domain *domain)
+{
+	if (domain->pd)
+		ibv_dealloc_pd(domain->pd);
+	braid_device_close(&domain->device);
+	braid_map_fini(&domain->regions);
+	braid_map_fini(&domain->descriptors);
+	free(domain->last_closed);
+	fi_freeinfo(domain->info);
+	pthread_mutex_destroy(&domain->lock.mutex);
+	free(domain);
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct braid_domain *domain =
+		container_of(fid, struct braid_domain, fid.fid);
+	int ret = braid_check_unused(&domain->users, "domain");
+
+	if (ret)
+		return ret;
+	braid_async_stop(domain);
+	braid_worker_stop(domain);
+	braid_cache_close(domain);
+	if (domain->eq)
+		domain->eq->users--;
+	domain->fabric->users--;
+	domain_free(domain);
+	return 0;
+}
+
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct braid_domain *domain =
+		container_of(fid, struct braid_domain, fid.fid);
+
+	if (!other || other->fclass != FI_CLASS_EQ || domain->eq)
+		return braid_refuse(FI_EINVAL,
+				    "a domain binds one EQ and nothing else");
+	if (flags & BRAID_REG_MR)
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"registration is synchronous: FI_REG_MR is not offered");
+	domain->eq = container_of(other, struct braid_eq, fid.fid);
+	domain->eq->users++;
+	return 0;
+}
+
+static int open_scalable(struct fid_domain *fid, struct fi_info *info,
+			 struct fid_ep **sep, void *context)
+{
+	return braid_refuse(FI_ENOSYS, "there are no scalable endpoints");
+}
+
+static int query_collective(struct fid_domain *fid, enum fi_collective_op op,
+			    struct fi_collective_attr *attr, uint64_t flags)
+{
+	return -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = braid_no_control,
+	.ops_open = braid_no_ops_open,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = braid_av_open,
+	.cq_open = braid_cq_open,
+	.endpoint = braid_ep_open,
+	.scalable_ep = open_scalable,
+	.cntr_open = braid_cntr_open,
+	.poll_open = braid_poll_open,
+	.stx_ctx = braid_stx_open,
+	.srx_ctx = braid_srx_open,
+	.query_atomic = braid_atomic_query,
+	.query_collective = query_collective,
+};
+
+static int domain_start(struct braid_domain *domain, const struct fi_info *info)
+{
+	struct braid_error error;
+	int ret;
+
+	domain->info = fi_dupinfo(info);
+	if (!domain->info)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for the domain's attributes");
+	if (braid_device_open_name(&domain->device, info->domain_attr->name,
+				   &error))
+		return braid_refuse(error.code, "%s", error.data);
+	domain->pd = ibv_alloc_pd(domain->device.context);
+	if (!domain->pd)
+		return braid_domain_refuse(domain, "a protection domain");
+	ret = braid_async_start(domain);
+	if (ret)
+		return ret;
+	ret = braid_worker_start(domain);
+	if (ret)
+		braid_async_stop(domain);
+	return ret;
+}
+
+int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
+		      struct fid_domain **fid, void *context)
+{
+	struct braid_domain *domain;
+	int ret;
+
+	if (!braid_ep_type_of(info) || !info->domain_attr ||
+	    !info->domain_attr->name)
+		return braid_refuse(
+			FI_EINVAL,
+			"the info names no domain or no endpoint type");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return braid_refuse(FI_ENOMEM, "no memory for a domain");
+	domain->automatic =
+		info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+	braid_lock_init(&domain->lock,
+			!domain->automatic && info->domain_attr->threading ==
+						      FI_THREAD_DOMAIN);
+	ret = domain_start(domain, info);
+	if (ret) {
+		domain_free(domain);
+		return ret;
+	}
+	braid_fid_init(&domain->fid.fid, FI_CLASS_DOMAIN, &fid_ops, context);
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &braid_mr_ops;
+	domain->fabric = container_of(fabric, struct braid_fabric, fid);
+	domain->fabric->users++;
+	*fid = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * What all endpoints share: bindings, options, and the way to a CQ and a
+ * counter.  A shared receive context is an endpoint that only receives.
+ */
+#ifndef BRAID_API_EP_H
+#define BRAID_API_EP_H
+
+#include "api/av.h"
+#include "api/cntr.h"
+#include "api/cq.h"
+#include "api/request.h"
+#include "device/cm_id.h"
+
+struct braid_ep_ops {
+	uint64_t classes; /* of BRAID_CLASS_FLAGS */
+	uint64_t refused_flags;
+	size_t cm_data_size; /* 0: the type has no connection data */
+	struct fi_ops_cm *cm;
+
+	/* For braid_connectionless_cm. `dest` may be NULL. */
+	int (*locate)(struct braid_ep *ep, const union braid_addr *source,
+		      const union braid_addr *dest);
+	int (*getname)(struct braid_ep *ep, void *to, size_t *len);
+
+	int (*enable)(struct braid_ep *ep);
+
+	/* Discards what is under way; the caller then frees the endpoint. */
+	void (*close)(struct braid_ep *ep);
+
+	ssize_t (*transmit)(struct braid_ep *ep,
+			    const struct braid_request *request);
+	ssize_t (*receive)(struct braid_ep *ep,
+			   const struct braid_request *request);
+
+	/* Whether a receive was cancelled.  NULL if none can be. */
+	bool (*cancel)(struct braid_ep *ep, void *context);
+
+	/* Connections that are up; NULL for a type that has none. */
+	size_t (*peers)(struct braid_ep *ep);
+
+	/* Brings `lanes` up to date, and adds one lane's figures, if it exists.
+	 */
+	void (*lane_stats)(struct braid_ep *ep, unsigned int lane,
+			   struct fi_braid_lane_stats *stats);
+};
+
+/* One direction of an endpoint. */
+struct braid_half {
+	struct braid_cq *cq;
+	struct braid_cq
+		*fast_cq; /* `cq`, if an entry is all that success needs */
+	uint64_t op_flags;
+	uint64_t always; /* FI_COMPLETION, unless completions are selective */
+	bool counted;
+	size_t size;
+	size_t iov_limit;
+};
+
+enum braid_counted {
+	BRAID_COUNT_SEND,
+	BRAID_COUNT_READ,
+	BRAID_COUNT_WRITE,
+	BRAID_COUNT_RECV,
+	BRAID_COUNT_REMOTE_READ,
+	BRAID_COUNT_REMOTE_WRITE,
+	BRAID_COUNTS
+};
+
+/* The first member of each type's endpoint. */
+struct braid_ep {
+	struct fid_ep fid;
+	struct braid_domain *domain;
+	struct braid_half tx, rx;
+	struct braid_peers peers;
+	const struct braid_ep_ops *ops;
+	const struct braid_ep_type *type;
+	bool enabled;
+	bool lanes_fixed;
+
+	uint64_t caps, order;
+	size_t max_size;
+	size_t lanes;
+	size_t min_multi_recv;
+	int tos;
+	uint64_t rx_foreign;
+	size_t untold; /* transmits that failed with no CQ to tell */
+	struct braid_port_addr port_addr; /* port 0 until there is an address */
+
+	struct braid_cntr *cntrs[BRAID_COUNTS];
+	struct braid_eq *eq;
+	struct braid_av *av;
+	struct braid_stx *stx;
+	struct braid_ep *srx;
+	struct braid_list sharers; /* on a shared context, its endpoints */
+	struct braid_list sharing;
+	atomic_uint users;
+
+	/* Copies of the general tables, with the type's fast calls put in. */
+	struct fi_ops_msg msg_ops;
+	struct fi_ops_tagged tagged_ops;
+	struct fi_ops_rma rma_ops;
+
+	/* Where the lock is a mutex, the application calls through these. */
+	struct {
+		struct fi_ops_msg msg;
+		struct fi_ops_tagged tagged;
+		struct fi_ops_rma rma;
+	} locked;
+};
+
+int braid_ep_open(struct fid_domain *domain, struct fi_info *info,
+		  struct fid_ep **fid, void *context);
+int braid_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr,
+		   struct fid_ep **fid, void *context);
+int braid_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr,
+		   struct fid_stx **fid, void *context);
+
+/* For a type's open(): a zeroed object of `size` bytes, which free() ends. */
+struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
+				const struct fi_info *info,
+				const struct braid_ep_ops *ops);
+
+/* An address that the info lacks is a wildcard.  Logs a bad one. */
+int braid_info_addresses(const struct fi_info *info, union braid_addr *source,
+			 union braid_addr *dest);
+
+/*
+ * Sets ep->port address, and binds `cm` anew to its address and to the port of
+ * `source`. For a wildcard, the route to `dest` chooses, if there is one.
+ */
+int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,
+			  enum rdma_port_space space,
+			  braid_cm_id_handler *handler,
+			  const union braid_addr *source,
+			  const union braid_addr *dest, union braid_addr *bound,
+			  struct braid_error *error);
+
+extern struct fi_ops_cm braid_connectionless_cm;
+
+/* Harmless on an enabled endpoint. */
+int braid_ep_enable(struct braid_ep *ep);
+
+/* The endpoint whose CQ hears of a receive that no sender has matched. */
+struct braid_ep *braid_ep_reporter(struct braid_ep *ep);
+
+/*
+ * Whether the type's fast calls may go in the tables: they know no default flag
+ * but FI_COMPLETION and the levels up to `levels`.
+ */
+bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels);
+
+void braid_ep_use_locked_calls(struct braid_ep *ep);
+
+extern struct fi_ops_ep braid_ep_options;
+int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,
+			    void **ops, void *context);
+void braid_ep_log_totals(struct braid_ep *ep);
+
+static inline struct braid_ep *braid_ep_of(struct fid_ep *fid)
+{
+	return container_of(fid, struct braid_ep, fid);
+}
+
+/*
+ * Report the end of an operation to the CQ and the counter.  The flags are the
+ * request's; `error` is NULL for success.
+ */
+void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
+		   const struct braid_error *error);
+void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+		       fi_addr_t source, const struct braid_error *error,
+		       size_t overflow);
+
+/* The same, for a message of `len` bytes and a buffer that took entry.len. */
+void braid_ep_delivered(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+			fi_addr_t source, size_t len);
+
+/* For a peer that is not in the address vector, with FI_SOURCE_ERR. */
+void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+		       const struct braid_name *name);
+
+void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags);
+
+static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
+					    uint64_t flags)
+{
+	struct braid_cq *cq = ep->tx.fast_cq;
+
+	if (braid_likely(flags & FI_COMPLETION && braid_cq_has_reader(cq)))
+		braid_cq_hand_over(cq,
+				   (struct fi_cq_tagged_entry){
+					   .op_context = context,
+					   .flags = flags & BRAID_KIND_FLAGS });
+	else
+		braid_ep_sent(ep, context, flags, NULL);
+}
+
+/* A fast call begins with the first, and returns through the second. */
+static BRAID_INLINE bool braid_ep_try(struct fid_ep *fid)
+{
+	return braid_lock_try(&braid_ep_of(fid)->domain->lock);
+}
+
+static BRAID_INLINE ssize_t braid_ep_exit(struct braid_ep *ep, ssize_t ret)
+{
+	braid_lock_exit(&ep->domain->lock);
+	return ret;
+}
+
+#endif

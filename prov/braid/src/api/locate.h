@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The parts of an fi_info that say where it is: names, addresses and the NIC.
+ */
+#ifndef BRAID_API_LOCATE_H
+#define BRAID_API_LOCATE_H
+
+#include "api/name.h"
+#include "device/scan.h"
+
+struct braid_fabric_name {
+	char s[INET6_ADDRSTRLEN + 48];
+};
+
+/* A port address's subnet: endpoints that share this name reach each other. */
+struct braid_fabric_name braid_fabric_name(
+	const struct braid_port_addr *port_addr);
+
+/*
+ * Replaces those parts of `info`; `dest` may be NULL.  Any thread.  After
+ * -FI_ENOMEM the info is good only for fi_freeinfo().
+ */
+int braid_info_locate(struct fi_info *info, const struct braid_device *device,
+		      const struct braid_port_addr *port_addr,
+		      const struct braid_name *source,
+		      const struct braid_name *dest);
+
+#endif

@@ -1,0 +1,324 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Registering, finding and closing memory regions. */
+#include "api/mr.h"
+
+#include <stdlib.h>
+
+#include "mem/cache.h"
+
+#define ALL_ACCESS                                                             \
+	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ |             \
+	 FI_REMOTE_WRITE)
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* Of libfabric 1.19 and later: the iov is then a dma-buf description. */
+#define FLAG_DMABUF (1ULL << 40)
+
+#define SOFTWARE_KEY (1ULL << 63)
+
+static int mode_of(const struct braid_domain *domain)
+{
+	int mode = domain->info->domain_attr->mr_mode;
+
+	return mode & BRAID_MR_BASIC ? BRAID_MR_HARDWARE : mode;
+}
+
+bool braid_mr_has_hw_keys(const struct braid_domain *domain)
+{
+	return domain->info->ep_attr->type == FI_EP_MSG ||
+	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
+}
+
+static struct braid_mr *find(const struct braid_domain *domain, uint64_t key)
+{
+	struct braid_map_node *node = braid_map_find(&domain->regions, key);
+
+	return node ? container_of(node, struct braid_mr, node) : NULL;
+}
+
+struct braid_mr *braid_mr_resolve(struct braid_domain *domain, uint64_t key,
+				  uint64_t addr, uint64_t len, uint64_t access,
+				  char **buf)
+{
+	struct braid_mr *mr = find(domain, key);
+
+	if (!mr || (mr->access & access) != access ||
+	    !braid_within(addr, len, mr->base, mr->len))
+		return NULL;
+	*buf = braid_ptr((uintptr_t)mr->buf + (addr - mr->base));
+	return mr;
+}
+
+const struct braid_mr *braid_mr_covering(const struct braid_domain *domain,
+					 const void *desc, const void *buf,
+					 size_t len)
+{
+	const struct braid_mr *mr = desc;
+
+	if (!mr || !braid_map_find(&domain->descriptors, (uintptr_t)mr) ||
+	    !braid_within((uintptr_t)buf, len, (uintptr_t)mr->buf, mr->len))
+		return NULL;
+	return mr;
+}
+
+void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)
+{
+	hold->mr = mr;
+	braid_list_add(&mr->holds, &hold->entry);
+}
+
+void braid_mr_release(struct braid_mr_hold *hold)
+{
+	if (hold->mr)
+		braid_list_del(&hold->entry);
+	hold->mr = NULL;
+}
+
+static int deregister(struct braid_mr *mr)
+{
+	int ret = mr->hw ? ibv_dereg_mr(mr->hw) : 0;
+
+	if (ret && !mr->domain->lost)
+		return braid_refuse(
+			-braid_negate(ret),
+			"cannot close a region: %s; is it being sent?",
+			fi_strerror(-braid_negate(ret)));
+	if (mr->sink)
+		ibv_dereg_mr(mr->sink);
+	return 0;
+}
+
+static int mr_close(struct fid *fid)
+{
+	struct braid_mr *mr = container_of(fid, struct braid_mr, fid.fid);
+	struct braid_domain *domain = mr->domain;
+	bool listed = mr->access & REMOTE_ACCESS;
+	int ret;
+
+	braid_domain_lock(domain);
+	if (listed)
+		braid_map_del(&domain->regions, &mr->node);
+	while (!braid_list_empty(&mr->holds)) {
+		struct braid_mr_hold *hold = container_of(
+			mr->holds.next, struct braid_mr_hold, entry);
+
+		braid_mr_release(hold);
+		hold->revoke(hold);
+	}
+	ret = deregister(mr);
+	if (ret && listed)
+		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
+	if (!ret)
+		braid_map_del(&domain->descriptors, &mr->descriptor);
+	braid_domain_unlock(domain);
+	if (ret)
+		return ret;
+	if (mr->cntr)
+		mr->cntr->users--;
+	domain->users--;
+	free(mr);
+	return 0;
+}
+
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct braid_mr *mr = container_of(fid, struct braid_mr, fid.fid);
+	struct braid_cntr *cntr;
+
+	/* A region serves every endpoint of its domain already. */
+	if (other && other->fclass == FI_CLASS_EP)
+		return 0;
+	if (!other || other->fclass != FI_CLASS_CNTR ||
+	    flags != FI_REMOTE_WRITE || mr->cntr)
+		return braid_refuse(
+			FI_EINVAL,
+			"a region binds one counter, for FI_REMOTE_WRITE");
+	if (!(mr->domain->info->caps & FI_RMA_EVENT))
+		return braid_refuse(
+			FI_EOPNOTSUPP,
+			"counting remote writes needs a domain with FI_RMA_EVENT");
+	cntr = container_of(other, struct braid_cntr, fid.fid);
+	if (cntr->domain != mr->domain)
+		return braid_refuse(
+			FI_EDOMAIN,
+			"the counter is of another domain than the region");
+	cntr->users++;
+	braid_domain_lock(mr->domain);
+	mr->cntr = cntr;
+	braid_domain_unlock(mr->domain);
+	return 0;
+}
+
+static int mr_control(struct fid *fid, int command, void *arg)
+{
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = mr_close,
+	.bind = mr_bind,
+	.control = mr_control,
+	.ops_open = braid_no_ops_open,
+};
+
+static unsigned int hardware_access(const struct braid_domain *domain,
+				    uint64_t access)
+{
+	const struct ibv_device_attr *attr = &domain->device.attr;
+	unsigned int flags = 0;
+
+	if (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
+		flags |= IBV_ACCESS_LOCAL_WRITE;
+	if (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW &&
+	    access & FI_SEND && domain->info->ep_attr->type == FI_EP_MSG)
+		flags |= IBV_ACCESS_MW_BIND;
+	if (domain->info->caps & FI_RMA_EVENT)
+		return flags;
+	if (access & FI_REMOTE_READ)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	if (access & FI_REMOTE_WRITE)
+		flags |= IBV_ACCESS_REMOTE_WRITE;
+
+	/* RDM atomics are software's, and must not meet the device's. */
+	if ((access & REMOTE_ACCESS) == REMOTE_ACCESS &&
+	    domain->info->caps & FI_ATOMIC &&
+	    domain->info->ep_attr->type == FI_EP_MSG &&
+	    attr->atomic_cap != IBV_ATOMIC_NONE)
+		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return flags;
+}
+
+static int register_hardware(struct braid_mr *mr)
+{
+	struct braid_domain *domain = mr->domain;
+	unsigned int access = hardware_access(domain, mr->access);
+	int ret;
+
+	mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+
+	/* The kernel allows windows only over pages that can be written. */
+	if (!mr->hw && errno == EFAULT && access & IBV_ACCESS_MW_BIND) {
+		access &= ~IBV_ACCESS_MW_BIND;
+		mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+	}
+	if (!mr->hw)
+		return braid_domain_refuse(domain, "a memory region");
+	mr->lkey = mr->sink_lkey = mr->hw->lkey;
+	mr->windows = access & IBV_ACCESS_MW_BIND;
+	if (!domain->device.iwarp || !(mr->access & FI_READ) ||
+	    mr->access & FI_REMOTE_WRITE)
+		return 0;
+	mr->sink = braid_cache_register(domain, mr->buf, mr->len,
+					IBV_ACCESS_LOCAL_WRITE |
+						IBV_ACCESS_REMOTE_WRITE);
+	if (mr->sink) {
+		mr->sink_lkey = mr->sink->lkey;
+		return 0;
+	}
+	ret = braid_domain_refuse(domain, "a memory region for READs");
+	ibv_dereg_mr(mr->hw);
+	return ret;
+}
+
+static int publish(struct braid_mr *mr, uint64_t requested_key)
+{
+	struct braid_domain *domain = mr->domain;
+	int ret = braid_mr_has_hw_keys(domain) && mr->len
+			  ? register_hardware(mr)
+			  : 0;
+
+	if (ret)
+		return ret;
+	if (mr->hw && !(domain->info->caps & FI_RMA_EVENT))
+		mr->fid.key = mr->hw->rkey;
+	else if (mode_of(domain) & FI_MR_PROV_KEY)
+		mr->fid.key = SOFTWARE_KEY | ++domain->last_key;
+	else if (mr->access & REMOTE_ACCESS && find(domain, requested_key))
+		return braid_refuse(FI_ENOKEY, "key %#llx is in use",
+				    (unsigned long long)requested_key);
+	else
+		mr->fid.key = requested_key;
+	if (mr->access & REMOTE_ACCESS)
+		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
+	braid_map_add(&domain->descriptors, &mr->descriptor, (uintptr_t)mr);
+	return 0;
+}
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
+		  uint64_t offset, uint64_t requested_key, uint64_t flags,
+		  struct fid_mr **out, void *context)
+{
+	struct braid_domain *domain =
+		container_of(fid, struct braid_domain, fid.fid);
+	struct braid_mr *mr;
+	int ret;
+
+	if (flags & (FI_RMA_PMEM | FLAG_DMABUF))
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"only ordinary host memory can be registered");
+	if (offset || len > UINTPTR_MAX - (uintptr_t)buf)
+		return braid_refuse(
+			FI_EINVAL,
+			"the region has an offset, or wraps round the address space");
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return braid_refuse(FI_ENOMEM, "no memory for a region");
+	braid_fid_init(&mr->fid.fid, FI_CLASS_MR, &fid_ops, context);
+	mr->fid.mem_desc = mr;
+	mr->domain = domain;
+	mr->buf = (char *)buf;
+	mr->len = len;
+	mr->base = mode_of(domain) & FI_MR_VIRT_ADDR ? (uintptr_t)buf : 0;
+	mr->access = access & ALL_ACCESS;
+	braid_list_init(&mr->holds);
+
+	braid_domain_lock(domain);
+	ret = publish(mr, requested_key);
+	braid_domain_unlock(domain);
+	if (ret) {
+		free(mr);
+		return ret;
+	}
+	domain->users++;
+	*out = &mr->fid;
+	return 0;
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count,
+		   uint64_t access, uint64_t offset, uint64_t requested_key,
+		   uint64_t flags, struct fid_mr **out, void *context)
+{
+	if (!iov || count != 1)
+		return braid_refuse(FI_EINVAL,
+				    "a region is one buffer, not %zu",
+				    iov ? count : 0);
+	return mr_reg(fid, iov->iov_base, iov->iov_len, access, offset,
+		      requested_key, flags, out, context);
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
+		      uint64_t flags, struct fid_mr **out)
+{
+	const struct braid_domain *domain =
+		container_of(fid, struct braid_domain, fid.fid);
+
+	if (!attr)
+		return braid_refuse(FI_EINVAL,
+				    "the region's attributes are NULL");
+	if (FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 5)) &&
+	    attr->auth_key_size)
+		return braid_refuse(FI_EINVAL,
+				    "there are no authorization keys");
+	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access,
+		       attr->offset, attr->requested_key, flags, out,
+		       attr->context);
+}
+
+struct fi_ops_mr braid_mr_ops = {
+	.size = sizeof(struct fi_ops_mr),
+	.reg = mr_reg,
+	.regv = mr_regv,
+	.regattr = mr_regattr,
+};

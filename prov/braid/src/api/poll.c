@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The calls on a poll set. */
+#include "api/poll.h"
+
+#include <stdlib.h>
+
+#include "api/cntr.h"
+#include "api/cq.h"
+
+struct poll_set {
+	struct fid_poll fid;
+	struct braid_domain *domain;
+	struct braid_list members;
+};
+
+struct member {
+	struct braid_list entry;
+	struct fid *fid;
+	struct braid_cq *cq; /* one of these two */
+	struct braid_cntr *cntr;
+};
+
+static struct poll_set *set_of(struct fid_poll *fid)
+{
+	return container_of(fid, struct poll_set, fid);
+}
+
+static atomic_uint *users_of(const struct member *member)
+{
+	return member->cq ? &member->cq->users : &member->cntr->users;
+}
+
+static int set_poll(struct fid_poll *fid, void **contexts, int count)
+{
+	struct poll_set *set = set_of(fid);
+	int found = 0;
+
+	braid_domain_enter(set->domain);
+	braid_worker_progress(set->domain);
+	braid_list_for_each(pos, &set->members) {
+		struct member *member = container_of(pos, struct member, entry);
+
+		if (found < count &&
+		    (member->cq ? member->cq->backlog != 0
+				: braid_cntr_take_news(member->cntr)))
+			contexts[found++] = member->fid->context;
+	}
+	braid_domain_leave(set->domain);
+	return found;
+}
+
+static int set_add(struct fid_poll *fid, struct fid *other, uint64_t flags)
+{
+	struct poll_set *set = set_of(fid);
+	struct member wanted = { .fid = other }, *member;
+
+	if (other && other->fclass == FI_CLASS_CQ)
+		wanted.cq = container_of(other, struct braid_cq, fid.fid);
+	else if (other && other->fclass == FI_CLASS_CNTR)
+		wanted.cntr = container_of(other, struct braid_cntr, fid.fid);
+	else
+		return braid_refuse(FI_EINVAL,
+				    "a poll set takes CQs and counters");
+	if ((wanted.cq ? wanted.cq->domain : wanted.cntr->domain) !=
+	    set->domain)
+		return braid_refuse(
+			FI_EDOMAIN,
+			"the object is of another domain than the poll set");
+	member = malloc(sizeof(*member));
+	if (!member)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for a member of a poll set");
+	*member = wanted;
+	++*users_of(member);
+	braid_domain_lock(set->domain);
+	braid_list_add(&set->members, &member->entry);
+	braid_domain_unlock(set->domain);
+	return 0;
+}
+
+/* With NULL, removes all.  Returns whether it removed any. */
+static bool remove_members(struct poll_set *set, const struct fid *fid)
+{
+	bool found = false;
+
+	braid_domain_lock(set->domain);
+	braid_list_for_each_safe(pos, &set->members) {
+		struct member *member = container_of(pos, struct member, entry);
+
+		if (!fid || member->fid == fid) {
+			--*users_of(member);
+			braid_list_del(pos);
+			free(member);
+			found = true;
+		}
+	}
+	braid_domain_unlock(set->domain);
+	return found;
+}
+
+static int set_del(struct fid_poll *fid, struct fid *other, uint64_t flags)
+{
+	if (other && remove_members(set_of(fid), other))
+		return 0;
+	return braid_refuse(FI_EINVAL, "the object is not in the poll set");
+}
+
+static int set_close(struct fid *fid)
+{
+	struct poll_set *set = container_of(fid, struct poll_set, fid.fid);
+
+	remove_members(set, NULL);
+	set->domain->users--;
+	free(set);
+	return 0;
+}
+
+static struct fi_ops fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = set_close,
+	.bind = braid_no_bind,
+	.control = braid_no_control,
+	.ops_open = braid_no_ops_open,
+};
+
+static struct fi_ops_poll poll_ops = {
+	.size = sizeof(struct fi_ops_poll),
+	.poll = set_poll,
+	.poll_add = set_add,
+	.poll_del = set_del,
+};
+
+int braid_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+		    struct fid_poll **fid)
+{
+	struct poll_set *set = calloc(1, sizeof(*set));
+
+	if (!set)
+		return braid_refuse(FI_ENOMEM, "no memory for a poll set");
+	braid_fid_init(&set->fid.fid, FI_CLASS_POLL, &fid_ops, NULL);
+	set->fid.ops = &poll_ops;
+	set->domain = braid_domain_of(domain);
+	set->domain->users++;
+	braid_list_init(&set->members);
+	*fid = &set->fid;
+	return 0;
+}

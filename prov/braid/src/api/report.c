@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Tells an endpoint's CQs and counters that an operation has ended. */
+#include "api/ep.h"
+
+#define RECEIVE_FLAGS                                                          \
+	(BRAID_KIND_FLAGS | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |              \
+	 FI_MULTI_RECV | FI_CLAIM)
+
+/* These tell the application what it cannot do without. */
+#define ALWAYS_REPORTED                                                        \
+	(FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_PEEK)
+
+struct braid_ep *braid_ep_reporter(struct braid_ep *ep)
+{
+	if (ep->rx.cq || braid_list_empty(&ep->sharers))
+		return ep;
+	return container_of(ep->sharers.next, struct braid_ep, sharing);
+}
+
+void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
+		   const struct braid_error *error)
+{
+	struct fi_cq_tagged_entry entry = { .op_context = context,
+					    .flags = flags & BRAID_KIND_FLAGS };
+	enum braid_counted counted = BRAID_COUNT_SEND;
+
+	if (ep->tx.cq && error)
+		braid_cq_queue(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL, error, 0);
+	else if (error)
+		ep->untold++;
+	else if (ep->tx.cq && flags & FI_COMPLETION)
+		braid_cq_write(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL);
+	if (flags & (FI_READ | FI_WRITE))
+		counted =
+			flags & FI_READ ? BRAID_COUNT_READ : BRAID_COUNT_WRITE;
+	braid_cntr_count(ep->cntrs[counted], error != NULL);
+}
+
+void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+		       fi_addr_t source, const struct braid_error *error,
+		       size_t overflow)
+{
+	uint64_t flags = entry.flags | ep->rx.always;
+
+	entry.flags &= RECEIVE_FLAGS;
+	if (ep->rx.cq && error)
+		braid_cq_queue(ep->rx.cq, &entry, source, error, overflow);
+	else if (ep->rx.cq && flags & ALWAYS_REPORTED)
+		braid_cq_write(ep->rx.cq, &entry, source);
+	if (flags & FI_RECV && !(flags & FI_PEEK))
+		braid_cntr_count(
+			ep->cntrs[BRAID_COUNT_RECV],
+			error && error->cause != FI_BRAID_CAUSE_UNKNOWN_SOURCE);
+}
+
+void braid_ep_delivered(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+			fi_addr_t source, size_t len)
+{
+	struct braid_error error;
+
+	if (len > entry.len)
+		braid_error_cause(&error, FI_ETRUNC, FI_BRAID_CAUSE_TRUNCATED,
+				  NULL, 0);
+	braid_ep_received(ep, entry, source, len > entry.len ? &error : NULL,
+			  len - entry.len);
+}
+
+void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+		       const struct braid_name *name)
+{
+	uint8_t bytes[BRAID_NAME_SIZE];
+	size_t size = braid_name_encode(name, bytes);
+	struct braid_error error;
+
+	braid_error_cause(&error, FI_EADDRNOTAVAIL,
+			  FI_BRAID_CAUSE_UNKNOWN_SOURCE, bytes, size);
+	braid_ep_received(ep, entry, FI_ADDR_NOTAVAIL, &error, 0);
+}
+
+void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags)
+{
+	struct braid_error error;
+
+	braid_error_cause(&error, FI_ECANCELED, FI_BRAID_CAUSE_CANCELED, NULL,
+			  0);
+	braid_ep_received(braid_ep_reporter(ep),
+			  (struct fi_cq_tagged_entry){ .op_context = context,
+						       .flags = flags },
+			  FI_ADDR_NOTAVAIL, &error, 0);
+}

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Wait objects, as an epoll descriptor over an object's and a domain's. */
+#include "api/wait.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+int braid_wait_check(enum fi_wait_obj kind)
+{
+	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ||
+	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD ||
+	    kind == BRAID_WAIT_SET)
+		return 0;
+	return braid_refuse(FI_ENOSYS,
+			    "wait object %d is not offered: use FI_WAIT_FD",
+			    kind);
+}
+
+static bool has_descriptor(enum fi_wait_obj kind)
+{
+	return kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC ||
+	       kind == BRAID_WAIT_SET;
+}
+
+int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (!arg)
+		return braid_refuse(FI_EINVAL, "the argument is NULL");
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)arg =
+			has_descriptor(kind) ? FI_WAIT_FD : kind;
+	else if (has_descriptor(kind))
+		*(int *)arg = fd;
+	else
+		return braid_refuse(
+			FI_ENODATA,
+			"the object was opened with no descriptor to wait on");
+	return 0;
+}
+
+static int open_descriptors(struct braid_wait *wait,
+			    const struct braid_domain *domain)
+{
+	int ret;
+
+	wait->signal_fd = braid_signal_open();
+	if (wait->signal_fd < 0)
+		return wait->signal_fd;
+	wait->fd = epoll_create1(EPOLL_CLOEXEC);
+	ret = wait->fd < 0 ? braid_errno()
+			   : braid_epoll_add(wait->fd, wait->signal_fd, NULL);
+	if (!ret)
+		ret = braid_epoll_add(wait->fd, domain->signal_fd, NULL);
+	if (!ret)
+		ret = braid_epoll_add(wait->fd, domain->channel->fd, NULL);
+	return ret ? braid_refuse(-ret, "cannot make a wait descriptor: %s",
+				  fi_strerror(-ret))
+		   : 0;
+}
+
+int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
+		    enum fi_wait_obj kind, struct fid_wait *set,
+		    bool (*has_news)(struct braid_wait_member *member))
+{
+	int ret = braid_wait_check(kind);
+
+	if (ret)
+		return ret;
+	*wait = (struct braid_wait){ .kind = kind, .signal_fd = -1, .fd = -1 };
+	braid_cond_init(&wait->followers);
+	if (has_descriptor(kind))
+		ret = open_descriptors(wait, domain);
+	if (!ret)
+		ret = braid_wait_set_add(kind, set, &wait->member, wait->fd,
+					 has_news);
+	if (ret)
+		braid_wait_close(wait);
+	return ret;
+}
+
+void braid_wait_close(struct braid_wait *wait)
+{
+	braid_wait_set_remove(&wait->member);
+	if (wait->fd >= 0)
+		close(wait->fd);
+	if (wait->signal_fd >= 0)
+		close(wait->signal_fd);
+	pthread_cond_destroy(&wait->followers);
+}
+
+void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain)
+{
+	if (wait->fd < 0) {
+		braid_worker_progress(domain);
+		return;
+	}
+	/* The signal is the leader's: clearing it could take its wake-up. */
+	if (!wait->led) {
+		wait->armed = false;
+		braid_signal_clear(wait->signal_fd);
+	}
+	braid_worker_arm(domain);
+	wait->armed = true;
+
+	/* The channel of a device that is gone is readable for ever. */
+	if (domain->lost)
+		epoll_ctl(wait->fd, EPOLL_CTL_DEL, domain->channel->fd, NULL);
+}
+
+static void follow(struct braid_wait *wait, struct braid_domain *domain,
+		   uint64_t deadline)
+{
+	struct timespec until = { (time_t)(deadline / 1000),
+				  (long)(deadline % 1000) * 1000000 };
+
+	if (deadline == BRAID_NEVER)
+		pthread_cond_wait(&wait->followers, &domain->lock.mutex);
+	else
+		pthread_cond_timedwait(&wait->followers, &domain->lock.mutex,
+				       &until);
+}
+
+bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
+		      uint64_t deadline)
+{
+	struct pollfd fd = { .fd = wait->fd, .events = POLLIN };
+	int timeout = braid_time_left(deadline);
+	int ret;
+
+	if (!timeout)
+		return false;
+	if (wait->led && !domain->lock.biased) {
+		follow(wait, domain, deadline);
+		return true;
+	}
+	wait->led = true;
+	braid_domain_leave(domain);
+	ret = wait->fd < 0 ? sched_yield() : poll(&fd, 1, timeout);
+	braid_domain_enter(domain);
+	wait->led = false;
+	pthread_cond_broadcast(&wait->followers);
+	return ret >= 0;
+}

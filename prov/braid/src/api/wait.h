@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Sleeping until a CQ or a counter has news, while progress goes on. */
+#ifndef BRAID_API_WAIT_H
+#define BRAID_API_WAIT_H
+
+#include "api/wait_set.h"
+#include "util/thread.h"
+#include "worker/worker.h"
+
+struct braid_wait {
+	bool armed; /* someone wants the signal rung */
+	bool led; /* a thread sleeps on the descriptor; others follow it */
+	enum fi_wait_obj kind;
+	int signal_fd;
+	int fd; /* readable for the signal, and when the domain needs progress
+		 */
+	pthread_cond_t followers;
+	struct braid_wait_member member;
+};
+
+int braid_wait_check(enum fi_wait_obj kind);
+
+/* FI_GETWAIT and FI_GETWAITOBJ for an object that this descriptor wakes. */
+int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
+
+/* Call these two with no lock, and the first once has_news() can work. */
+int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
+		    enum fi_wait_obj kind, struct fid_wait *set,
+		    bool (*has_news)(struct braid_wait_member *member));
+void braid_wait_close(struct braid_wait *wait);
+
+/*
+ * To sleep: arm, which makes progress; look at the object; then sleep, or let
+ * the application sleep on the descriptor.
+ */
+void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain);
+
+/* Leaves the domain meanwhile.  False if the time is up or a signal came. */
+bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
+		      uint64_t deadline);
+
+static inline void braid_wait_wake(struct braid_wait *wait)
+{
+	if (braid_unlikely(wait->armed)) {
+		wait->armed = false;
+		braid_signal_set(wait->signal_fd);
+	}
+}
+
+#endif

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Reading a connection request, and saying no with a reason. */
+#include <string.h>
+
+#include "cm/lane.h"
+
+static size_t encode(uint8_t to[BRAID_CM_DATA_MAX],
+		     enum braid_reject_reason reason, const void *data,
+		     size_t len)
+{
+	struct braid_cm_data cm_data = { .kind = BRAID_CM_DATA_REJECT,
+					 .lanes = (uint8_t)reason };
+
+	cm_data.data_len = (uint8_t)braid_min(len, sizeof(cm_data.data));
+	if (len)
+		memcpy(cm_data.data, data, cm_data.data_len);
+	return braid_cm_data_encode(&cm_data, to);
+}
+
+void braid_reject(struct rdma_cm_id *id, enum braid_reject_reason reason,
+		  const void *data, size_t len)
+{
+	uint8_t bytes[BRAID_CM_DATA_MAX];
+
+	rdma_reject(id, bytes, (uint8_t)encode(bytes, reason, data, len));
+}
+
+void braid_reject_error(struct rdma_cm_id *id, enum braid_reject_reason reason,
+			const struct braid_error *error)
+{
+	const char *text = braid_error_text(error);
+
+	braid_reject(id, reason, text, strlen(text));
+}
+
+void braid_turn_away(struct rdma_cm_id *id, enum braid_reject_reason reason,
+		     const struct braid_error *error)
+{
+	const char *text = braid_error_text(error);
+	union braid_addr peer = braid_cm_id_peer(id);
+	uint8_t bytes[BRAID_CM_DATA_MAX];
+
+	if (reason != BRAID_REJECT_CROSSED)
+		braid_warn("refusing a request from %s: %s",
+			   braid_addr_text(&peer).s, text);
+	braid_cm_id_turn_away(id, bytes,
+			      encode(bytes, reason, text, strlen(text)));
+}
+
+bool braid_request_read(const struct rdma_cm_event *event,
+			enum braid_cm_data_kind kind,
+			struct braid_cm_data *cm_data)
+{
+	struct braid_error error;
+
+	if (!braid_cm_data_decode(cm_data, event->param.conn.private_data,
+				  event->param.conn.private_data_len, &error)) {
+		if (cm_data->kind == kind)
+			return true;
+		braid_error_format(
+			&error, EPROTO,
+			"another type of endpoint listens on this port");
+	}
+	braid_turn_away(event->id, BRAID_REJECT_PROTOCOL, &error);
+	return false;
+}

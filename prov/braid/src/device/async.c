@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Reads, acknowledges and hands out asynchronous events. */
+#include "device/async.h"
+
+static void broadcast(struct braid_domain *domain,
+		      const struct ibv_async_event *event)
+{
+	braid_list_for_each_safe(pos, &domain->observers) {
+		struct braid_observer *observer =
+			container_of(pos, struct braid_observer, entry);
+
+		observer->notify(observer, event);
+	}
+}
+
+void braid_async_lose(struct braid_domain *domain, const char *reason)
+{
+	if (atomic_exchange(&domain->lost, true))
+		return;
+	braid_warn("device %s is lost: %s", domain->device.id.name, reason);
+	braid_watch_stop(&domain->watch);
+	broadcast(domain, &(struct ibv_async_event){
+				  .event_type = IBV_EVENT_DEVICE_FATAL });
+}
+
+int braid_async_lost_error(const struct braid_domain *domain,
+			   struct braid_error *error)
+{
+	return braid_error_set(error, FI_ENODEV,
+			       "device %s has been removed or has failed",
+			       domain->device.id.name);
+}
+
+static void dispatch(struct braid_domain *domain,
+		     const struct ibv_async_event *event)
+{
+	const char *what = ibv_event_type_str(event->event_type);
+	struct braid_observer *observer;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+		observer = event->element.qp->qp_context;
+		observer->notify(observer, event);
+		break;
+	case IBV_EVENT_PORT_ERR:
+		braid_warn("port %d of %s is down", event->element.port_num,
+			   domain->device.id.name);
+		broadcast(domain, event);
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_SM_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+		braid_info("port %d of %s: %s", event->element.port_num,
+			   domain->device.id.name, what);
+		broadcast(domain, event);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+		braid_async_lose(domain, what);
+		break;
+	default: /* steps of a QP's life that its completions show as well */
+		break;
+	}
+}
+
+/* QPs are destroyed under the control lock, so the event's is still there. */
+static void read_event(struct braid_watch *watch)
+{
+	struct braid_domain *domain =
+		container_of(watch, struct braid_domain, watch);
+	struct ibv_async_event event;
+
+	if (!ibv_get_async_event(domain->device.context, &event)) {
+		ibv_ack_async_event(&event);
+		dispatch(domain, &event);
+	} else if (errno != EAGAIN && errno != EINTR) {
+		braid_async_lose(domain, "its events cannot be read");
+	}
+}
+
+int braid_async_start(struct braid_domain *domain)
+{
+	int ret;
+
+	braid_control_lock();
+	braid_list_init(&domain->observers);
+	domain->watch = (struct braid_watch){ domain->device.context->async_fd,
+					      read_event };
+	ret = braid_watch_start(&domain->watch);
+	braid_control_unlock();
+	return ret;
+}
+
+void braid_async_stop(struct braid_domain *domain)
+{
+	braid_control_lock();
+	braid_watch_stop(&domain->watch);
+	braid_control_unlock();
+}
+
+void braid_async_observe(struct braid_domain *domain,
+			 struct braid_observer *observer,
+			 void (*notify)(struct braid_observer *observer,
+					const struct ibv_async_event *event))
+{
+	braid_control_lock();
+	observer->notify = notify;
+	braid_list_add(&domain->observers, &observer->entry);
+	braid_control_unlock();
+}
+
+void braid_async_ignore(struct braid_observer *observer)
+{
+	braid_control_lock();
+	braid_list_del(&observer->entry);
+	braid_control_unlock();
+}

@@ -1,0 +1,329 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Matches the host's IP addresses with the devices' ports and GID tables. */
+#include "device/scan.h"
+
+#include <endian.h>
+#include <ifaddrs.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/rdma_cma.h>
+
+/* For a port that gives no limit, as mana's does. */
+#define ASSUMED_MESSAGE_SIZE (1U << 30)
+
+struct gid_table {
+	struct ibv_gid_entry *entries;
+	size_t count;
+	bool needs_bind; /* a port's GIDs are not IP addresses */
+};
+
+static int read_gids(const struct braid_device *device, struct gid_table *table)
+{
+	size_t room = 1;
+	ssize_t count;
+
+	table->needs_bind = device->iwarp;
+	for (unsigned int port = 1; port <= device->attr.phys_port_cnt;
+	     port++) {
+		struct ibv_port_attr attr;
+		int ret = ibv_query_port(device->context, (uint8_t)port, &attr);
+
+		if (ret)
+			return braid_negate(ret);
+		room += (size_t)attr.gid_tbl_len;
+		table->needs_bind |= attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+	}
+	table->entries = calloc(room, sizeof(*table->entries));
+	if (!table->entries)
+		return -FI_ENOMEM;
+	count = ibv_query_gid_table(device->context, table->entries, room, 0);
+	if (count < 0)
+		return (int)count;
+	table->count = (size_t)count;
+	return 0;
+}
+
+static void take_gid(struct braid_port_addr *port_addr,
+		     const struct ibv_gid_entry *entry)
+{
+	port_addr->port = (uint8_t)entry->port_num;
+	port_addr->gid = entry->gid;
+	port_addr->gid_index = entry->gid_index;
+	port_addr->gid_type = (enum ibv_gid_type)entry->gid_type;
+}
+
+/* A VLAN shares its parent's link-local GID, so the ifindex is in the key. */
+static bool place_roce(struct braid_port_addr *port_addr,
+		       const struct gid_table *table)
+{
+	struct in6_addr ip = braid_addr_ip(&port_addr->addr);
+	const struct ibv_gid_entry *best = NULL;
+
+	for (size_t i = 0; i < table->count; i++) {
+		const struct ibv_gid_entry *entry = &table->entries[i];
+
+		if (entry->gid_type != IBV_GID_TYPE_IB &&
+		    entry->ndev_ifindex == port_addr->ifindex &&
+		    !memcmp(entry->gid.raw, ip.s6_addr, sizeof(ip.s6_addr)) &&
+		    (!best || entry->gid_type > best->gid_type))
+			best = entry;
+	}
+	if (best)
+		take_gid(port_addr, best);
+	return best != NULL;
+}
+
+static bool take_binding(struct braid_port_addr *port_addr,
+			 const struct braid_device *device,
+			 const struct gid_table *table,
+			 const struct rdma_cm_id *id)
+{
+	const struct rdma_ib_addr *ib = &id->route.addr.addr.ibaddr;
+	struct braid_device_id bound = braid_device_identify(id->verbs->device);
+	int pkey_index;
+
+	if (!braid_device_same(&bound, &device->id))
+		return false;
+	port_addr->port = id->port_num;
+	if (device->iwarp)
+		return true;
+	pkey_index =
+		ibv_get_pkey_index(device->context, port_addr->port, ib->pkey);
+	if (pkey_index < 0) /* a limited member of the partition */
+		pkey_index =
+			ibv_get_pkey_index(device->context, port_addr->port,
+					   ib->pkey & htobe16(0x7fff));
+	port_addr->pkey = be16toh(ib->pkey);
+	port_addr->pkey_index = (uint16_t)pkey_index;
+	for (size_t i = 0; i < table->count; i++) {
+		const struct ibv_gid_entry *entry = &table->entries[i];
+
+		if (entry->port_num == port_addr->port &&
+		    entry->gid_type == IBV_GID_TYPE_IB &&
+		    !memcmp(entry->gid.raw, ib->sgid.raw,
+			    sizeof(entry->gid.raw))) {
+			take_gid(port_addr, entry);
+			return pkey_index >= 0;
+		}
+	}
+	return false;
+}
+
+/* On InfiniBand and iWARP only rdma_cm knows where an address belongs. */
+static bool place_by_bind(struct braid_port_addr *port_addr,
+			  const struct braid_device *device,
+			  const struct gid_table *table)
+{
+	struct rdma_cm_id *id;
+	bool placed;
+
+	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
+		return false;
+	placed = !rdma_bind_addr(id, &port_addr->addr.sa) && id->verbs &&
+		 take_binding(port_addr, device, table, id);
+	rdma_destroy_id(id);
+	return placed;
+}
+
+static bool describe_netdev(struct braid_port_addr *port_addr,
+			    const struct ifaddrs *ifa)
+{
+	union braid_addr mask;
+	struct in6_addr bits;
+
+	if (!ifa->ifa_addr || !ifa->ifa_netmask ||
+	    ifa->ifa_flags & IFF_LOOPBACK ||
+	    (ifa->ifa_addr->sa_family != AF_INET &&
+	     ifa->ifa_addr->sa_family != AF_INET6))
+		return false;
+	if (braid_addr_import(&port_addr->addr, ifa->ifa_addr,
+			      BRAID_ADDR_UNSIZED) ||
+	    braid_addr_import(&mask, ifa->ifa_netmask, BRAID_ADDR_UNSIZED))
+		return false;
+	bits = braid_addr_ip(&mask);
+	for (size_t i = mask.sa.sa_family == AF_INET ? 12 : 0; i < 16; i++)
+		port_addr->prefix +=
+			(unsigned int)__builtin_popcount(bits.s6_addr[i]);
+
+	/* "eth0:1" is a label of an address of eth0. */
+	memcpy(port_addr->netdev, ifa->ifa_name,
+	       braid_min(strcspn(ifa->ifa_name, ":"), IF_NAMESIZE - 1));
+	port_addr->ifindex = if_nametoindex(port_addr->netdev);
+	return port_addr->ifindex != 0;
+}
+
+static int append(struct braid_scan *scan,
+		  const struct braid_port_addr *port_addr)
+{
+	struct braid_port_addr *port_addrs =
+		reallocarray(scan->port_addrs, scan->port_addr_count + 1,
+			     sizeof(*port_addrs));
+
+	if (!port_addrs)
+		return -FI_ENOMEM;
+	port_addrs[scan->port_addr_count++] = *port_addr;
+	scan->port_addrs = port_addrs;
+	return 0;
+}
+
+static int add_device(struct braid_scan *scan,
+		      const struct braid_device *device,
+		      const struct ifaddrs *addrs, struct braid_error *error)
+{
+	struct gid_table table = { 0 };
+	int ret = read_gids(device, &table);
+
+	for (const struct ifaddrs *ifa = addrs; ifa && !ret;
+	     ifa = ifa->ifa_next) {
+		struct braid_port_addr port_addr = { .device = device->id,
+						     .pkey = 0xffff };
+
+		if (!describe_netdev(&port_addr, ifa))
+			continue;
+		if (!place_roce(&port_addr, &table) &&
+		    !(table.needs_bind &&
+		      place_by_bind(&port_addr, device, &table)))
+			continue;
+		ret = ibv_query_port(device->context, port_addr.port,
+				     &port_addr.port_attr);
+		if (!port_addr.port_attr.max_msg_sz)
+			port_addr.port_attr.max_msg_sz = ASSUMED_MESSAGE_SIZE;
+		if (!ret)
+			ret = append(scan, &port_addr);
+	}
+	free(table.entries);
+	if (ret)
+		return braid_error_set(
+			error, ret, "cannot read the ports and GIDs of %s: %s",
+			device->id.name, fi_strerror(-braid_negate(ret)));
+	return 0;
+}
+
+static int rank(const struct braid_port_addr *port_addr)
+{
+	return !braid_port_addr_active(port_addr) * 4 +
+	       braid_addr_is_link_local(&port_addr->addr) * 2 +
+	       (port_addr->addr.sa.sa_family == AF_INET6);
+}
+
+static int compare_sites(const void *left, const void *right)
+{
+	const struct braid_port_addr *a = left, *b = right;
+	int order = rank(a) - rank(b);
+
+	if (!order)
+		order = strverscmp(a->device.name, b->device.name);
+	if (!order)
+		order = a->port - b->port;
+	if (!order)
+		order = strverscmp(a->netdev, b->netdev);
+	return order ? order : braid_addr_compare(&a->addr, &b->addr);
+}
+
+static int start(struct braid_scan *scan, struct ifaddrs **addrs,
+		 struct braid_error *error)
+{
+	*scan = (struct braid_scan){ 0 };
+	if (getifaddrs(addrs))
+		return braid_error_set(error, errno,
+				       "cannot list the network interfaces: %s",
+				       fi_strerror(errno));
+	return 0;
+}
+
+static int finish(struct braid_scan *scan, struct ifaddrs *addrs, int ret)
+{
+	freeifaddrs(addrs);
+	if (ret)
+		braid_scan_free(scan);
+	else if (scan->port_addrs)
+		qsort(scan->port_addrs, scan->port_addr_count,
+		      sizeof(*scan->port_addrs), compare_sites);
+	return ret;
+}
+
+int braid_scan_one(struct braid_scan *scan, const struct braid_device *device,
+		   struct braid_error *error)
+{
+	struct ifaddrs *addrs;
+	int ret = start(scan, &addrs, error);
+
+	return ret ? ret
+		   : finish(scan, addrs,
+			    add_device(scan, device, addrs, error));
+}
+
+/* A device that fails is kept, with its reason, and hides no other. */
+static int add_devices(struct braid_scan *scan, struct ibv_device **list,
+		       size_t count, const struct ifaddrs *addrs)
+{
+	scan->devices = calloc(count, sizeof(*scan->devices));
+	if (!scan->devices)
+		return -FI_ENOMEM;
+	scan->device_count = count;
+	for (size_t i = 0; i < count; i++) {
+		struct braid_scan_device *found = &scan->devices[i];
+		size_t before = scan->port_addr_count;
+
+		if (braid_device_open(&found->device, list[i], &found->error) ||
+		    add_device(scan, &found->device, addrs, &found->error)) {
+			scan->port_addr_count = before;
+			braid_device_close(&found->device);
+		}
+	}
+	return 0;
+}
+
+int braid_scan_all(struct braid_scan *scan, struct braid_error *error)
+{
+	struct ibv_device **list;
+	struct ifaddrs *addrs;
+	int count = 0;
+	int ret = start(scan, &addrs, error);
+
+	if (ret)
+		return ret;
+	list = ibv_get_device_list(&count);
+	if (!list)
+		return finish(
+			scan, addrs,
+			braid_error_set(
+				error, FI_ENODEV,
+				"there is no RDMA device: %s; is the ib_uverbs module loaded?",
+				fi_strerror(errno)));
+	if (!count)
+		ret = braid_error_set(error, FI_ENODEV,
+				      "there is no RDMA device");
+	else if (add_devices(scan, list, (size_t)count, addrs))
+		ret = braid_error_set(error, FI_ENOMEM,
+				      "no memory for the device list");
+	ibv_free_device_list(list);
+	return finish(scan, addrs, ret);
+}
+
+void braid_scan_free(struct braid_scan *scan)
+{
+	for (size_t i = 0; i < scan->device_count; i++)
+		braid_device_close(&scan->devices[i].device);
+	free(scan->devices);
+	free(scan->port_addrs);
+	*scan = (struct braid_scan){ 0 };
+}
+
+bool braid_port_addr_has(const struct braid_port_addr *port_addr,
+			 const union braid_addr *addr)
+{
+	return braid_addr_same_ip(&port_addr->addr, addr) &&
+	       (!braid_addr_is_link_local(addr) || !addr->in6.sin6_scope_id ||
+		addr->in6.sin6_scope_id == port_addr->ifindex);
+}
+
+const struct braid_port_addr *braid_scan_find(const struct braid_scan *scan,
+					      const union braid_addr *addr)
+{
+	for (size_t i = 0; i < scan->port_addr_count; i++)
+		if (braid_port_addr_has(&scan->port_addrs[i], addr))
+			return &scan->port_addrs[i];
+	return NULL;
+}

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Which IP address stands on which device, port, netdev and GID.  A scan is
+ * a snapshot, taken when it is needed; nothing is kept that could go stale.
+ */
+#ifndef BRAID_DEVICE_SCAN_H
+#define BRAID_DEVICE_SCAN_H
+
+#include <net/if.h>
+
+#include "device/device.h"
+#include "util/addr.h"
+
+/* One IP address of one netdev on one port. */
+struct braid_port_addr {
+	struct braid_device_id device;
+	uint8_t port;
+	struct ibv_port_attr port_attr;
+	unsigned int ifindex;
+	char netdev[IF_NAMESIZE];
+	union braid_addr addr; /* port 0 */
+	unsigned int prefix;
+	union ibv_gid gid;
+	uint32_t gid_index;
+	enum ibv_gid_type gid_type;
+	uint16_t pkey_index;
+	uint16_t pkey;
+};
+
+/* Active ports, routable addresses and IPv4 come first; then by name. */
+struct braid_scan {
+	struct braid_port_addr *port_addrs;
+	size_t port_addr_count;
+
+	/* Filled by braid_survey_all() alone. */
+	struct braid_scan_device {
+		struct braid_device device; /* no context if it did not open */
+		struct braid_error error; /* why not */
+	} * devices;
+	size_t device_count;
+};
+
+/* Both leave an empty scan when they fail. */
+int braid_scan_all(struct braid_scan *scan, struct braid_error *error);
+int braid_scan_one(struct braid_scan *scan, const struct braid_device *device,
+		   struct braid_error *error);
+void braid_scan_free(struct braid_scan *scan);
+
+/* The first port address with this IP and, if the address has a scope, that
+ * netdev. */
+const struct braid_port_addr *braid_scan_find(const struct braid_scan *scan,
+					      const union braid_addr *addr);
+
+bool braid_port_addr_has(const struct braid_port_addr *port_addr,
+			 const union braid_addr *addr);
+
+static inline bool braid_port_addr_active(
+	const struct braid_port_addr *port_addr)
+{
+	return port_addr->port_attr.state == IBV_PORT_ACTIVE;
+}
+
+static inline size_t braid_port_addr_mtu(
+	const struct braid_port_addr *port_addr)
+{
+	return (size_t)128 << port_addr->port_attr.active_mtu;
+}
+
+static inline bool braid_port_addr_infiniband(
+	const struct braid_port_addr *port_addr)
+{
+	return port_addr->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+}
+
+#endif

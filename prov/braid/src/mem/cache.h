@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Registrations that the provider makes over user memory, and their cache.
+ * None is remotely writable.  One is kept only while every way of losing its
+ * pages is reported; otherwise it ends with its last use.
+ *
+ * Locked memory is the process's, so the caches of all domains share one lock
+ * and give way to each other.
+ */
+#ifndef BRAID_MEM_CACHE_H
+#define BRAID_MEM_CACHE_H
+
+#include "api/domain.h"
+#include "mem/mapping.h"
+
+enum braid_use {
+	BRAID_USE_SOURCE, /* the device reads it */
+	BRAID_USE_SINK, /* the device writes it */
+	BRAID_USE_REMOTE_READ, /* a peer reads it */
+};
+
+struct braid_cache_entry {
+	struct ibv_mr *mr;
+	struct braid_range range;
+	unsigned int access;
+	unsigned int users;
+	struct braid_mapping *mapping; /* NULL unless it is cached */
+	struct braid_map_node node; /* by first page */
+	struct braid_list lru; /* least recently used first */
+};
+
+/* NULL if the memory cannot be registered, so that it must be copied. */
+struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
+					  const void *buf, size_t len,
+					  enum braid_use use);
+void braid_cache_put(struct braid_domain *domain,
+		     struct braid_cache_entry *entry);
+
+/*
+ * Any thread, after a verbs call has failed.  If errno says that memory is
+ * short, ends all idle registrations; returns whether to try the call again.
+ */
+bool braid_cache_give_way(void);
+
+/* ibv_reg_mr(), to which the caches give way. */
+struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
+				    size_t len, unsigned int access);
+
+void braid_cache_close(struct braid_domain *domain);
+
+#endif
