@@ -67,12 +67,12 @@ static int setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	ret = ep->enabled
 		      ? braid_refuse(FI_EOPBADSTATE,
 				     "an enabled endpoint keeps its address")
 		      : ep->ops->locate(ep, &addr, NULL);
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return ret;
 }
 

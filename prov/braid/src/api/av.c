@@ -146,9 +146,9 @@ static void batch_add(struct batch *batch, size_t i,
 	fi_addr_t addr = FI_ADDR_NOTAVAIL;
 
 	if (status >= 0) {
-		braid_domain_lock(batch->av->domain);
+		braid_worker_lock(&batch->av->domain->worker);
 		status = add(batch->av, name, &addr);
-		braid_domain_unlock(batch->av->domain);
+		braid_worker_unlock(&batch->av->domain->worker);
 	}
 	if (batch->addrs)
 		batch->addrs[i] = addr;
@@ -254,11 +254,11 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count,
 	if (flags || (count && !addrs))
 		return braid_refuse(FI_EINVAL,
 				    "a removal takes addresses and no flags");
-	braid_domain_lock(av->domain);
+	braid_worker_lock(&av->domain->worker);
 	for (size_t i = 0; i < count; i++)
 		if (remove_one(av, addrs[i]))
 			ret = -FI_EINVAL;
-	braid_domain_unlock(av->domain);
+	braid_worker_unlock(&av->domain->worker);
 	return ret;
 }
 
@@ -268,10 +268,10 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *to, size_t *len)
 	const struct braid_name *name;
 	int ret;
 
-	braid_domain_lock(av->domain);
+	braid_worker_lock(&av->domain->worker);
 	name = braid_av_name(av, addr);
 	ret = name ? braid_name_export(name, to, len) : -FI_EINVAL;
-	braid_domain_unlock(av->domain);
+	braid_worker_unlock(&av->domain->worker);
 	return ret == -FI_ETOOSMALL ? 0 : ret;
 }
 

@@ -14,20 +14,20 @@ static uint64_t read_word(struct braid_cntr *cntr, const uint64_t *word,
 {
 	uint64_t value;
 
-	braid_domain_enter(cntr->domain);
-	braid_worker_progress(cntr->domain);
+	braid_worker_enter(cntr->worker);
+	braid_worker_progress(cntr->worker);
 	value = *seen = *word;
-	braid_domain_leave(cntr->domain);
+	braid_worker_leave(cntr->worker);
 	return value;
 }
 
 static int change_word(struct braid_cntr *cntr, uint64_t *word, uint64_t value,
 		       bool add)
 {
-	braid_domain_enter(cntr->domain);
+	braid_worker_enter(cntr->worker);
 	*word = add ? *word + value : value;
 	braid_wait_wake(&cntr->wait);
-	braid_domain_leave(cntr->domain);
+	braid_worker_leave(cntr->worker);
 	return 0;
 }
 
@@ -64,9 +64,9 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 
 	/* No news for a later wait; a thread that waits now has its own copy.
 	 */
-	braid_domain_enter(cntr->domain);
+	braid_worker_enter(cntr->worker);
 	cntr->errors_seen = value;
-	braid_domain_leave(cntr->domain);
+	braid_worker_leave(cntr->worker);
 	return change_word(cntr, &cntr->errors, value, false);
 }
 
@@ -85,19 +85,19 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	uint64_t errors;
 	int ret;
 
-	braid_domain_enter(cntr->domain);
+	braid_worker_enter(cntr->worker);
 	errors = cntr->errors_seen;
-	braid_worker_progress(cntr->domain);
+	braid_worker_progress(cntr->worker);
 	while ((ret = verdict(cntr, threshold, errors)) == -FI_ETIMEDOUT) {
-		braid_wait_arm(&cntr->wait, cntr->domain);
+		braid_wait_arm(&cntr->wait, cntr->worker);
 		if (verdict(cntr, threshold, errors) == -FI_ETIMEDOUT &&
-		    !braid_wait_sleep(&cntr->wait, cntr->domain, deadline) &&
+		    !braid_wait_sleep(&cntr->wait, cntr->worker, deadline) &&
 		    !braid_time_left(deadline))
 			break;
 	}
 	if (ret == -FI_EAVAIL)
 		cntr->errors_seen = cntr->errors;
-	braid_domain_leave(cntr->domain);
+	braid_worker_leave(cntr->worker);
 	return ret;
 }
 
@@ -117,10 +117,10 @@ static bool has_news(struct braid_wait_member *member)
 		container_of(member, struct braid_cntr, wait.member);
 	bool news;
 
-	braid_domain_lock(cntr->domain);
-	braid_wait_arm(&cntr->wait, cntr->domain);
+	braid_worker_lock(cntr->worker);
+	braid_wait_arm(&cntr->wait, cntr->worker);
 	news = braid_cntr_take_news(cntr);
-	braid_domain_unlock(cntr->domain);
+	braid_worker_unlock(cntr->worker);
 	return news;
 }
 
@@ -185,7 +185,8 @@ int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	if (!cntr)
 		return braid_refuse(FI_ENOMEM, "no memory for a counter");
 	cntr->domain = braid_domain_of(domain);
-	ret = braid_wait_open(&cntr->wait, cntr->domain,
+	cntr->worker = &cntr->domain->worker;
+	ret = braid_wait_open(&cntr->wait, cntr->worker,
 			      attr ? attr->wait_obj : FI_WAIT_NONE,
 			      attr ? attr->wait_set : NULL, has_news);
 	if (ret) {

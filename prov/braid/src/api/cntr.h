@@ -7,6 +7,7 @@
 
 struct braid_cntr {
 	struct fid_cntr fid;
+	struct braid_worker *worker;
 	struct braid_domain *domain;
 	uint64_t value, errors;
 	uint64_t value_seen, errors_seen; /* by the last read */

@@ -84,7 +84,7 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 					  size_t count, fi_addr_t *sources)
 {
 	if (cq->backlog < count || !count)
-		for (int round = 0; braid_worker_progress(cq->domain) &&
+		for (int round = 0; braid_worker_progress(cq->worker) &&
 				    !cq->backlog && round < READ_ROUNDS;
 		     round++)
 			;
@@ -101,7 +101,7 @@ static BRAID_INLINE ssize_t read_direct(struct fid_cq *fid, void *buf,
 		return read_queued(cq, buf, buf ? count : 0, NULL);
 	cq->out = buf;
 	cq->end = cq->out + (uint32_t)count * cq->entry_size;
-	more = braid_worker_progress(cq->domain);
+	more = braid_worker_progress(cq->worker);
 	cq->end = NULL;
 	if (cq->out != buf)
 		return (ssize_t)((size_t)(cq->out - (char *)buf) /
@@ -113,18 +113,18 @@ static BRAID_INLINE ssize_t read_direct(struct fid_cq *fid, void *buf,
 static BRAID_NOINLINE ssize_t cq_read_locked(struct fid_cq *fid, void *buf,
 					     size_t count)
 {
-	struct braid_domain *domain = cq_of(fid)->domain;
+	struct braid_worker *worker = cq_of(fid)->worker;
 	ssize_t ret;
 
-	braid_domain_enter(domain);
+	braid_worker_enter(worker);
 	ret = read_direct(fid, buf, count);
-	braid_domain_leave(domain);
+	braid_worker_leave(worker);
 	return ret;
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
-	struct braid_lock *lock = &cq_of(fid)->domain->lock;
+	struct braid_lock *lock = &cq_of(fid)->worker->lock;
 	ssize_t ret;
 
 	if (!braid_lock_try(lock))
@@ -140,9 +140,9 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
 	struct braid_cq *cq = cq_of(fid);
 	ssize_t ret;
 
-	braid_domain_enter(cq->domain);
+	braid_worker_enter(cq->worker);
 	ret = read_queued(cq, buf, count, sources);
-	braid_domain_leave(cq->domain);
+	braid_worker_leave(cq->worker);
 	return ret;
 }
 
@@ -178,7 +178,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 	struct braid_cq *cq = cq_of(fid);
 	ssize_t ret = 1;
 
-	braid_domain_enter(cq->domain);
+	braid_worker_enter(cq->worker);
 	if (cq->head && cq->head->err) {
 		export_error(cq, cq->head, out);
 		free(cq->head->error);
@@ -195,7 +195,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 	} else {
 		ret = -FI_EAGAIN;
 	}
-	braid_domain_leave(cq->domain);
+	braid_worker_leave(cq->worker);
 	return ret;
 }
 
@@ -210,15 +210,15 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 		return braid_refuse(
 			FI_EINVAL,
 			"a CQ opened with FI_WAIT_NONE cannot be waited for");
-	braid_domain_enter(cq->domain);
+	braid_worker_enter(cq->worker);
 	while ((ret = read_queued(cq, buf, count, sources)) == -FI_EAGAIN) {
-		braid_wait_arm(&cq->wait, cq->domain);
+		braid_wait_arm(&cq->wait, cq->worker);
 		if (!cq->backlog &&
 		    (atomic_exchange(&cq->signalled, false) ||
-		     !braid_wait_sleep(&cq->wait, cq->domain, deadline)))
+		     !braid_wait_sleep(&cq->wait, cq->worker, deadline)))
 			break;
 	}
-	braid_domain_leave(cq->domain);
+	braid_worker_leave(cq->worker);
 	return ret;
 }
 
@@ -252,11 +252,11 @@ static bool has_news(struct braid_wait_member *member)
 		container_of(member, struct braid_cq, wait.member);
 	bool news;
 
-	braid_domain_lock(cq->domain);
+	braid_worker_lock(cq->worker);
 	if (!cq->backlog)
-		braid_wait_arm(&cq->wait, cq->domain);
+		braid_wait_arm(&cq->wait, cq->worker);
 	news = cq->backlog || atomic_exchange(&cq->signalled, false);
-	braid_domain_unlock(cq->domain);
+	braid_worker_unlock(cq->worker);
 	return news;
 }
 
@@ -348,14 +348,15 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for a completion queue");
 	cq->domain = braid_domain_of(domain);
-	ret = braid_wait_open(&cq->wait, cq->domain, attr->wait_obj,
+	cq->worker = &cq->domain->worker;
+	ret = braid_wait_open(&cq->wait, cq->worker, attr->wait_obj,
 			      attr->wait_set, has_news);
 	if (ret) {
 		free(cq);
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->fid.ops = cq->domain->lock.biased ? &unlocked_ops : &locked_ops;
+	cq->fid.ops = cq->worker->lock.biased ? &unlocked_ops : &locked_ops;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->tail = &cq->head;
 	braid_pool_init(&cq->entries, sizeof(struct braid_cq_entry), 128, NULL);

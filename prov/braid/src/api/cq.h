@@ -11,6 +11,7 @@
 
 struct braid_cq {
 	struct fid_cq fid;
+	struct braid_worker *worker;
 	struct braid_domain *domain;
 	size_t entry_size;
 	char *out,

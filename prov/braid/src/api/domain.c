@@ -13,25 +13,16 @@
 #include "device/async.h"
 #include "mem/cache.h"
 
-int braid_domain_refuse(const struct braid_domain *domain, const char *what)
-{
-	struct braid_error error;
-	int ret = braid_device_error(&error, domain->device.id.name, what);
-
-	braid_warn("%s", error.data);
-	return ret;
-}
-
 static void domain_free(struct braid_domain *domain)
 {
-	if (domain->pd)
-		ibv_dealloc_pd(domain->pd);
+	if (domain->device.pd)
+		ibv_dealloc_pd(domain->device.pd);
 	braid_device_close(&domain->device);
-	braid_map_fini(&domain->regions);
-	braid_map_fini(&domain->descriptors);
+	braid_map_fini(&domain->regions.by_key);
+	braid_map_fini(&domain->regions.by_desc);
 	free(domain->last_closed);
 	fi_freeinfo(domain->info);
-	pthread_mutex_destroy(&domain->lock.mutex);
+
 	free(domain);
 }
 
@@ -43,9 +34,10 @@ static int domain_close(struct fid *fid)
 
 	if (ret)
 		return ret;
-	braid_async_stop(domain);
-	braid_worker_stop(domain);
-	braid_cache_close(domain);
+	braid_async_stop(&domain->device);
+	braid_worker_thread_stop(&domain->worker);
+	braid_worker_close(&domain->worker);
+	braid_cache_close(&domain->cache);
 	if (domain->eq)
 		domain->eq->users--;
 	domain->fabric->users--;
@@ -104,6 +96,21 @@ static struct fi_ops_domain domain_ops = {
 	.query_collective = query_collective,
 };
 
+static int start_worker(struct braid_domain *domain,
+			const struct fi_domain_attr *attr)
+{
+	int ret = braid_worker_open(&domain->worker, &domain->device,
+				    attr->data_progress == FI_PROGRESS_AUTO,
+				    attr->threading == FI_THREAD_DOMAIN);
+
+	if (ret)
+		return ret;
+	ret = braid_worker_thread_start(&domain->worker);
+	if (ret)
+		braid_worker_close(&domain->worker);
+	return ret;
+}
+
 static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 {
 	struct braid_error error;
@@ -116,15 +123,17 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 	if (braid_device_open_name(&domain->device, info->domain_attr->name,
 				   &error))
 		return braid_refuse(error.code, "%s", error.data);
-	domain->pd = ibv_alloc_pd(domain->device.context);
-	if (!domain->pd)
-		return braid_domain_refuse(domain, "a protection domain");
-	ret = braid_async_start(domain);
+	domain->device.pd = ibv_alloc_pd(domain->device.context);
+	if (!domain->device.pd)
+		return braid_device_refuse(&domain->device,
+					   "a protection domain");
+	ret = braid_async_start(&domain->device);
 	if (ret)
 		return ret;
-	ret = braid_worker_start(domain);
+	domain->cache.device = &domain->device;
+	ret = start_worker(domain, info->domain_attr);
 	if (ret)
-		braid_async_stop(domain);
+		braid_async_stop(&domain->device);
 	return ret;
 }
 
@@ -142,11 +151,7 @@ int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return braid_refuse(FI_ENOMEM, "no memory for a domain");
-	domain->automatic =
-		info->domain_attr->data_progress == FI_PROGRESS_AUTO;
-	braid_lock_init(&domain->lock,
-			!domain->automatic && info->domain_attr->threading ==
-						      FI_THREAD_DOMAIN);
+
 	ret = domain_start(domain, info);
 	if (ret) {
 		domain_free(domain);

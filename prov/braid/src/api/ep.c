@@ -188,14 +188,14 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	int ret;
 
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	if (ep->enabled && fid->fclass == FI_CLASS_EP && !may_come_late(other))
 		ret = braid_refuse(
 			FI_EOPBADSTATE,
 			"an enabled endpoint takes no more bindings, but for counters and a transmit context");
 	else
 		ret = bind_any(ep, other, flags);
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return ret;
 }
 
@@ -227,8 +227,8 @@ int braid_ep_enable(struct braid_ep *ep)
 
 	if (ep->enabled)
 		return 0;
-	if (ep->domain->lost) {
-		braid_async_lost_error(ep->domain, &error);
+	if (ep->domain->device.lost) {
+		braid_async_lost_error(&ep->domain->device, &error);
 		return braid_refuse(error.code, "%s", error.data);
 	}
 	if (!ep->eq && ep->domain->eq)
@@ -273,12 +273,12 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	int ret = -FI_ENOSYS;
 
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	if (command == FI_ENABLE)
 		ret = braid_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		ret = access_op_flags(ep, command, arg);
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return ret;
 }
 
@@ -333,7 +333,7 @@ static int ep_close(struct fid *fid)
 
 	if (ret)
 		return ret;
-	braid_domain_lock(domain);
+	braid_worker_lock(&domain->worker);
 	braid_ep_log_totals(ep);
 
 	/*
@@ -341,7 +341,7 @@ static int ep_close(struct fid *fid)
 	 * closing cancels is discarded; but a shared receive that this endpoint
 	 * has taken is not its own to drop.
 	 */
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 	unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
 	if (!ep->srx)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
@@ -354,7 +354,7 @@ static int ep_close(struct fid *fid)
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	unbind_rest(ep);
 	bury(ep);
-	braid_domain_unlock(domain);
+	braid_worker_unlock(&domain->worker);
 	domain->users--;
 	return 0;
 }
@@ -407,10 +407,11 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->fid.msg = &ep->msg_ops;
 	ep->fid.tagged = &ep->tagged_ops;
 	ep->fid.rma = &ep->rma_ops;
-	if (!domain->lock.biased)
+	if (!domain->worker.lock.biased)
 		braid_ep_use_locked_calls(ep);
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
+	ep->worker = &domain->worker;
 	ep->ops = ops;
 	ep->type = braid_ep_type_of(info);
 	ep->caps = info->caps;
@@ -444,10 +445,10 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 		return braid_refuse(
 			FI_EINVAL,
 			"the info lacks attributes, or its endpoint type is not offered");
-	braid_domain_lock(domain);
+	braid_worker_lock(&domain->worker);
 	ret = (fclass == FI_CLASS_EP ? type->open : type->open_srx)(domain,
 								    info, &ep);
-	braid_domain_unlock(domain);
+	braid_worker_unlock(&domain->worker);
 	if (ret)
 		return ret;
 	ep->fid.fid.fclass = fclass;

@@ -70,6 +70,7 @@ enum braid_counted {
 /* The first member of each type's endpoint. */
 struct braid_ep {
 	struct fid_ep fid;
+	struct braid_worker *worker;
 	struct braid_domain *domain;
 	struct braid_half tx, rx;
 	struct braid_peers peers;
@@ -199,12 +200,12 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 /* A fast call begins with the first, and returns through the second. */
 static BRAID_INLINE bool braid_ep_try(struct fid_ep *fid)
 {
-	return braid_lock_try(&braid_ep_of(fid)->domain->lock);
+	return braid_lock_try(&braid_ep_of(fid)->worker->lock);
 }
 
 static BRAID_INLINE ssize_t braid_ep_exit(struct braid_ep *ep, ssize_t ret)
 {
-	braid_lock_exit(&ep->domain->lock);
+	braid_lock_exit(&ep->worker->lock);
 	return ret;
 }
 

@@ -9,13 +9,13 @@ static BRAID_INLINE struct braid_ep *enter(struct fid_ep *fid)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 
-	pthread_mutex_lock(&ep->domain->lock.mutex);
+	pthread_mutex_lock(&ep->worker->lock.mutex);
 	return ep;
 }
 
 static BRAID_INLINE ssize_t leave(struct braid_ep *ep, ssize_t ret)
 {
-	pthread_mutex_unlock(&ep->domain->lock.mutex);
+	pthread_mutex_unlock(&ep->worker->lock.mutex);
 	return ret;
 }
 

@@ -29,56 +29,11 @@ bool braid_mr_has_hw_keys(const struct braid_domain *domain)
 	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
 }
 
-static struct braid_mr *find(const struct braid_domain *domain, uint64_t key)
-{
-	struct braid_map_node *node = braid_map_find(&domain->regions, key);
-
-	return node ? container_of(node, struct braid_mr, node) : NULL;
-}
-
-struct braid_mr *braid_mr_resolve(struct braid_domain *domain, uint64_t key,
-				  uint64_t addr, uint64_t len, uint64_t access,
-				  char **buf)
-{
-	struct braid_mr *mr = find(domain, key);
-
-	if (!mr || (mr->access & access) != access ||
-	    !braid_within(addr, len, mr->base, mr->len))
-		return NULL;
-	*buf = braid_ptr((uintptr_t)mr->buf + (addr - mr->base));
-	return mr;
-}
-
-const struct braid_mr *braid_mr_covering(const struct braid_domain *domain,
-					 const void *desc, const void *buf,
-					 size_t len)
-{
-	const struct braid_mr *mr = desc;
-
-	if (!mr || !braid_map_find(&domain->descriptors, (uintptr_t)mr) ||
-	    !braid_within((uintptr_t)buf, len, (uintptr_t)mr->buf, mr->len))
-		return NULL;
-	return mr;
-}
-
-void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)
-{
-	hold->mr = mr;
-	braid_list_add(&mr->holds, &hold->entry);
-}
-
-void braid_mr_release(struct braid_mr_hold *hold)
-{
-	if (hold->mr)
-		braid_list_del(&hold->entry);
-	hold->mr = NULL;
-}
-
 static int deregister(struct braid_mr *mr)
 {
 	int ret = mr->hw ? ibv_dereg_mr(mr->hw) : 0;
 
-	if (ret && !mr->domain->lost)
+	if (ret && !mr->domain->device.lost)
 		return braid_refuse(
 			-braid_negate(ret),
 			"cannot close a region: %s; is it being sent?",
@@ -95,9 +50,9 @@ static int mr_close(struct fid *fid)
 	bool listed = mr->access & REMOTE_ACCESS;
 	int ret;
 
-	braid_domain_lock(domain);
+	braid_worker_lock(&domain->worker);
 	if (listed)
-		braid_map_del(&domain->regions, &mr->node);
+		braid_map_del(&domain->regions.by_key, &mr->node);
 	while (!braid_list_empty(&mr->holds)) {
 		struct braid_mr_hold *hold = container_of(
 			mr->holds.next, struct braid_mr_hold, entry);
@@ -107,10 +62,10 @@ static int mr_close(struct fid *fid)
 	}
 	ret = deregister(mr);
 	if (ret && listed)
-		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
+		braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
 	if (!ret)
-		braid_map_del(&domain->descriptors, &mr->descriptor);
-	braid_domain_unlock(domain);
+		braid_map_del(&domain->regions.by_desc, &mr->descriptor);
+	braid_worker_unlock(&domain->worker);
 	if (ret)
 		return ret;
 	if (mr->cntr)
@@ -143,9 +98,9 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			FI_EDOMAIN,
 			"the counter is of another domain than the region");
 	cntr->users++;
-	braid_domain_lock(mr->domain);
+	braid_worker_lock(&mr->domain->worker);
 	mr->cntr = cntr;
-	braid_domain_unlock(mr->domain);
+	braid_worker_unlock(&mr->domain->worker);
 	return 0;
 }
 
@@ -195,28 +150,30 @@ static int register_hardware(struct braid_mr *mr)
 	unsigned int access = hardware_access(domain, mr->access);
 	int ret;
 
-	mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+	mr->hw =
+		braid_cache_register(&domain->device, mr->buf, mr->len, access);
 
 	/* The kernel allows windows only over pages that can be written. */
 	if (!mr->hw && errno == EFAULT && access & IBV_ACCESS_MW_BIND) {
 		access &= ~IBV_ACCESS_MW_BIND;
-		mr->hw = braid_cache_register(domain, mr->buf, mr->len, access);
+		mr->hw = braid_cache_register(&domain->device, mr->buf, mr->len,
+					      access);
 	}
 	if (!mr->hw)
-		return braid_domain_refuse(domain, "a memory region");
+		return braid_device_refuse(&domain->device, "a memory region");
 	mr->lkey = mr->sink_lkey = mr->hw->lkey;
 	mr->windows = access & IBV_ACCESS_MW_BIND;
 	if (!domain->device.iwarp || !(mr->access & FI_READ) ||
 	    mr->access & FI_REMOTE_WRITE)
 		return 0;
-	mr->sink = braid_cache_register(domain, mr->buf, mr->len,
+	mr->sink = braid_cache_register(&domain->device, mr->buf, mr->len,
 					IBV_ACCESS_LOCAL_WRITE |
 						IBV_ACCESS_REMOTE_WRITE);
 	if (mr->sink) {
 		mr->sink_lkey = mr->sink->lkey;
 		return 0;
 	}
-	ret = braid_domain_refuse(domain, "a memory region for READs");
+	ret = braid_device_refuse(&domain->device, "a memory region for READs");
 	ibv_dereg_mr(mr->hw);
 	return ret;
 }
@@ -233,15 +190,16 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 	if (mr->hw && !(domain->info->caps & FI_RMA_EVENT))
 		mr->fid.key = mr->hw->rkey;
 	else if (mode_of(domain) & FI_MR_PROV_KEY)
-		mr->fid.key = SOFTWARE_KEY | ++domain->last_key;
-	else if (mr->access & REMOTE_ACCESS && find(domain, requested_key))
+		mr->fid.key = SOFTWARE_KEY | ++domain->regions.last_key;
+	else if (mr->access & REMOTE_ACCESS &&
+		 braid_mr_find(&domain->regions, requested_key))
 		return braid_refuse(FI_ENOKEY, "key %#llx is in use",
 				    (unsigned long long)requested_key);
 	else
 		mr->fid.key = requested_key;
 	if (mr->access & REMOTE_ACCESS)
-		braid_map_add(&domain->regions, &mr->node, mr->fid.key);
-	braid_map_add(&domain->descriptors, &mr->descriptor, (uintptr_t)mr);
+		braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
+	braid_map_add(&domain->regions.by_desc, &mr->descriptor, (uintptr_t)mr);
 	return 0;
 }
 
@@ -274,9 +232,9 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	mr->access = access & ALL_ACCESS;
 	braid_list_init(&mr->holds);
 
-	braid_domain_lock(domain);
+	braid_worker_lock(&domain->worker);
 	ret = publish(mr, requested_key);
-	braid_domain_unlock(domain);
+	braid_worker_unlock(&domain->worker);
 	if (ret) {
 		free(mr);
 		return ret;

@@ -66,10 +66,10 @@ static int ep_getopt(struct fid *fid, int level, int name, void *to,
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
 	if (name == FI_OPT_BRAID_LANES) {
-		braid_domain_lock(ep->domain);
+		braid_worker_lock(ep->worker);
 		refresh_lanes(ep);
 		value = ep->lanes;
-		braid_domain_unlock(ep->domain);
+		braid_worker_unlock(ep->worker);
 	} else if (name == FI_OPT_MIN_MULTI_RECV && has_multi_recv(ep)) {
 		value = ep->min_multi_recv;
 	} else if (!value) {
@@ -122,9 +122,9 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *from,
 		return braid_refuse(FI_EINVAL,
 				    "the option's value is a size_t");
 	memcpy(&value, from, sizeof(value));
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	ret = set_size(ep, name, value);
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return ret;
 }
 
@@ -138,10 +138,10 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 			FI_ENOSYS,
 			"the device holds a %s endpoint's receives: only fi_shutdown cancels them",
 			ep->type->name);
-	braid_domain_enter(ep->domain);
+	braid_worker_enter(ep->worker);
 	if (ep->enabled)
 		ep->ops->cancel(ep, context);
-	braid_domain_leave(ep->domain);
+	braid_worker_leave(ep->worker);
 	return 0;
 }
 
@@ -178,7 +178,7 @@ static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 
 	if (!info)
 		return braid_refuse(FI_EINVAL, "the result is NULL");
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	refresh_lanes(ep);
 	*info = (struct fi_braid_ep_info){
 		.port = ep->port_addr.port,
@@ -190,7 +190,7 @@ static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 		 ep->domain->device.id.name);
 	snprintf(info->netdev, sizeof(info->netdev), "%s",
 		 ep->port_addr.netdev);
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return 0;
 }
 
@@ -203,7 +203,7 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 	if (!ep)
 		return -FI_EINVAL;
 
-	braid_domain_lock(ep->domain);
+	braid_worker_lock(ep->worker);
 	refresh_lanes(ep);
 	if (stats && lane < ep->lanes) {
 		*stats = (struct fi_braid_lane_stats){
@@ -216,7 +216,7 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 			"the result is NULL, or lane %u is not one of %zu",
 			lane, ep->lanes);
 	}
-	braid_domain_unlock(ep->domain);
+	braid_worker_unlock(ep->worker);
 	return ret;
 }
 

@@ -35,8 +35,8 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 	struct poll_set *set = set_of(fid);
 	int found = 0;
 
-	braid_domain_enter(set->domain);
-	braid_worker_progress(set->domain);
+	braid_worker_enter(&set->domain->worker);
+	braid_worker_progress(&set->domain->worker);
 	braid_list_for_each(pos, &set->members) {
 		struct member *member = container_of(pos, struct member, entry);
 
@@ -45,7 +45,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 				: braid_cntr_take_news(member->cntr)))
 			contexts[found++] = member->fid->context;
 	}
-	braid_domain_leave(set->domain);
+	braid_worker_leave(&set->domain->worker);
 	return found;
 }
 
@@ -72,9 +72,9 @@ static int set_add(struct fid_poll *fid, struct fid *other, uint64_t flags)
 				    "no memory for a member of a poll set");
 	*member = wanted;
 	++*users_of(member);
-	braid_domain_lock(set->domain);
+	braid_worker_lock(&set->domain->worker);
 	braid_list_add(&set->members, &member->entry);
-	braid_domain_unlock(set->domain);
+	braid_worker_unlock(&set->domain->worker);
 	return 0;
 }
 
@@ -83,7 +83,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 {
 	bool found = false;
 
-	braid_domain_lock(set->domain);
+	braid_worker_lock(&set->domain->worker);
 	braid_list_for_each_safe(pos, &set->members) {
 		struct member *member = container_of(pos, struct member, entry);
 
@@ -94,7 +94,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 			found = true;
 		}
 	}
-	braid_domain_unlock(set->domain);
+	braid_worker_unlock(&set->domain->worker);
 	return found;
 }
 

@@ -102,7 +102,7 @@ static ssize_t transmit(struct braid_ep *ep,
 	if (ret != -FI_EAGAIN ||
 	    (ep->tx.cq && ep->tx.cq->backlog >= ep->tx.size))
 		return ret;
-	braid_worker_progress(ep->domain);
+	braid_worker_progress(ep->worker);
 	return ep->ops->transmit(ep, request);
 }
 
@@ -113,13 +113,13 @@ ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
 	bool receive = request->flags & FI_RECV;
 	ssize_t ret;
 
-	braid_domain_enter(ep->domain);
+	braid_worker_enter(ep->worker);
 	request->flags |= receive ? receive_flags(ep, request, call, flags)
 				  : transmit_flags(ep, request, call, flags);
 	ret = check(ep, request);
 	if (!ret)
 		ret = receive ? ep->ops->receive(ep, request)
 			      : transmit(ep, request);
-	braid_domain_leave(ep->domain);
+	braid_worker_leave(ep->worker);
 	return ret;
 }

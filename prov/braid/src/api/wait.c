@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Wait objects, as an epoll descriptor over an object's and a domain's. */
+/* Wait objects, as an epoll descriptor over an object's and a worker's. */
 #include "api/wait.h"
 
 #include <poll.h>
@@ -43,7 +43,7 @@ int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg)
 }
 
 static int open_descriptors(struct braid_wait *wait,
-			    const struct braid_domain *domain)
+			    const struct braid_worker *worker)
 {
 	int ret;
 
@@ -54,15 +54,15 @@ static int open_descriptors(struct braid_wait *wait,
 	ret = wait->fd < 0 ? braid_errno()
 			   : braid_epoll_add(wait->fd, wait->signal_fd, NULL);
 	if (!ret)
-		ret = braid_epoll_add(wait->fd, domain->signal_fd, NULL);
+		ret = braid_epoll_add(wait->fd, worker->signal_fd, NULL);
 	if (!ret)
-		ret = braid_epoll_add(wait->fd, domain->channel->fd, NULL);
+		ret = braid_epoll_add(wait->fd, worker->channel->fd, NULL);
 	return ret ? braid_refuse(-ret, "cannot make a wait descriptor: %s",
 				  fi_strerror(-ret))
 		   : 0;
 }
 
-int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
+int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		    enum fi_wait_obj kind, struct fid_wait *set,
 		    bool (*has_news)(struct braid_wait_member *member))
 {
@@ -73,7 +73,7 @@ int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
 	*wait = (struct braid_wait){ .kind = kind, .signal_fd = -1, .fd = -1 };
 	braid_cond_init(&wait->followers);
 	if (has_descriptor(kind))
-		ret = open_descriptors(wait, domain);
+		ret = open_descriptors(wait, worker);
 	if (!ret)
 		ret = braid_wait_set_add(kind, set, &wait->member, wait->fd,
 					 has_news);
@@ -92,10 +92,10 @@ void braid_wait_close(struct braid_wait *wait)
 	pthread_cond_destroy(&wait->followers);
 }
 
-void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain)
+void braid_wait_arm(struct braid_wait *wait, struct braid_worker *worker)
 {
 	if (wait->fd < 0) {
-		braid_worker_progress(domain);
+		braid_worker_progress(worker);
 		return;
 	}
 	/* The signal is the leader's: clearing it could take its wake-up. */
@@ -103,28 +103,28 @@ void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain)
 		wait->armed = false;
 		braid_signal_clear(wait->signal_fd);
 	}
-	braid_worker_arm(domain);
+	braid_worker_arm(worker);
 	wait->armed = true;
 
 	/* The channel of a device that is gone is readable for ever. */
-	if (domain->lost)
-		epoll_ctl(wait->fd, EPOLL_CTL_DEL, domain->channel->fd, NULL);
+	if (worker->device->lost)
+		epoll_ctl(wait->fd, EPOLL_CTL_DEL, worker->channel->fd, NULL);
 }
 
-static void follow(struct braid_wait *wait, struct braid_domain *domain,
+static void follow(struct braid_wait *wait, struct braid_worker *worker,
 		   uint64_t deadline)
 {
 	struct timespec until = { (time_t)(deadline / 1000),
 				  (long)(deadline % 1000) * 1000000 };
 
 	if (deadline == BRAID_NEVER)
-		pthread_cond_wait(&wait->followers, &domain->lock.mutex);
+		pthread_cond_wait(&wait->followers, &worker->lock.mutex);
 	else
-		pthread_cond_timedwait(&wait->followers, &domain->lock.mutex,
+		pthread_cond_timedwait(&wait->followers, &worker->lock.mutex,
 				       &until);
 }
 
-bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
+bool braid_wait_sleep(struct braid_wait *wait, struct braid_worker *worker,
 		      uint64_t deadline)
 {
 	struct pollfd fd = { .fd = wait->fd, .events = POLLIN };
@@ -133,14 +133,14 @@ bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
 
 	if (!timeout)
 		return false;
-	if (wait->led && !domain->lock.biased) {
-		follow(wait, domain, deadline);
+	if (wait->led && !worker->lock.biased) {
+		follow(wait, worker, deadline);
 		return true;
 	}
 	wait->led = true;
-	braid_domain_leave(domain);
+	braid_worker_leave(worker);
 	ret = wait->fd < 0 ? sched_yield() : poll(&fd, 1, timeout);
-	braid_domain_enter(domain);
+	braid_worker_enter(worker);
 	wait->led = false;
 	pthread_cond_broadcast(&wait->followers);
 	return ret >= 0;

@@ -3,16 +3,16 @@
 #ifndef BRAID_API_WAIT_H
 #define BRAID_API_WAIT_H
 
+#include "api/domain.h"
 #include "api/wait_set.h"
 #include "util/thread.h"
-#include "worker/worker.h"
 
 struct braid_wait {
 	bool armed; /* someone wants the signal rung */
 	bool led; /* a thread sleeps on the descriptor; others follow it */
 	enum fi_wait_obj kind;
 	int signal_fd;
-	int fd; /* readable for the signal, and when the domain needs progress
+	int fd; /* readable for the signal, and when the worker needs progress
 		 */
 	pthread_cond_t followers;
 	struct braid_wait_member member;
@@ -24,7 +24,7 @@ int braid_wait_check(enum fi_wait_obj kind);
 int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
 
 /* Call these two with no lock, and the first once has_news() can work. */
-int braid_wait_open(struct braid_wait *wait, struct braid_domain *domain,
+int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		    enum fi_wait_obj kind, struct fid_wait *set,
 		    bool (*has_news)(struct braid_wait_member *member));
 void braid_wait_close(struct braid_wait *wait);
@@ -33,10 +33,10 @@ void braid_wait_close(struct braid_wait *wait);
  * To sleep: arm, which makes progress; look at the object; then sleep, or let
  * the application sleep on the descriptor.
  */
-void braid_wait_arm(struct braid_wait *wait, struct braid_domain *domain);
+void braid_wait_arm(struct braid_wait *wait, struct braid_worker *worker);
 
-/* Leaves the domain meanwhile.  False if the time is up or a signal came. */
-bool braid_wait_sleep(struct braid_wait *wait, struct braid_domain *domain,
+/* Leaves the worker meanwhile.  False if the time is up or a signal came. */
+bool braid_wait_sleep(struct braid_wait *wait, struct braid_worker *worker,
 		      uint64_t deadline);
 
 static inline void braid_wait_wake(struct braid_wait *wait)

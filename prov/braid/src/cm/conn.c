@@ -32,7 +32,7 @@ static bool breaks_device_rule(const struct braid_conn *conn,
 {
 	struct braid_port_addr port_addr;
 
-	return conn->path_count && !domain_of(conn)->lost &&
+	return conn->path_count && !domain_of(conn)->device.lost &&
 	       braid_check_source(&domain_of(conn)->device,
 				  &conn->paths[0].source, &port_addr,
 				  error) == -FI_EDOMAIN;
@@ -68,7 +68,7 @@ void braid_conn_disconnect(struct braid_conn *conn,
 		braid_warn("the connection with %s has failed: %s",
 			   braid_addr_text(&conn->paths[0].peer).s,
 			   braid_error_text(&conn->error));
-	braid_task_post(domain_of(conn), &conn->task);
+	braid_task_post(&domain_of(conn)->worker, &conn->task);
 	conn->ops->down(conn, was_up);
 }
 
@@ -107,7 +107,7 @@ static void on_device_event(struct braid_observer *observer,
 	struct braid_error error;
 
 	if (event->event_type == IBV_EVENT_DEVICE_FATAL) {
-		braid_async_lost_error(domain_of(conn), &error);
+		braid_async_lost_error(&domain_of(conn)->device, &error);
 		braid_conn_disconnect(conn, &error);
 	} else if (event->event_type == IBV_EVENT_PORT_ERR ||
 		   event->event_type == IBV_EVENT_PORT_ACTIVE) {
@@ -136,10 +136,10 @@ static int prepare(struct braid_conn *conn, struct braid_cm_data *cm_data,
 {
 	int ret = 0;
 
-	if (domain_of(conn)->lost)
-		return braid_async_lost_error(domain_of(conn), error);
+	if (domain_of(conn)->device.lost)
+		return braid_async_lost_error(&domain_of(conn)->device, error);
 	if (!braid_list_linked(&conn->observer.entry))
-		braid_list_add(&domain_of(conn)->observers,
+		braid_list_add(&domain_of(conn)->device.observers,
 			       &conn->observer.entry);
 	conn->path_count = 1;
 	conn->wide |= conn->ops->user_receives;
@@ -290,7 +290,7 @@ static void come_up(struct braid_conn *conn)
 	braid_timer_stop(&conn->timer);
 
 	/* Before the event, so that whoever acts on it finds the task. */
-	braid_task_post(domain_of(conn), &conn->task);
+	braid_task_post(&domain_of(conn)->worker, &conn->task);
 	conn->ops->up(conn, &conn->greeting);
 }
 

@@ -38,7 +38,7 @@ static void release(struct braid_lane *lane)
 		conn->fencing[lane->index] = NULL;
 	if (lane->adopted) {
 		braid_lane_hang_up(lane);
-		braid_task_post(conn->ep->domain, &conn->task);
+		braid_task_post(conn->ep->worker, &conn->task);
 	} else {
 		braid_lane_close(lane);
 		free(lane);
@@ -58,7 +58,7 @@ static void retire(struct braid_lane *lane)
 	conn->current[lane->index] = NULL;
 	conn->fencing[lane->index] = lane;
 	braid_timer_start(&lane->timer, braid_params.timeout_ms);
-	braid_task_post(conn->ep->domain, &conn->task);
+	braid_task_post(conn->ep->worker, &conn->task);
 }
 
 static void reconnect_later(struct braid_conn *conn)
@@ -101,7 +101,7 @@ void braid_join_up(struct braid_lane *lane)
 	conn->backoff_ms = 0;
 	if (conn->fencing[lane->index])
 		release(conn->fencing[lane->index]);
-	braid_task_post(conn->ep->domain, &conn->task);
+	braid_task_post(conn->ep->worker, &conn->task);
 }
 
 void braid_join_expired(struct braid_timer *timer)

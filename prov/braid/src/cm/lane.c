@@ -190,7 +190,7 @@ static int on_response(struct braid_lane *lane,
 	/* The peer waits for the RTR, and the application may only read its EQ.
 	 */
 	if (domain->device.iwarp)
-		braid_worker_insist(domain);
+		braid_worker_insist(&domain->worker);
 	return 0;
 }
 
@@ -305,7 +305,8 @@ static bool handled_in_any_state(struct braid_lane *lane,
 	if (event == RDMA_CM_EVENT_ADDR_CHANGE)
 		braid_conn_revalidate(lane->conn);
 	else if (event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		braid_async_lose(lane->conn->ep->domain, "it is being removed");
+		braid_async_lose(&lane->conn->ep->domain->device,
+				 "it is being removed");
 	else
 		return event == RDMA_CM_EVENT_TIMEWAIT_EXIT;
 	return true;
@@ -379,8 +380,8 @@ int braid_lane_open(struct braid_lane *lane, struct braid_error *error)
 						    : 1 };
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &lane->observer,
-		.send_cq = domain->hw_cq,
-		.recv_cq = domain->hw_cq,
+		.send_cq = domain->worker.hw_cq,
+		.recv_cq = domain->worker.hw_cq,
 		.qp_type = IBV_QPT_RC,
 		.cap = { BRAID_LANE_SLACK, BRAID_MAILBOX_SLOTS, 1, 1, 0 },
 	};
@@ -401,8 +402,7 @@ int braid_lane_open(struct braid_lane *lane, struct braid_error *error)
 			(size_t)domain->device.attr.max_sge);
 	}
 	do
-		lane->qp = braid_qp_create(&domain->device, domain->pd, &attr,
-					   error);
+		lane->qp = braid_qp_create(&domain->device, &attr, error);
 	while (!lane->qp && braid_cache_give_way());
 	if (!lane->qp)
 		return -error->code;

@@ -10,6 +10,7 @@
 #include "cm/wire.h"
 #include "device/async.h"
 #include "device/cm_id.h"
+#include "util/log.h"
 
 /* Slots of each send queue that operations cannot take. */
 #define BRAID_LANE_SLACK 16

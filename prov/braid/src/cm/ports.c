@@ -199,7 +199,7 @@ void braid_migrate_moved(struct braid_lane *lane, bool success)
 		lane->port = lane->route.ah.port_num;
 		braid_info("lane %u has moved to port %u, LID %u", lane->index,
 			   lane->port, lane->route.ah.dlid);
-		braid_task_post(lane->conn->ep->domain, &lane->conn->task);
+		braid_task_post(lane->conn->ep->worker, &lane->conn->task);
 	}
 	arm(lane);
 }

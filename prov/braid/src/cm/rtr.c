@@ -51,10 +51,10 @@ int braid_rtr_open(struct braid_conn *conn, struct braid_cm_data *cm_data,
 	if (!rtr)
 		return braid_error_set(error, FI_ENOMEM,
 				       "no memory for a connection");
-	rtr->mr = braid_cache_register(domain, &rtr->words, sizeof(rtr->words),
-				       IBV_ACCESS_LOCAL_WRITE |
-					       IBV_ACCESS_REMOTE_WRITE |
-					       IBV_ACCESS_REMOTE_READ);
+	rtr->mr = braid_cache_register(
+		&domain->device, &rtr->words, sizeof(rtr->words),
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+			IBV_ACCESS_REMOTE_READ);
 	if (!rtr->mr) {
 		int ret = braid_device_error(error, domain->device.id.name,
 					     "a connection's registration");

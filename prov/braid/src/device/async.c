@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Reads, acknowledges and hands out asynchronous events. */
 #include "device/async.h"
+#include "util/log.h"
 
-static void broadcast(struct braid_domain *domain,
+static void broadcast(struct braid_device *device,
 		      const struct ibv_async_event *event)
 {
-	braid_list_for_each_safe(pos, &domain->observers) {
+	braid_list_for_each_safe(pos, &device->observers) {
 		struct braid_observer *observer =
 			container_of(pos, struct braid_observer, entry);
 
@@ -13,25 +14,25 @@ static void broadcast(struct braid_domain *domain,
 	}
 }
 
-void braid_async_lose(struct braid_domain *domain, const char *reason)
+void braid_async_lose(struct braid_device *device, const char *reason)
 {
-	if (atomic_exchange(&domain->lost, true))
+	if (atomic_exchange(&device->lost, true))
 		return;
-	braid_warn("device %s is lost: %s", domain->device.id.name, reason);
-	braid_watch_stop(&domain->watch);
-	broadcast(domain, &(struct ibv_async_event){
+	braid_warn("device %s is lost: %s", device->id.name, reason);
+	braid_watch_stop(&device->watch);
+	broadcast(device, &(struct ibv_async_event){
 				  .event_type = IBV_EVENT_DEVICE_FATAL });
 }
 
-int braid_async_lost_error(const struct braid_domain *domain,
+int braid_async_lost_error(const struct braid_device *device,
 			   struct braid_error *error)
 {
 	return braid_error_set(error, FI_ENODEV,
 			       "device %s has been removed or has failed",
-			       domain->device.id.name);
+			       device->id.name);
 }
 
-static void dispatch(struct braid_domain *domain,
+static void dispatch(struct braid_device *device,
 		     const struct ibv_async_event *event)
 {
 	const char *what = ibv_event_type_str(event->event_type);
@@ -49,8 +50,8 @@ static void dispatch(struct braid_domain *domain,
 		break;
 	case IBV_EVENT_PORT_ERR:
 		braid_warn("port %d of %s is down", event->element.port_num,
-			   domain->device.id.name);
-		broadcast(domain, event);
+			   device->id.name);
+		broadcast(device, event);
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_GID_CHANGE:
@@ -59,13 +60,13 @@ static void dispatch(struct braid_domain *domain,
 	case IBV_EVENT_SM_CHANGE:
 	case IBV_EVENT_CLIENT_REREGISTER:
 		braid_info("port %d of %s: %s", event->element.port_num,
-			   domain->device.id.name, what);
-		broadcast(domain, event);
+			   device->id.name, what);
+		broadcast(device, event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
-		braid_async_lose(domain, what);
+		braid_async_lose(device, what);
 		break;
 	default: /* steps of a QP's life that its completions show as well */
 		break;
@@ -75,46 +76,46 @@ static void dispatch(struct braid_domain *domain,
 /* QPs are destroyed under the control lock, so the event's is still there. */
 static void read_event(struct braid_watch *watch)
 {
-	struct braid_domain *domain =
-		container_of(watch, struct braid_domain, watch);
+	struct braid_device *device =
+		container_of(watch, struct braid_device, watch);
 	struct ibv_async_event event;
 
-	if (!ibv_get_async_event(domain->device.context, &event)) {
+	if (!ibv_get_async_event(device->context, &event)) {
 		ibv_ack_async_event(&event);
-		dispatch(domain, &event);
+		dispatch(device, &event);
 	} else if (errno != EAGAIN && errno != EINTR) {
-		braid_async_lose(domain, "its events cannot be read");
+		braid_async_lose(device, "its events cannot be read");
 	}
 }
 
-int braid_async_start(struct braid_domain *domain)
+int braid_async_start(struct braid_device *device)
 {
 	int ret;
 
 	braid_control_lock();
-	braid_list_init(&domain->observers);
-	domain->watch = (struct braid_watch){ domain->device.context->async_fd,
-					      read_event };
-	ret = braid_watch_start(&domain->watch);
+	braid_list_init(&device->observers);
+	device->watch =
+		(struct braid_watch){ device->context->async_fd, read_event };
+	ret = braid_watch_start(&device->watch);
 	braid_control_unlock();
 	return ret;
 }
 
-void braid_async_stop(struct braid_domain *domain)
+void braid_async_stop(struct braid_device *device)
 {
 	braid_control_lock();
-	braid_watch_stop(&domain->watch);
+	braid_watch_stop(&device->watch);
 	braid_control_unlock();
 }
 
-void braid_async_observe(struct braid_domain *domain,
+void braid_async_observe(struct braid_device *device,
 			 struct braid_observer *observer,
 			 void (*notify)(struct braid_observer *observer,
 					const struct ibv_async_event *event))
 {
 	braid_control_lock();
 	observer->notify = notify;
-	braid_list_add(&domain->observers, &observer->entry);
+	braid_list_add(&device->observers, &observer->entry);
 	braid_control_unlock();
 }
 

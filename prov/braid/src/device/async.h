@@ -6,10 +6,10 @@
 #ifndef BRAID_DEVICE_ASYNC_H
 #define BRAID_DEVICE_ASYNC_H
 
-#include "api/domain.h"
+#include "device/device.h"
 
 /*
- * On the domain's list it hears the events of ports and of the device; as a
+ * On the device's list it hears the events of ports and of the device; as a
  * QP's qp_context, those of that QP.  Whatever ends the device's use arrives
  * as IBV_EVENT_DEVICE_FATAL.
  */
@@ -20,21 +20,21 @@ struct braid_observer {
 };
 
 /* Call these two without the control lock. */
-int braid_async_start(struct braid_domain *domain);
-void braid_async_stop(struct braid_domain *domain);
+int braid_async_start(struct braid_device *device);
+void braid_async_stop(struct braid_device *device);
 
 /* These two take the control lock themselves. */
-void braid_async_observe(struct braid_domain *domain,
+void braid_async_observe(struct braid_device *device,
 			 struct braid_observer *observer,
 			 void (*notify)(struct braid_observer *observer,
 					const struct ibv_async_event *event));
 void braid_async_ignore(struct braid_observer *observer);
 
 /* Gives the device up, once, for a reason that goes to the log. */
-void braid_async_lose(struct braid_domain *domain, const char *reason);
+void braid_async_lose(struct braid_device *device, const char *reason);
 
 /* Any thread.  Describes a lost device; returns the negative code. */
-int braid_async_lost_error(const struct braid_domain *domain,
+int braid_async_lost_error(const struct braid_device *device,
 			   struct braid_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Opening verbs devices, and putting their failures into words. */
 #include "device/device.h"
+#include "util/log.h"
 
 #include <endian.h>
 #include <stdio.h>
@@ -110,6 +111,15 @@ int braid_device_error(struct braid_error *error, const char *device,
 			(unsigned long long)limit.rlim_cur >> 10);
 	return braid_error_set(error, code, "cannot make %s on %s: %s", what,
 			       device, fi_strerror(code));
+}
+
+int braid_device_refuse(const struct braid_device *device, const char *what)
+{
+	struct braid_error error;
+	int ret = braid_device_error(&error, device->id.name, what);
+
+	braid_warn("%s", error.data);
+	return ret;
 }
 
 static const struct {

@@ -4,8 +4,10 @@
 #define BRAID_DEVICE_DEVICE_H
 
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 
 #include "device/driver.h"
+#include "util/control.h"
 #include "util/error.h"
 
 /* The GUID alone can repeat, as on the members of a bond. */
@@ -22,6 +24,12 @@ struct braid_device {
 	bool iwarp;
 	unsigned int quirks; /* BRAID_QUIRK_* */
 	uint32_t max_inline; /* as far as the table of drivers knows */
+
+	/* The rest is only for a device that a domain has opened. */
+	struct ibv_pd *pd;
+	atomic_bool lost; /* it is gone or broken */
+	struct braid_watch watch; /* device/async.c, under the control lock */
+	struct braid_list observers;
 };
 
 /* Each open has its own context, and so its own asynchronous events. */
@@ -45,6 +53,9 @@ bool braid_device_same(const struct braid_device_id *a,
  */
 int braid_device_error(struct braid_error *error, const char *device,
 		       const char *what);
+
+/* Logs that description instead. */
+int braid_device_refuse(const struct braid_device *device, const char *what);
 
 /* Describes a failed work completion. */
 void braid_wc_error(struct braid_error *error, const char *device,

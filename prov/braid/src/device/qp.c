@@ -40,7 +40,7 @@ static void remember(struct inline_limit limit)
 }
 
 struct ibv_qp *braid_qp_create(const struct braid_device *device,
-			       struct ibv_pd *pd, struct ibv_qp_init_attr *attr,
+			       struct ibv_qp_init_attr *attr,
 			       struct braid_error *error)
 {
 	const struct ibv_qp_cap wish = attr->cap;
@@ -55,7 +55,7 @@ struct ibv_qp *braid_qp_create(const struct braid_device *device,
 
 	for (;; size = size > 32 ? (size - 1) & ~31U : 0) {
 		attr->cap.max_inline_data = size;
-		qp = ibv_create_qp(pd, attr);
+		qp = ibv_create_qp(device->pd, attr);
 		if (qp)
 			break;
 		attr->cap = wish;

@@ -12,7 +12,7 @@
  * what the QP has.  A failure leaves `attr` as it was, and errno set.
  */
 struct ibv_qp *braid_qp_create(const struct braid_device *device,
-			       struct ibv_pd *pd, struct ibv_qp_init_attr *attr,
+			       struct ibv_qp_init_attr *attr,
 			       struct braid_error *error);
 
 int braid_qp_modify(const struct braid_device *device, struct ibv_qp *qp,

@@ -154,7 +154,7 @@ static struct braid_dgram_handle *get_handle(struct braid_dgram_ep *dgram,
 	}
 	handle = calloc(1, sizeof(*handle));
 	if (handle)
-		handle->ah = ibv_create_ah(dgram->ep.domain->pd, attr);
+		handle->ah = ibv_create_ah(dgram->ep.domain->device.pd, attr);
 	if (!handle || !handle->ah) {
 		braid_device_error(error, dgram->ep.port_addr.device.name,
 				   "an address handle");

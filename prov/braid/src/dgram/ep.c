@@ -60,14 +60,14 @@ static void purge(struct braid_dgram_ep *dgram)
 
 	dgram->stopped = true;
 	dgram->ep.msg_ops = braid_msg_ops;
-	braid_worker_until(domain, sends_are_back, dgram, LINGER_MS);
+	braid_worker_until(&domain->worker, sends_are_back, dgram, LINGER_MS);
 	braid_control_lock();
 	braid_cm_id_close(&dgram->cm);
 	if (dgram->qp)
 		ibv_destroy_qp(dgram->qp);
 	dgram->qp = NULL;
 	braid_control_unlock();
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 	braid_dgram_dests_close(dgram);
 	braid_pool_each_taken(&dgram->sends.pool, fail_send, &dgram->error);
 	if (dgram->queue)
@@ -81,8 +81,9 @@ static void run_stop(struct braid_task *task)
 
 	if (dgram->stopped)
 		return;
-	if (dgram->ep.domain->lost)
-		braid_async_lost_error(dgram->ep.domain, &dgram->error);
+	if (dgram->ep.domain->device.lost)
+		braid_async_lost_error(&dgram->ep.domain->device,
+				       &dgram->error);
 	else
 		braid_error_format(&dgram->error, FI_EIO,
 				   "%s has stopped the endpoint's queue pair",
@@ -106,7 +107,7 @@ static void on_device_event(struct braid_observer *observer,
 	struct braid_dgram_ep *dgram =
 		container_of(observer, struct braid_dgram_ep, device_observer);
 
-	braid_task_post(dgram->ep.domain,
+	braid_task_post(dgram->ep.worker,
 			event->event_type == IBV_EVENT_DEVICE_FATAL
 				? &dgram->stop
 				: &dgram->refresh);
@@ -118,7 +119,7 @@ static void on_qp_event(struct braid_observer *observer,
 	struct braid_dgram_ep *dgram =
 		container_of(observer, struct braid_dgram_ep, qp_observer);
 
-	braid_task_post(dgram->ep.domain, &dgram->stop);
+	braid_task_post(dgram->ep.worker, &dgram->stop);
 }
 
 static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
@@ -156,8 +157,8 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 		(dgram->ep.rx.size + GRAIN - 1) / GRAIN * GRAIN + GRAIN, most);
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &dgram->qp_observer,
-		.send_cq = domain->hw_cq,
-		.recv_cq = domain->hw_cq,
+		.send_cq = domain->worker.hw_cq,
+		.recv_cq = domain->worker.hw_cq,
 		.qp_type = IBV_QPT_UD,
 		.cap = { (uint32_t)sends, (uint32_t)receives, 1, 1,
 			 INLINE_WISH },
@@ -166,8 +167,7 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 	braid_dgram_sends_init(dgram, sends);
 	braid_dgram_ring_init(dgram, receives);
 	do
-		dgram->qp = braid_qp_create(&domain->device, domain->pd, &attr,
-					    error);
+		dgram->qp = braid_qp_create(&domain->device, &attr, error);
 	while (!dgram->qp && braid_cache_give_way());
 	if (!dgram->qp)
 		return -error->code;
@@ -239,13 +239,13 @@ static void dgram_close(struct braid_ep *ep)
 	if (!dgram->stopped) {
 		braid_error_format(&dgram->error, FI_ECANCELED,
 				   "the endpoint was closed");
-		braid_worker_linger(ep->domain, braid_dgram_lookups_done, dgram,
+		braid_worker_linger(ep->worker, braid_dgram_lookups_done, dgram,
 				    LINGER_MS);
 	}
 	if (!dgram->stopped)
 		purge(dgram);
-	braid_task_cancel(ep->domain, &dgram->refresh);
-	braid_task_cancel(ep->domain, &dgram->stop);
+	braid_task_cancel(ep->worker, &dgram->refresh);
+	braid_task_cancel(ep->worker, &dgram->stop);
 	braid_bufpool_fini(&dgram->sends);
 	braid_bufpool_fini(&dgram->ring);
 	braid_bufpool_fini(&dgram->own.bufpool);
@@ -307,7 +307,8 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 	braid_task_init(&dgram->refresh, run_refresh);
 	braid_task_init(&dgram->stop, run_stop);
 	dgram->qp_observer.notify = on_qp_event;
-	braid_async_observe(domain, &dgram->device_observer, on_device_event);
+	braid_async_observe(&domain->device, &dgram->device_observer,
+			    on_device_event);
 	ret = locate(ep, &source, &dest);
 	if (!ret && open_qp(dgram, &error))
 		ret = braid_refuse(error.code, "%s", error.data);

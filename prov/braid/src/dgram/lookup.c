@@ -33,7 +33,8 @@ void braid_dgram_answer(struct braid_cm_id *cm,
 	struct braid_cm_id request;
 
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-		braid_async_lose(dgram->ep.domain, "it is being removed");
+		braid_async_lose(&dgram->ep.domain->device,
+				 "it is being removed");
 	} else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		param.private_data_len =
 			(uint8_t)braid_name_encode(&dgram->name, name);
@@ -54,7 +55,7 @@ static void hang_up(struct braid_dgram_lookup *lookup)
 static void conclude(struct braid_dgram_lookup *lookup)
 {
 	hang_up(lookup);
-	braid_task_post(lookup->dgram->ep.domain, &lookup->task);
+	braid_task_post(lookup->dgram->ep.worker, &lookup->task);
 }
 
 /* Returns 0 while the look-up goes on, 1 with the name, or a negative code. */
@@ -140,7 +141,7 @@ static void finish(struct braid_dgram_lookup *lookup,
 			container_of(braid_list_pop(&lookup->sends),
 				     struct braid_dgram_send, entry),
 			lookup->dest, error);
-	braid_worker_owe(dgram->ep.domain, &dgram->owes, dgram->waiting);
+	braid_worker_owe(dgram->ep.worker, &dgram->owes, dgram->waiting);
 	lookup->dest->lookup = NULL;
 	free(lookup);
 }
@@ -172,7 +173,7 @@ void braid_dgram_lookup_cancel(struct braid_dgram_dest *dest,
 	braid_control_lock();
 	hang_up(lookup);
 	braid_control_unlock();
-	braid_task_cancel(lookup->dgram->ep.domain, &lookup->task);
+	braid_task_cancel(lookup->dgram->ep.worker, &lookup->task);
 	finish(lookup, error);
 }
 
@@ -224,5 +225,5 @@ void braid_dgram_look_up(struct braid_dgram_dest *dest,
 	}
 	braid_list_add(&lookup->sends, &send->entry);
 	send->dgram->waiting++;
-	braid_worker_owe(send->dgram->ep.domain, &send->dgram->owes, true);
+	braid_worker_owe(send->dgram->ep.worker, &send->dgram->owes, true);
 }

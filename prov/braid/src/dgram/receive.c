@@ -55,7 +55,7 @@ static BRAID_NOINLINE void post_spent(struct braid_dgram_ep *dgram)
 	struct ibv_recv_wr *bad;
 
 	if (!dgram->stopped && ibv_post_recv(dgram->qp, dgram->spent, &bad))
-		braid_task_post(dgram->ep.domain, &dgram->stop);
+		braid_task_post(dgram->ep.worker, &dgram->stop);
 	dgram->spent = NULL;
 	dgram->spent_count = 0;
 }
@@ -146,7 +146,7 @@ static BRAID_NOINLINE void arrive(struct buffer *buffer,
 	struct braid_dgram_queue *queue = dgram->queue;
 
 	if (wc->status == IBV_WC_WR_FLUSH_ERR) {
-		braid_task_post(dgram->ep.domain, &dgram->stop);
+		braid_task_post(dgram->ep.worker, &dgram->stop);
 	} else if (wc->status != IBV_WC_SUCCESS ||
 		   wc->byte_len < sizeof(struct ibv_grh)) {
 		recycle(dgram, buffer);
@@ -233,7 +233,7 @@ static const struct braid_bufpool_kind receive_kind = { "receives", 16,
 
 static void queue_init(struct braid_dgram_queue *queue, struct braid_ep *ep)
 {
-	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->domain,
+	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->worker,
 			   sizeof(struct receive), ep->rx.size);
 	braid_list_init(&queue->posted);
 	braid_list_init(&queue->early);
@@ -241,7 +241,7 @@ static void queue_init(struct braid_dgram_queue *queue, struct braid_ep *ep)
 
 void braid_dgram_ring_init(struct braid_dgram_ep *dgram, size_t depth)
 {
-	braid_bufpool_init(&dgram->ring, &buffer_kind, dgram->ep.domain,
+	braid_bufpool_init(&dgram->ring, &buffer_kind, dgram->ep.worker,
 			   sizeof(struct buffer), depth);
 }
 
@@ -259,10 +259,10 @@ ssize_t braid_dgram_receive(struct braid_ep *ep,
 	struct receive *receive;
 	int ret;
 
-	if (ep->domain->lost ||
+	if (ep->domain->device.lost ||
 	    (ep->ops->transmit && braid_dgram_of(ep)->stopped))
 		return braid_refuse(
-			ep->domain->lost ? FI_ENODEV : FI_EIO,
+			ep->domain->device.lost ? FI_ENODEV : FI_EIO,
 			"the endpoint's device or queue pair has failed");
 	ret = queue->bufpool.pool.free ? 0
 				       : braid_bufpool_grow(&queue->bufpool);
@@ -330,7 +330,7 @@ void braid_dgram_receives_stop(struct braid_dgram_ep *dgram)
 	braid_list_for_each_safe(pos, &queue->early)
 		if (container_of(pos, struct buffer, entry)->dgram == dgram)
 			braid_list_del(pos);
-	while ((!dgram->ep.srx || dgram->ep.domain->lost) &&
+	while ((!dgram->ep.srx || dgram->ep.domain->device.lost) &&
 	       !braid_list_empty(&queue->posted)) {
 		struct receive *receive =
 			receive_of(braid_list_pop(&queue->posted));

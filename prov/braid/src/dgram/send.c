@@ -22,7 +22,7 @@ static BRAID_NOINLINE void send_failed(struct braid_dgram_send *send,
 
 	dgram->errors += status != IBV_WC_WR_FLUSH_ERR;
 	braid_wc_error(&error, dgram->ep.port_addr.device.name, status, false);
-	braid_task_post(dgram->ep.domain, &dgram->stop);
+	braid_task_post(dgram->ep.worker, &dgram->stop);
 	finish(send, &error);
 }
 
@@ -57,7 +57,7 @@ static const struct braid_bufpool_kind send_kind = { "datagram sends", 16,
 
 void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth)
 {
-	braid_bufpool_init(&dgram->sends, &send_kind, dgram->ep.domain,
+	braid_bufpool_init(&dgram->sends, &send_kind, dgram->ep.worker,
 			   sizeof(struct braid_dgram_send), depth);
 	dgram->wr = (struct ibv_send_wr){
 		.sg_list = &dgram->sge,

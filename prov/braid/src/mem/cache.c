@@ -2,26 +2,16 @@
 /* The registration cache of a domain, made on first use. */
 #include "mem/cache.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "util/log.h"
 #include "util/params.h"
 #include "util/thread.h"
 
 /* Bounds the search for what an unmapping has touched. */
 #define MOST_ENTRIES 1024
-
-struct braid_cache {
-	bool keeps;
-	bool warned;
-	uintptr_t page_mask;
-
-	/* Under the caches' lock. */
-	struct braid_list entry;
-	size_t bytes;
-	struct braid_map by_start;
-	struct braid_list entries;
-};
 
 /* The caches that keep anything. */
 static struct {
@@ -124,13 +114,13 @@ bool braid_cache_give_way(void)
 	return freed;
 }
 
-struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
-				    size_t len, unsigned int access)
+struct ibv_mr *braid_cache_register(const struct braid_device *device,
+				    void *buf, size_t len, unsigned int access)
 {
 	struct ibv_mr *mr;
 
 	do
-		mr = ibv_reg_mr(domain->pd, buf, len, access);
+		mr = ibv_reg_mr(device->pd, buf, len, access);
 	while (!mr && braid_cache_give_way());
 	return mr;
 }
@@ -175,12 +165,8 @@ static void delist(struct braid_cache *cache)
 	braid_control_unlock();
 }
 
-static struct braid_cache *cache_open(struct braid_domain *domain)
+static void cache_open(struct braid_cache *cache)
 {
-	struct braid_cache *cache = calloc(1, sizeof(*cache));
-
-	if (!cache)
-		return NULL;
 	braid_list_init(&cache->entries);
 	cache->page_mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
 
@@ -190,20 +176,15 @@ static struct braid_cache *cache_open(struct braid_domain *domain)
 		       enlist(cache);
 	if (!cache->keeps)
 		braid_info("%s has no registration cache",
-			   domain->device.id.name);
-	return domain->cache = cache;
+			   cache->device->id.name);
 }
 
-void braid_cache_close(struct braid_domain *domain)
+void braid_cache_close(struct braid_cache *cache)
 {
-	struct braid_cache *cache = domain->cache;
 
-	if (!cache)
-		return;
 	if (cache->keeps)
 		delist(cache);
 	braid_map_fini(&cache->by_start);
-	free(cache);
 }
 
 static struct braid_cache_entry *look_up(struct braid_cache *cache,
@@ -255,32 +236,33 @@ static void keep(struct braid_cache *cache, struct braid_cache_entry *entry)
  * Only writable pages are kept: a read-only pin can be of a page that the next
  * write to it replaces.
  */
-static bool register_entry(struct braid_domain *domain,
+static bool register_entry(struct braid_cache *cache,
 			   struct braid_cache_entry *entry)
 {
-	struct braid_cache *cache = domain->cache;
+
 	void *start = braid_ptr(entry->range.start);
 	size_t len = entry->range.end - entry->range.start;
 
-	entry->mr = braid_cache_register(
-		domain, start, len, entry->access | IBV_ACCESS_LOCAL_WRITE);
+	entry->mr =
+		braid_cache_register(cache->device, start, len,
+				     entry->access | IBV_ACCESS_LOCAL_WRITE);
 	if (entry->mr) {
 		entry->access |= IBV_ACCESS_LOCAL_WRITE;
 		keep(cache, entry);
 	} else if (errno == EFAULT &&
 		   !(entry->access & IBV_ACCESS_LOCAL_WRITE)) {
-		entry->mr =
-			braid_cache_register(domain, start, len, entry->access);
+		entry->mr = braid_cache_register(cache->device, start, len,
+						 entry->access);
 	}
 	if (!entry->mr && !cache->warned) {
 		cache->warned = true;
-		braid_domain_refuse(domain,
+		braid_device_refuse(cache->device,
 				    "a registration, and so copies instead,");
 	}
 	return entry->mr != NULL;
 }
 
-struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
+struct braid_cache_entry *braid_cache_get(struct braid_cache *cache,
 					  const void *buf, size_t len,
 					  enum braid_use use)
 {
@@ -289,13 +271,12 @@ struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
 		[BRAID_USE_SINK] = IBV_ACCESS_LOCAL_WRITE,
 		[BRAID_USE_REMOTE_READ] = IBV_ACCESS_REMOTE_READ,
 	};
-	struct braid_cache *cache =
-		domain->cache ? domain->cache : cache_open(domain);
+
 	struct braid_cache_entry *entry = NULL;
 	struct braid_range range;
 
-	if (!cache)
-		return NULL;
+	if (!cache->page_mask)
+		cache_open(cache);
 	range.start = (uintptr_t)buf & ~cache->page_mask;
 	range.end =
 		((uintptr_t)buf + len + cache->page_mask) & ~cache->page_mask;
@@ -312,7 +293,7 @@ struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
 	*entry = (struct braid_cache_entry){ .range = range,
 					     .access = needs[use],
 					     .users = 1 };
-	if (!register_entry(domain, entry)) {
+	if (!register_entry(cache, entry)) {
 		free(entry);
 		return NULL;
 	}
@@ -320,15 +301,14 @@ struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
 	return entry;
 }
 
-void braid_cache_put(struct braid_domain *domain,
-		     struct braid_cache_entry *entry)
+void braid_cache_put(struct braid_cache *cache, struct braid_cache_entry *entry)
 {
 	bool ends;
 
 	pthread_mutex_lock(&caches.lock);
 	ends = !--entry->users && !entry->mapping;
 	if (entry->mapping)
-		shrink(domain->cache, braid_params.cache_size);
+		shrink(cache, braid_params.cache_size);
 	pthread_mutex_unlock(&caches.lock);
 	if (ends)
 		entry_free(entry);

@@ -10,13 +10,28 @@
 #ifndef BRAID_MEM_CACHE_H
 #define BRAID_MEM_CACHE_H
 
-#include "api/domain.h"
+#include "device/device.h"
 #include "mem/mapping.h"
+#include "util/map.h"
 
 enum braid_use {
 	BRAID_USE_SOURCE, /* the device reads it */
 	BRAID_USE_SINK, /* the device writes it */
 	BRAID_USE_REMOTE_READ, /* a peer reads it */
+};
+
+/* One domain's.  Zero it and set `device`; it opens with its first use. */
+struct braid_cache {
+	const struct braid_device *device;
+	uintptr_t page_mask; /* 0 until it is open */
+	bool keeps; /* false if each registration ends with its last use */
+	bool warned;
+
+	/* Under the caches' lock. */
+	struct braid_list entry;
+	size_t bytes;
+	struct braid_map by_start;
+	struct braid_list entries;
 };
 
 struct braid_cache_entry {
@@ -30,10 +45,10 @@ struct braid_cache_entry {
 };
 
 /* NULL if the memory cannot be registered, so that it must be copied. */
-struct braid_cache_entry *braid_cache_get(struct braid_domain *domain,
+struct braid_cache_entry *braid_cache_get(struct braid_cache *cache,
 					  const void *buf, size_t len,
 					  enum braid_use use);
-void braid_cache_put(struct braid_domain *domain,
+void braid_cache_put(struct braid_cache *cache,
 		     struct braid_cache_entry *entry);
 
 /*
@@ -43,9 +58,9 @@ void braid_cache_put(struct braid_domain *domain,
 bool braid_cache_give_way(void);
 
 /* ibv_reg_mr(), to which the caches give way. */
-struct ibv_mr *braid_cache_register(struct braid_domain *domain, void *buf,
-				    size_t len, unsigned int access);
+struct ibv_mr *braid_cache_register(const struct braid_device *device,
+				    void *buf, size_t len, unsigned int access);
 
-void braid_cache_close(struct braid_domain *domain);
+void braid_cache_close(struct braid_cache *cache);
 
 #endif

@@ -94,9 +94,9 @@ static int msg_setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_domain_lock(msg->ep.domain);
+	braid_worker_lock(msg->ep.worker);
 	ret = rename_to(msg, &addr);
-	braid_domain_unlock(msg->ep.domain);
+	braid_worker_unlock(msg->ep.worker);
 	return ret;
 }
 
@@ -123,12 +123,12 @@ static int msg_getname(struct fid *fid, void *to, size_t *len)
 	bool dialled;
 	int ret = 0;
 
-	braid_domain_lock(msg->ep.domain);
+	braid_worker_lock(msg->ep.worker);
 	if (!msg->started && !msg->called && !braid_addr_port(&msg->source))
 		ret = bind_source(msg);
 	name = msg->source;
 	dialled = msg->started && !msg->called;
-	braid_domain_unlock(msg->ep.domain);
+	braid_worker_unlock(msg->ep.worker);
 
 	if (dialled && !braid_addr_port(&name))
 		braid_addr_set_port(&name, await_port(&msg->conn));
@@ -232,13 +232,13 @@ static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
 
 	if (ret)
 		return ret;
-	braid_domain_lock(msg->ep.domain);
+	braid_worker_lock(msg->ep.worker);
 	ret = start(msg, false, data, len);
 	if (!ret) {
 		msg->dest = dest;
 		dial(msg, data, len);
 	}
-	braid_domain_unlock(msg->ep.domain);
+	braid_worker_unlock(msg->ep.worker);
 	return ret;
 }
 
@@ -265,11 +265,11 @@ static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 	struct braid_msg_ep *msg = msg_of(&fid->fid);
 	int ret;
 
-	braid_domain_lock(msg->ep.domain);
+	braid_worker_lock(msg->ep.worker);
 	ret = start(msg, true, data, len);
 	if (!ret)
 		answer(msg, data, len);
-	braid_domain_unlock(msg->ep.domain);
+	braid_worker_unlock(msg->ep.worker);
 	return ret;
 }
 
@@ -280,7 +280,7 @@ static bool owes_nothing(void *conn)
 
 void braid_msg_disconnect(struct braid_msg_ep *msg)
 {
-	braid_worker_linger(msg->ep.domain, owes_nothing, &msg->conn,
+	braid_worker_linger(msg->ep.worker, owes_nothing, &msg->conn,
 			    LINGER_MS);
 	braid_conn_purge(&msg->conn);
 }
@@ -295,9 +295,9 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"the endpoint has no connection to shut down");
-	braid_domain_lock(msg->ep.domain);
+	braid_worker_lock(msg->ep.worker);
 	braid_msg_disconnect(msg);
-	braid_domain_unlock(msg->ep.domain);
+	braid_worker_unlock(msg->ep.worker);
 	return 0;
 }
 

@@ -219,7 +219,7 @@ static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
 	size_t depth = braid_min(
 		braid_bufpool_round(&receive_kind, ep->rx.size), most);
 
-	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->domain,
+	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->worker,
 			   sizeof(struct receive), depth);
 	return depth;
 }
@@ -271,7 +271,7 @@ static int describe(struct receive *receive,
 	}
 	receive->request.num_sge =
 		count ? count
-		      : braid_no_bytes(&receive->queue->bufpool.domain->device,
+		      : braid_no_bytes(receive->queue->bufpool.worker->device,
 				       receive->sges, NULL);
 	receive->context = request->context;
 	receive->flags = request->flags & FI_COMPLETION;
@@ -375,7 +375,7 @@ static void cancel_shared(void *receive, void *context)
 	struct braid_ep *ep = context;
 	struct braid_error error;
 
-	braid_async_lost_error(ep->domain, &error);
+	braid_async_lost_error(&ep->domain->device, &error);
 	report_error(braid_ep_reporter(ep), receive, &error);
 }
 
@@ -403,13 +403,13 @@ static void on_device_event(struct braid_observer *observer,
 		container_of(observer, struct shared_context, observer);
 
 	if (event->event_type == IBV_EVENT_DEVICE_FATAL)
-		braid_task_post(shared->ep.domain, &shared->abandon);
+		braid_task_post(shared->ep.worker, &shared->abandon);
 }
 
 static ssize_t shared_receive(struct braid_ep *ep,
 			      const struct braid_request *request)
 {
-	if (ep->domain->lost)
+	if (ep->domain->device.lost)
 		return braid_refuse(FI_ENODEV, "device %s is lost",
 				    ep->domain->device.id.name);
 	return post(&container_of(ep, struct shared_context, ep)->queue,
@@ -422,9 +422,9 @@ static void shared_close(struct braid_ep *ep)
 		container_of(ep, struct shared_context, ep);
 
 	braid_async_ignore(&shared->observer);
-	braid_task_cancel(ep->domain, &shared->abandon);
+	braid_task_cancel(ep->worker, &shared->abandon);
 	ibv_destroy_srq(shared->queue.srq);
-	braid_worker_drain(ep->domain);
+	braid_worker_drain(ep->worker);
 	braid_bufpool_fini(&shared->queue.bufpool);
 	braid_map_fini(&shared->queue.by_qp);
 }
@@ -455,16 +455,18 @@ int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
 	init.attr.max_sge = (uint32_t)ep->rx.iov_limit;
 	shared->queue.context = ep;
 	do
-		shared->queue.srq = ibv_create_srq(domain->pd, &init);
+		shared->queue.srq = ibv_create_srq(domain->device.pd, &init);
 	while (!shared->queue.srq && braid_cache_give_way());
 	if (!shared->queue.srq) {
-		int ret = braid_domain_refuse(domain, "a shared receive queue");
+		int ret = braid_device_refuse(&domain->device,
+					      "a shared receive queue");
 
 		free(ep);
 		return ret;
 	}
 	braid_task_init(&shared->abandon, abandon);
-	braid_async_observe(domain, &shared->observer, on_device_event);
+	braid_async_observe(&domain->device, &shared->observer,
+			    on_device_event);
 	*srx = ep;
 	return 0;
 }

@@ -20,7 +20,7 @@ int braid_lending_open(struct braid_conn *conn, struct braid_cm_data *cm_data,
 		return braid_error_set(error, FI_ENOMEM,
 				       "no memory for a mailbox");
 	lending->mr = braid_cache_register(
-		domain, &lending->mailbox, sizeof(lending->mailbox),
+		&domain->device, &lending->mailbox, sizeof(lending->mailbox),
 		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
 			IBV_ACCESS_REMOTE_READ);
 	if (!lending->mr) {
@@ -160,11 +160,11 @@ static bool register_rest(struct braid_conn *conn, struct braid_loan *loan,
 		if (!repays_registration(loan->op))
 			return false;
 		loan->regions[i] = braid_cache_register(
-			domain, braid_ptr(source->pieces[i].addr),
+			&domain->device, braid_ptr(source->pieces[i].addr),
 			source->pieces[i].len, IBV_ACCESS_REMOTE_READ);
 		if (!loan->regions[i]) {
-			braid_domain_refuse(
-				domain,
+			braid_device_refuse(
+				&domain->device,
 				"a key for a large send, which takes one lane instead,");
 			return false;
 		}

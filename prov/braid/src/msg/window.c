@@ -11,7 +11,7 @@ static void give_up(struct braid_windows *windows, const char *reason)
 	if (!windows->unusable)
 		braid_warn(
 			"only the largest sends on %s will be striped, as memory windows have failed: %s",
-			windows->bufpool.domain->device.id.name, reason);
+			windows->bufpool.worker->device->id.name, reason);
 	windows->unusable = true;
 }
 
@@ -54,12 +54,12 @@ static void ignore_event(struct braid_observer *observer,
 }
 
 void braid_windows_init(struct braid_windows *windows,
-			struct braid_domain *domain)
+			struct braid_worker *worker)
 {
 	size_t most =
-		braid_min(MOST_WINDOWS, (size_t)domain->device.attr.max_qp_wr);
+		braid_min(MOST_WINDOWS, (size_t)worker->device->attr.max_qp_wr);
 
-	braid_bufpool_init(&windows->bufpool, &window_kind, domain,
+	braid_bufpool_init(&windows->bufpool, &window_kind, worker,
 			   sizeof(struct braid_window),
 			   most - most % window_kind.per_slab);
 	windows->observer.notify = ignore_event;
@@ -71,7 +71,7 @@ void braid_windows_fini(struct braid_windows *windows)
 		braid_control_lock();
 		ibv_destroy_qp(windows->qp);
 		braid_control_unlock();
-		braid_worker_drain(windows->bufpool.domain);
+		braid_worker_drain(windows->bufpool.worker);
 	}
 	while (windows->bufpool.pool.free)
 		destroy_key(braid_pool_pop(&windows->bufpool.pool));
@@ -96,11 +96,11 @@ static int start_qp(struct braid_windows *windows,
 				       IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				       IBV_QP_MAX_QP_RD_ATOMIC },
 	};
-	struct braid_domain *domain = windows->bufpool.domain;
+	struct braid_worker *worker = windows->bufpool.worker;
 	struct ibv_qp_init_attr init = {
 		.qp_context = &windows->observer,
-		.send_cq = domain->hw_cq,
-		.recv_cq = domain->hw_cq,
+		.send_cq = worker->hw_cq,
+		.recv_cq = worker->hw_cq,
 		.qp_type = IBV_QPT_RC,
 		.cap = { (uint32_t)windows->bufpool.limit, 1, 1, 1, 0 },
 	};
@@ -111,14 +111,13 @@ static int start_qp(struct braid_windows *windows,
 		.path_mtu = IBV_MTU_256,
 	};
 
-	windows->qp =
-		braid_qp_create(&domain->device, domain->pd, &init, error);
+	windows->qp = braid_qp_create(worker->device, &init, error);
 	if (!windows->qp)
 		return -error->code;
 	attr.dest_qp_num = windows->qp->qp_num;
 	for (size_t i = 0; i < count_of(steps); i++) {
 		attr.qp_state = steps[i].state;
-		if (braid_qp_modify(&domain->device, windows->qp, &attr,
+		if (braid_qp_modify(worker->device, windows->qp, &attr,
 				    IBV_QP_STATE | steps[i].mask, error))
 			return -error->code;
 	}

@@ -11,6 +11,7 @@
 #define BRAID_MSG_WINDOW_H
 
 #include "cm/lane.h"
+#include "util/log.h"
 #include "worker/bufpool.h"
 
 struct braid_windows {
@@ -34,7 +35,7 @@ struct braid_window {
 };
 
 void braid_windows_init(struct braid_windows *windows,
-			struct braid_domain *domain);
+			struct braid_worker *worker);
 void braid_windows_fini(struct braid_windows *windows);
 
 /*

@@ -315,7 +315,8 @@ void braid_rdm_conn_listen(struct braid_cm_id *cm,
 	struct braid_cm_data cm_data;
 
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		braid_async_lose(rdm->ep.domain, "it is being removed");
+		braid_async_lose(&rdm->ep.domain->device,
+				 "it is being removed");
 	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST &&
 		 braid_request_read(event, BRAID_CM_DATA_RDM, &cm_data))
 		answer(rdm, event, &cm_data);
@@ -331,13 +332,13 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 	struct braid_error error;
 
 	*out = conn;
-	if (conn && ((conn->base.open && !rdm->ep.domain->has_tasks) ||
+	if (conn && ((conn->base.open && !rdm->ep.worker->has_tasks) ||
 		     braid_conn_sync(&conn->base)))
 		return 0;
 	if (conn)
 		leave_slot(conn);
-	if (rdm->ep.domain->lost) {
-		braid_async_lost_error(rdm->ep.domain, &error);
+	if (rdm->ep.domain->device.lost) {
+		braid_async_lost_error(&rdm->ep.domain->device, &error);
 		return braid_refuse(FI_ENODEV, "%s", error.data);
 	}
 	name = braid_av_name(rdm->ep.av, addr);

@@ -80,7 +80,7 @@ static void abandon(struct braid_task *task)
 		container_of(task, struct braid_rdm_ep, abandon);
 	struct braid_error error;
 
-	braid_async_lost_error(rdm->ep.domain, &error);
+	braid_async_lost_error(&rdm->ep.domain->device, &error);
 	purge_conns(rdm, &error);
 	braid_rdm_fail_receives(rdm, &error);
 }
@@ -92,7 +92,7 @@ static void on_device_event(struct braid_observer *observer,
 		container_of(observer, struct braid_rdm_ep, observer);
 
 	if (event->event_type == IBV_EVENT_DEVICE_FATAL)
-		braid_task_post(rdm->ep.domain, &rdm->abandon);
+		braid_task_post(rdm->ep.worker, &rdm->abandon);
 }
 
 static int rdm_enable(struct braid_ep *ep)
@@ -141,10 +141,10 @@ static void rdm_close(struct braid_ep *ep)
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	struct braid_error error;
 
-	braid_worker_linger(ep->domain, owes_nothing, rdm,
+	braid_worker_linger(ep->worker, owes_nothing, rdm,
 			    braid_params.timeout_ms);
 	braid_async_ignore(&rdm->observer);
-	braid_task_cancel(ep->domain, &rdm->abandon);
+	braid_task_cancel(ep->worker, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
 	purge_conns(rdm, &error);
 	braid_rx_pool_close(rdm);
@@ -230,7 +230,8 @@ static void init(struct braid_rdm_ep *rdm)
 	braid_list_init(&rdm->conns);
 	braid_list_init(&rdm->fresh);
 	braid_task_init(&rdm->abandon, abandon);
-	braid_async_observe(rdm->ep.domain, &rdm->observer, on_device_event);
+	braid_async_observe(&rdm->ep.domain->device, &rdm->observer,
+			    on_device_event);
 }
 
 static int rdm_open(struct braid_domain *domain, const struct fi_info *info,

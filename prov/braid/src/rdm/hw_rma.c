@@ -34,10 +34,10 @@ static int prepare_local(struct braid_transfer *transfer,
 	bool write = request->flags & FI_WRITE;
 	bool copies = request->len <= BRAID_INJECT_SIZE ||
 		      (request->len <= BRAID_EAGER_SIZE &&
-		       !braid_mr_covering(transfer->conn->rdm->ep.domain,
-					  braid_request_mr(request, 0),
-					  request->iov->iov_base,
-					  request->iov->iov_len));
+		       !braid_mr_covering(
+			       &transfer->conn->rdm->ep.domain->regions,
+			       braid_request_mr(request, 0),
+			       request->iov->iov_base, request->iov->iov_len));
 	char *bytes;
 
 	*op = braid_txbuf_get(transfer->conn, copies ? request->len : 0,

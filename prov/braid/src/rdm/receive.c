@@ -210,7 +210,7 @@ static void peek(struct braid_ep *ep, const struct braid_request *request)
 	struct braid_unexpected *message;
 	struct braid_error error;
 
-	braid_worker_progress(ep->domain);
+	braid_worker_progress(ep->worker);
 	message =
 		braid_unexpected_find(&braid_rdm_queue_of(ep)->tagged, &wanted,
 				      request->flags & (FI_CLAIM | FI_DISCARD));
@@ -246,9 +246,9 @@ static int check(const struct braid_ep *ep, const struct braid_request *request)
 	if (flags & FI_MULTI_RECV && request->count != 1)
 		return braid_refuse(FI_EINVAL,
 				    "a multi-receive has one buffer");
-	if (!ep->domain->lost)
+	if (!ep->domain->device.lost)
 		return 0;
-	braid_async_lost_error(ep->domain, &error);
+	braid_async_lost_error(&ep->domain->device, &error);
 	return braid_refuse(FI_ENODEV, "%s", error.data);
 }
 

@@ -27,7 +27,7 @@ static BRAID_NOINLINE void post_spent(struct braid_rdm_ep *rdm)
 	struct ibv_recv_wr *bad;
 
 	if (rdm->srq && ibv_post_srq_recv(rdm->srq, rdm->spent, &bad))
-		braid_worker_broken(rdm->ep.domain, "it has refused a receive");
+		braid_worker_broken(rdm->ep.worker, "it has refused a receive");
 	rdm->spent = NULL;
 	rdm->spent_count = 0;
 }
@@ -196,11 +196,12 @@ int braid_rx_pool_open(struct braid_rdm_ep *rdm)
 	int ret;
 
 	do
-		rdm->srq = ibv_create_srq(domain->pd, &init);
+		rdm->srq = ibv_create_srq(domain->device.pd, &init);
 	while (!rdm->srq && braid_cache_give_way());
 	if (!rdm->srq)
-		return braid_domain_refuse(domain, "a shared receive queue");
-	braid_bufpool_init(&rdm->rx_pool, &buffer_kind, domain,
+		return braid_device_refuse(&domain->device,
+					   "a shared receive queue");
+	braid_bufpool_init(&rdm->rx_pool, &buffer_kind, &domain->worker,
 			   sizeof(struct buffer), count);
 	ret = braid_bufpool_grow(&rdm->rx_pool);
 	while (!ret && (buffer = braid_bufpool_get(&rdm->rx_pool)))
@@ -214,6 +215,6 @@ void braid_rx_pool_close(struct braid_rdm_ep *rdm)
 		return;
 	ibv_destroy_srq(rdm->srq);
 	rdm->srq = NULL;
-	braid_worker_drain(rdm->ep.domain);
+	braid_worker_drain(rdm->ep.worker);
 	braid_bufpool_fini(&rdm->rx_pool);
 }

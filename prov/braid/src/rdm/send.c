@@ -236,7 +236,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 	 */
 	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
 	    !(ep->tx.cq && ep->tx.cq->backlog))
-		braid_worker_poll(ep->domain);
+		braid_worker_poll(ep->worker);
 	if (must_wait(conn, request, by_device))
 		return -FI_EAGAIN;
 	if (request->flags & FI_SEND)

@@ -12,7 +12,7 @@ static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 				uint64_t access, char **buf)
 {
 	struct braid_mr *mr =
-		braid_mr_resolve(conn->rdm->ep.domain, packet->key,
+		braid_mr_resolve(&conn->rdm->ep.domain->regions, packet->key,
 				 packet->addr, packet->len, access, buf);
 
 	if (!mr)
@@ -88,7 +88,7 @@ static void revoke(struct braid_mr_hold *hold)
 	struct braid_error error;
 
 	conn->users++;
-	braid_worker_linger(conn->rdm->ep.domain, is_over, &revocation,
+	braid_worker_linger(conn->rdm->ep.worker, is_over, &revocation,
 			    REVOKE_MS);
 	if (!is_over(&revocation)) {
 		braid_error_format(

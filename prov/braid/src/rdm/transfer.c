@@ -45,7 +45,7 @@ static void put_cache_entries(struct braid_transfer *transfer)
 {
 	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++) {
 		if (transfer->cache_entries[i])
-			braid_cache_put(transfer->conn->rdm->ep.domain,
+			braid_cache_put(&transfer->conn->rdm->ep.domain->cache,
 					transfer->cache_entries[i]);
 		transfer->cache_entries[i] = NULL;
 	}
@@ -94,15 +94,15 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 	for (size_t i = 0; left; i++) {
 		size_t len = braid_min(buffers->iov[i].iov_len, left);
 		const struct braid_mr *region =
-			braid_mr_covering(domain, buffers->descs[i],
+			braid_mr_covering(&domain->regions, buffers->descs[i],
 					  buffers->iov[i].iov_base, len);
 		const struct ibv_mr *mr;
 
 		if (region_serves(region, use)) {
 			mr = region->hw;
 		} else if ((transfer->cache_entries[i] = braid_cache_get(
-				    domain, buffers->iov[i].iov_base, len,
-				    use))) {
+				    &domain->cache, buffers->iov[i].iov_base,
+				    len, use))) {
 			mr = transfer->cache_entries[i]->mr;
 		} else {
 			put_cache_entries(transfer);

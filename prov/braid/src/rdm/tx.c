@@ -36,7 +36,7 @@ static const struct braid_bufpool_kind bounce_kind = { "bounce buffers", 8,
 
 void braid_bounces_init(struct braid_rdm_ep *rdm)
 {
-	braid_bufpool_init(&rdm->bounces, &bounce_kind, rdm->ep.domain,
+	braid_bufpool_init(&rdm->bounces, &bounce_kind, rdm->ep.worker,
 			   sizeof(struct braid_bounce), SIZE_MAX);
 	rdm->bounces_left = rdm->ep.tx.size;
 }

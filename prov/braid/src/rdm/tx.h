@@ -61,7 +61,7 @@ static inline bool braid_rdm_conn_owes(const struct braid_rdm_conn *conn)
 
 static inline void braid_rdm_conn_note_debt(struct braid_rdm_conn *conn)
 {
-	braid_worker_owe(conn->rdm->ep.domain, &conn->owes,
+	braid_worker_owe(conn->rdm->ep.worker, &conn->owes,
 			 braid_rdm_conn_owes(conn));
 }
 

@@ -123,11 +123,11 @@ static void flush_by_hand(struct braid_lane *lane)
 {
 	struct braid_domain *domain = lane->conn->ep->domain;
 
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 	braid_control_lock();
 	braid_lane_close(lane);
 	braid_control_unlock();
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 	while (!braid_list_empty(&lane->busy))
 		braid_ctrl_done(
 			&container_of(lane->busy.next, struct braid_ctrl, entry)
@@ -215,7 +215,7 @@ void braid_conn_set_failed(struct braid_conn *conn,
 	conn->failed = conn->slow = true;
 	conn->open = false;
 	conn->fault = *error;
-	braid_task_post(conn->ep->domain, &conn->task);
+	braid_task_post(conn->ep->worker, &conn->task);
 }
 
 static bool port_is_down(const struct braid_conn *conn)
@@ -358,9 +358,9 @@ static void drain(struct braid_conn *conn)
 		conn->first.posted++;
 		conn->first.probes++;
 	}
-	braid_worker_until(domain, is_drained, conn,
+	braid_worker_until(&domain->worker, is_drained, conn,
 			   domain->device.iwarp ? MAYBE_NEVER_MS : DRAIN_MS);
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 
 	braid_control_lock();
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
@@ -369,7 +369,7 @@ static void drain(struct braid_conn *conn)
 	braid_control_unlock();
 
 	/* Some drivers leave a destroyed QP's completions in the CQ. */
-	braid_worker_drain(domain);
+	braid_worker_drain(&domain->worker);
 }
 
 void braid_conn_purge(struct braid_conn *conn)
@@ -397,7 +397,7 @@ void braid_conn_purge(struct braid_conn *conn)
 	braid_rtr_close(conn);
 	braid_conn_cancel_ops(conn);
 	braid_list_del(&conn->entry);
-	braid_task_cancel(domain, &conn->task);
-	braid_task_cancel(domain, &conn->flush);
+	braid_task_cancel(&domain->worker, &conn->task);
+	braid_task_cancel(&domain->worker, &conn->flush);
 	conn->ops->purged(conn);
 }

@@ -172,7 +172,7 @@ void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	if (wc->status)
 		take_failure(lane, wc->status);
 	if (!lane->usable)
-		braid_task_post(conn->ep->domain, &conn->task);
+		braid_task_post(conn->ep->worker, &conn->task);
 	if (!ctrl->kind->done(ctrl, wc))
 		braid_ctrl_put(ctrl);
 	braid_conn_pump(conn);

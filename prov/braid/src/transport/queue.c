@@ -313,7 +313,7 @@ void braid_conn_pump(struct braid_conn *conn)
 	conn->pumping = false;
 	conn->slow = !conn->open || conn->next || conn->involved ||
 		     conn->settle_due || !braid_list_empty(&conn->striped_ops);
-	braid_worker_owe(conn->ep->domain, &conn->owes, conn->next);
+	braid_worker_owe(conn->ep->worker, &conn->owes, conn->next);
 }
 
 static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
@@ -364,13 +364,13 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 		conn->next = op;
 
 	/* A chain that never ends goes out with the next progress. */
-	if (!(op->flags & FI_MORE) || domain->automatic || conn->credits <= 0 ||
-	    ++conn->chained >= CHAIN) {
+	if (!(op->flags & FI_MORE) || domain->worker.automatic ||
+	    conn->credits <= 0 || ++conn->chained >= CHAIN) {
 		braid_conn_pump(conn);
 	} else {
 		conn->slow = true;
-		braid_task_post(domain, &conn->flush);
-		braid_worker_owe(domain, &conn->owes, true);
+		braid_task_post(&domain->worker, &conn->flush);
+		braid_worker_owe(&domain->worker, &conn->owes, true);
 	}
 }
 
@@ -393,5 +393,5 @@ void braid_conn_cancel_ops(struct braid_conn *conn)
 		complete_first(conn, &error);
 	}
 	conn->next = NULL;
-	braid_worker_owe(conn->ep->domain, &conn->owes, false);
+	braid_worker_owe(conn->ep->worker, &conn->owes, false);
 }

@@ -99,7 +99,7 @@ static void tick_expired(struct braid_timer *timer)
 	struct braid_transport *transport =
 		container_of(timer, struct braid_transport, tick_timer);
 
-	braid_task_post(transport->domain, &transport->tick);
+	braid_task_post(&transport->domain->worker, &transport->tick);
 }
 
 static void retry_expired(struct braid_timer *timer)
@@ -107,7 +107,7 @@ static void retry_expired(struct braid_timer *timer)
 	struct braid_transport *transport =
 		container_of(timer, struct braid_transport, retry_timer);
 
-	braid_task_post(transport->domain, &transport->retry);
+	braid_task_post(&transport->domain->worker, &transport->retry);
 }
 
 void braid_transport_retry(struct braid_transport *transport)
@@ -124,7 +124,7 @@ void braid_transport_retry(struct braid_transport *transport)
 static size_t spare_share(const struct braid_transport *transport)
 {
 	size_t unused = transport->spare_ops.count +
-			transport->domain->room[BRAID_BUDGET_SPARE] -
+			transport->domain->worker.room[BRAID_BUDGET_SPARE] -
 			transport->spare_ops_taken;
 
 	return braid_max(unused / SPARE_DIVISOR, FEWEST_SPARE_OPS);
@@ -171,24 +171,24 @@ static int transport_fill(struct braid_transport *transport)
 		(domain->device.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 	int ret;
 
-	braid_bufpool_init(&transport->ops, &op_kind, domain,
+	braid_bufpool_init(&transport->ops, &op_kind, &domain->worker,
 			   sizeof(struct braid_op), SIZE_MAX);
-	braid_bufpool_init(&transport->spare_ops, &spare_kind, domain,
+	braid_bufpool_init(&transport->spare_ops, &spare_kind, &domain->worker,
 			   sizeof(struct braid_op), SIZE_MAX);
-	braid_bufpool_init(&transport->ctrls, &ctrl_kind, domain,
+	braid_bufpool_init(&transport->ctrls, &ctrl_kind, &domain->worker,
 			   sizeof(struct braid_ctrl), SIZE_MAX);
-	braid_bufpool_init(&transport->ack_receives, &ack_kind, domain,
+	braid_bufpool_init(&transport->ack_receives, &ack_kind, &domain->worker,
 			   sizeof(struct braid_ctrl), SIZE_MAX);
-	braid_windows_init(&transport->windows, domain);
-	transport->word_mr = braid_cache_register(domain, &transport->word,
-						  sizeof(transport->word),
-						  IBV_ACCESS_REMOTE_READ);
+	braid_windows_init(&transport->windows, &domain->worker);
+	transport->word_mr = braid_cache_register(
+		&domain->device, &transport->word, sizeof(transport->word),
+		IBV_ACCESS_REMOTE_READ);
 	if (transport->word_mr)
 		transport->sink_mr = braid_cache_register(
-			domain, &transport->sink, sizeof(transport->sink),
-			sink_access);
+			&domain->device, &transport->sink,
+			sizeof(transport->sink), sink_access);
 	if (!transport->sink_mr)
-		return braid_domain_refuse(domain,
+		return braid_device_refuse(&domain->device,
 					   "the provider's own registrations");
 	ret = braid_bufpool_grow(&transport->ops);
 	return ret ? ret : braid_bufpool_grow(&transport->ctrls);
@@ -213,16 +213,16 @@ static int transport_open(struct braid_domain *domain)
 	braid_timer_init(&transport->tick_timer, tick_expired);
 	braid_timer_init(&transport->retry_timer, retry_expired);
 	start_timer(&transport->tick_timer, braid_params.timeout_ms / 2);
-	domain->transport = transport;
+	domain->worker.transport = transport;
 	return 0;
 }
 
 int braid_transport_get(struct braid_domain *domain,
 			struct braid_transport **transport)
 {
-	int ret = domain->transport ? 0 : transport_open(domain);
+	int ret = domain->worker.transport ? 0 : transport_open(domain);
 
-	*transport = domain->transport;
+	*transport = domain->worker.transport;
 	if (*transport)
 		(*transport)->users++;
 	return ret;
@@ -236,8 +236,8 @@ void braid_transport_put(struct braid_transport *transport)
 	braid_timer_stop(&transport->tick_timer);
 	braid_timer_stop(&transport->retry_timer);
 	braid_control_unlock();
-	braid_task_cancel(transport->domain, &transport->tick);
-	braid_task_cancel(transport->domain, &transport->retry);
-	transport->domain->transport = NULL;
+	braid_task_cancel(&transport->domain->worker, &transport->tick);
+	braid_task_cancel(&transport->domain->worker, &transport->retry);
+	transport->domain->worker.transport = NULL;
 	transport_free(transport);
 }

@@ -4,23 +4,24 @@
 #include "worker/bufpool.h"
 
 #include "mem/cache.h"
+#include "util/log.h"
 
 static int prepare(struct braid_pool *pool, void *objects, void **handle)
 {
 	struct braid_bufpool *bufpool =
 		container_of(pool, struct braid_bufpool, pool);
-	struct braid_domain *domain = bufpool->domain;
+	struct braid_worker *worker = bufpool->worker;
 	struct ibv_mr *mr = NULL;
 
 	if (bufpool->kind->registered) {
-		mr = braid_cache_register(domain, objects,
+		mr = braid_cache_register(worker->device, objects,
 					  pool->size * pool->per_slab,
 					  IBV_ACCESS_LOCAL_WRITE);
 		if (!mr)
-			return bufpool->warned
-				       ? -FI_ENOMEM
-				       : braid_domain_refuse(
-						 domain, bufpool->kind->what);
+			return bufpool->warned ? -FI_ENOMEM
+					       : braid_device_refuse(
+							 worker->device,
+							 bufpool->kind->what);
 	}
 	for (size_t i = 0; i < pool->per_slab; i++)
 		bufpool->kind->init(bufpool, (char *)objects + i * pool->size,
@@ -39,10 +40,10 @@ static const struct braid_pool_ops pool_ops = { prepare, retire };
 
 void braid_bufpool_init(struct braid_bufpool *bufpool,
 			const struct braid_bufpool_kind *kind,
-			struct braid_domain *domain, size_t size, size_t limit)
+			struct braid_worker *worker, size_t size, size_t limit)
 {
 	*bufpool = (struct braid_bufpool){ .kind = kind,
-					   .domain = domain,
+					   .worker = worker,
 					   .limit = limit };
 	braid_pool_init(&bufpool->pool, size, kind->per_slab, &pool_ops);
 }
@@ -50,7 +51,7 @@ void braid_bufpool_init(struct braid_bufpool *bufpool,
 static void release(struct braid_bufpool *bufpool, size_t count)
 {
 	if (bufpool->kind->budget != BRAID_BUDGETS)
-		braid_worker_release(bufpool->domain, bufpool->kind->budget,
+		braid_worker_release(bufpool->worker, bufpool->kind->budget,
 				     count);
 }
 
@@ -71,14 +72,14 @@ int braid_bufpool_grow(struct braid_bufpool *bufpool)
 	if (bufpool->count >= bufpool->limit)
 		return -FI_EAGAIN;
 	if (kind->budget != BRAID_BUDGETS &&
-	    !braid_worker_reserve(bufpool->domain, kind->budget,
+	    !braid_worker_reserve(bufpool->worker, kind->budget,
 				  kind->per_slab))
 		return bufpool->count
 			       ? -FI_EAGAIN
 			       : braid_refuse(
 					 FI_ENOSPC,
 					 "the completion queue of %s has no room for more %s",
-					 bufpool->domain->device.id.name,
+					 bufpool->worker->device->id.name,
 					 kind->what);
 	ret = braid_pool_grow(&bufpool->pool);
 	if (!ret) {

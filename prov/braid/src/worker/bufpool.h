@@ -27,7 +27,7 @@ struct braid_bufpool_kind {
 struct braid_bufpool {
 	struct braid_pool pool;
 	const struct braid_bufpool_kind *kind;
-	struct braid_domain *domain;
+	struct braid_worker *worker;
 	size_t count, limit;
 	bool warned;
 };
@@ -35,7 +35,7 @@ struct braid_bufpool {
 /* The limit is rounded up to whole slabs. */
 void braid_bufpool_init(struct braid_bufpool *bufpool,
 			const struct braid_bufpool_kind *kind,
-			struct braid_domain *domain, size_t size, size_t limit);
+			struct braid_worker *worker, size_t size, size_t limit);
 void braid_bufpool_fini(struct braid_bufpool *bufpool);
 
 /* -FI_EAGAIN if it may not grow and has objects that will come back. */

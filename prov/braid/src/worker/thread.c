@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The two loops of a domain's thread. */
+/* The two loops of a worker's thread. */
 #include "worker/thread.h"
 
 #include <poll.h>
@@ -19,20 +19,20 @@ struct heartbeat {
 
 static void *run_automatic(void *arg)
 {
-	struct braid_domain *domain = arg;
+	struct braid_worker *worker = arg;
 	struct pollfd fds[] = {
-		{ .fd = domain->thread.signal_fd, .events = POLLIN },
-		{ .fd = domain->signal_fd, .events = POLLIN },
-		{ .fd = domain->channel->fd, .events = POLLIN },
+		{ .fd = worker->thread.signal_fd, .events = POLLIN },
+		{ .fd = worker->signal_fd, .events = POLLIN },
+		{ .fd = worker->channel->fd, .events = POLLIN },
 	};
 
-	while (!domain->thread.stopping) {
-		braid_domain_lock(domain);
-		braid_worker_arm(domain);
-		braid_domain_unlock(domain);
+	while (!worker->thread.stopping) {
+		braid_worker_lock(worker);
+		braid_worker_arm(worker);
+		braid_worker_unlock(worker);
 
 		/* The channel of a device that is gone is readable for ever. */
-		poll(fds, count_of(fds) - domain->lost, -1);
+		poll(fds, count_of(fds) - worker->device->lost, -1);
 	}
 	return NULL;
 }
@@ -43,81 +43,81 @@ static void hear(struct braid_task *task)
 }
 
 /* Returns whether any request had completed. */
-static bool step_in(struct braid_domain *domain)
+static bool step_in(struct braid_worker *worker)
 {
 	bool moved;
 
-	braid_domain_lock(domain);
-	moved = braid_worker_poll(domain) > 0;
-	braid_worker_drain(domain);
-	braid_worker_run_tasks(domain);
-	braid_domain_unlock(domain);
+	braid_worker_lock(worker);
+	moved = braid_worker_poll(worker) > 0;
+	braid_worker_drain(worker);
+	braid_worker_run_tasks(worker);
+	braid_worker_unlock(worker);
 	return moved;
 }
 
 /* Tasks run in order, so a heartbeat vouches for those posted before it. */
 static void *run_backstop(void *arg)
 {
-	struct braid_domain *domain = arg;
-	struct pollfd signal_fd = { .fd = domain->thread.signal_fd,
+	struct braid_worker *worker = arg;
+	struct pollfd signal_fd = { .fd = worker->thread.signal_fd,
 				    .events = POLLIN };
 	struct heartbeat heartbeat;
 	size_t grace = SHORTEST_GRACE_US;
 
 	braid_task_init(&heartbeat.task, hear);
 	for (;;) {
-		domain->thread.watching = false;
-		if (!domain->thread.debts) {
+		worker->thread.watching = false;
+		if (!worker->thread.debts) {
 			poll(&signal_fd, 1, -1);
 			grace = SHORTEST_GRACE_US;
 		}
-		domain->thread.watching = true;
+		worker->thread.watching = true;
 		braid_signal_clear(signal_fd.fd);
-		if (domain->thread.stopping)
+		if (worker->thread.stopping)
 			return NULL;
 
 		heartbeat.heard = false;
-		braid_task_post(domain, &heartbeat.task);
+		braid_task_post(worker, &heartbeat.task);
 		usleep((useconds_t)grace);
-		grace = !heartbeat.heard && step_in(domain)
+		grace = !heartbeat.heard && step_in(worker)
 				? SHORTEST_GRACE_US
 				: braid_min(2 * grace, LONGEST_GRACE_US);
 	}
 }
 
-void braid_worker_insist(struct braid_domain *domain)
+void braid_worker_insist(struct braid_worker *worker)
 {
-	if (!domain->automatic)
-		braid_signal_set(domain->thread.signal_fd);
+	if (!worker->automatic)
+		braid_signal_set(worker->thread.signal_fd);
 }
 
-void braid_worker_toggle_debt(struct braid_domain *domain, bool *owes)
+void braid_worker_toggle_debt(struct braid_worker *worker, bool *owes)
 {
 	*owes = !*owes;
 	if (!*owes)
-		domain->thread.debts--;
-	else if (!domain->thread.debts++ && !domain->thread.watching)
-		braid_worker_insist(domain);
+		worker->thread.debts--;
+	else if (!worker->thread.debts++ && !worker->thread.watching)
+		braid_worker_insist(worker);
 }
 
-int braid_worker_thread_start(struct braid_domain *domain)
+int braid_worker_thread_start(struct braid_worker *worker)
 {
-	int ret = domain->thread.signal_fd = braid_signal_open();
+	int ret = worker->thread.signal_fd = braid_signal_open();
 
 	if (ret < 0)
 		return ret;
 	ret = braid_thread_start(
-		&domain->thread.id, "braid-progress",
-		domain->automatic ? run_automatic : run_backstop, domain);
+		&worker->thread.id, "braid-progress",
+		worker->automatic ? run_automatic : run_backstop, worker);
 	if (ret)
-		close(domain->thread.signal_fd);
+		close(worker->thread.signal_fd);
 	return ret;
 }
 
-void braid_worker_thread_stop(struct braid_domain *domain)
+void braid_worker_thread_stop(struct braid_worker *worker)
 {
-	domain->thread.stopping = true;
-	braid_signal_set(domain->thread.signal_fd);
-	pthread_join(domain->thread.id, NULL);
-	close(domain->thread.signal_fd);
+	worker->thread.stopping = true;
+	braid_signal_set(worker->thread.signal_fd);
+	pthread_join(worker->thread.id, NULL);
+	close(worker->thread.signal_fd);
 }

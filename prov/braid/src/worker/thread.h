@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A domain's own thread.  With FI_PROGRESS_AUTO it makes all progress.  With
+ * A worker's own thread.  With FI_PROGRESS_AUTO it makes all progress.  With
  * manual progress it is a backstop: it sleeps unless something that the
  * provider has accepted is not in the device yet, and steps in only if the
  * application then makes no progress itself.
@@ -10,24 +10,24 @@
 
 #include "worker/worker.h"
 
-/* Call these two without the domain's lock. */
-int braid_worker_thread_start(struct braid_domain *domain);
-void braid_worker_thread_stop(struct braid_domain *domain);
+/* Call these two without the worker's lock. */
+int braid_worker_thread_start(struct braid_worker *worker);
+void braid_worker_thread_stop(struct braid_worker *worker);
 
 /* Any thread.  Has the tasks that are waiting run soon, by whomever. */
-void braid_worker_insist(struct braid_domain *domain);
+void braid_worker_insist(struct braid_worker *worker);
 
-void braid_worker_toggle_debt(struct braid_domain *domain, bool *owes);
+void braid_worker_toggle_debt(struct braid_worker *worker, bool *owes);
 
 /*
  * Says whether an object holds work that needs progress to leave.  `*owes` is
  * the object's record of that, which must be false in the end.
  */
-static inline void braid_worker_owe(struct braid_domain *domain, bool *owes,
+static inline void braid_worker_owe(struct braid_worker *worker, bool *owes,
 				    bool now)
 {
 	if (braid_unlikely(*owes != now))
-		braid_worker_toggle_debt(domain, owes);
+		braid_worker_toggle_debt(worker, owes);
 }
 
 #endif

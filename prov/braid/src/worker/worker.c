@@ -6,10 +6,8 @@
 #include <sched.h>
 #include <unistd.h>
 
-#include "device/async.h"
 #include "mem/cache.h"
 #include "util/thread.h"
-#include "worker/thread.h"
 
 #define FIRST_CQ_SIZE 32767
 /* Where it cannot grow, a CQ must start larger. */
@@ -26,193 +24,196 @@ void braid_task_init(struct braid_task *task,
 	task->run = run;
 }
 
-void braid_task_post(struct braid_domain *domain, struct braid_task *task)
+void braid_task_post(struct braid_worker *worker, struct braid_task *task)
 {
-	pthread_mutex_lock(&domain->task_lock);
+	pthread_mutex_lock(&worker->task_lock);
 	if (!braid_list_linked(&task->entry)) {
-		braid_list_add(&domain->tasks, &task->entry);
-		domain->task_count++;
-		domain->has_tasks = true;
+		braid_list_add(&worker->tasks, &task->entry);
+		worker->task_count++;
+		worker->has_tasks = true;
 	}
-	if (domain->sleepy)
-		braid_signal_set(domain->signal_fd);
-	domain->sleepy = false;
-	pthread_mutex_unlock(&domain->task_lock);
+	if (worker->sleepy)
+		braid_signal_set(worker->signal_fd);
+	worker->sleepy = false;
+	pthread_mutex_unlock(&worker->task_lock);
 }
 
-static void unlist(struct braid_domain *domain, struct braid_task *task)
+static void unlist(struct braid_worker *worker, struct braid_task *task)
 {
 	braid_list_del(&task->entry);
-	domain->has_tasks = --domain->task_count != 0;
+	worker->has_tasks = --worker->task_count != 0;
 }
 
-void braid_task_cancel(struct braid_domain *domain, struct braid_task *task)
+void braid_task_cancel(struct braid_worker *worker, struct braid_task *task)
 {
-	pthread_mutex_lock(&domain->task_lock);
+	pthread_mutex_lock(&worker->task_lock);
 	if (braid_list_linked(&task->entry))
-		unlist(domain, task);
-	pthread_mutex_unlock(&domain->task_lock);
+		unlist(worker, task);
+	pthread_mutex_unlock(&worker->task_lock);
 }
 
 /* A task that posts itself again runs in the next round, not in this one. */
-void braid_worker_run_tasks(struct braid_domain *domain)
+void braid_worker_run_tasks(struct braid_worker *worker)
 {
-	pthread_mutex_lock(&domain->task_lock);
-	for (size_t left = domain->task_count; left && domain->task_count;
+	pthread_mutex_lock(&worker->task_lock);
+	for (size_t left = worker->task_count; left && worker->task_count;
 	     left--) {
 		struct braid_task *task = container_of(
-			domain->tasks.next, struct braid_task, entry);
+			worker->tasks.next, struct braid_task, entry);
 
-		unlist(domain, task);
-		pthread_mutex_unlock(&domain->task_lock);
+		unlist(worker, task);
+		pthread_mutex_unlock(&worker->task_lock);
 		task->run(task);
-		pthread_mutex_lock(&domain->task_lock);
+		pthread_mutex_lock(&worker->task_lock);
 	}
-	pthread_mutex_unlock(&domain->task_lock);
+	pthread_mutex_unlock(&worker->task_lock);
 }
 
-void braid_worker_broken(struct braid_domain *domain, const char *reason)
+void braid_worker_broken(struct braid_worker *worker, const char *reason)
 {
-	if (domain->lost)
+	if (worker->device->lost)
 		return;
 	braid_control_lock();
-	braid_async_lose(domain, reason);
+	braid_async_lose(worker->device, reason);
 	braid_control_unlock();
 }
 
 /* The bound keeps a flood of new completions from holding the caller. */
-void braid_worker_drain(struct braid_domain *domain)
+void braid_worker_drain(struct braid_worker *worker)
 {
-	size_t batches = domain->hw_size / BRAID_POLL_BATCH + 1;
+	size_t batches = worker->hw_size / BRAID_POLL_BATCH + 1;
 
-	while (braid_worker_poll(domain) == BRAID_POLL_BATCH && batches--)
+	while (braid_worker_poll(worker) == BRAID_POLL_BATCH && batches--)
 		;
 }
 
-void braid_worker_until(struct braid_domain *domain, bool (*settled)(void *arg),
+void braid_worker_until(struct braid_worker *worker, bool (*settled)(void *arg),
 			void *arg, size_t limit_ms)
 {
 	uint64_t deadline = braid_now_ms() + limit_ms;
 
-	while (!settled(arg) && !domain->lost && braid_now_ms() < deadline)
-		if (!braid_worker_poll(domain))
+	while (!settled(arg) && !worker->device->lost &&
+	       braid_now_ms() < deadline)
+		if (!braid_worker_poll(worker))
 			sched_yield();
 }
 
-void braid_worker_linger(struct braid_domain *domain,
+void braid_worker_linger(struct braid_worker *worker,
 			 bool (*settled)(void *arg), void *arg, size_t limit_ms)
 {
 	uint64_t deadline = braid_now_ms() + limit_ms;
 
-	while (!settled(arg) && !domain->lost && braid_now_ms() < deadline) {
-		braid_domain_unlock(domain);
+	while (!settled(arg) && !worker->device->lost &&
+	       braid_now_ms() < deadline) {
+		braid_worker_unlock(worker);
 		usleep(LINGER_PAUSE_US);
-		braid_domain_lock(domain);
-		braid_worker_drain(domain);
-		braid_worker_run_tasks(domain);
+		braid_worker_lock(worker);
+		braid_worker_drain(worker);
+		braid_worker_run_tasks(worker);
 	}
 }
 
-void braid_worker_arm(struct braid_domain *domain)
+void braid_worker_arm(struct braid_worker *worker)
 {
 	struct ibv_cq *cq;
 	void *context;
 
-	while (!ibv_get_cq_event(domain->channel, &cq, &context))
+	while (!ibv_get_cq_event(worker->channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	if (ibv_req_notify_cq(domain->hw_cq, 0))
-		braid_worker_broken(domain,
+	if (ibv_req_notify_cq(worker->hw_cq, 0))
+		braid_worker_broken(worker,
 				    "its completion queue cannot be armed");
-	braid_worker_drain(domain);
-	braid_worker_run_tasks(domain);
+	braid_worker_drain(worker);
+	braid_worker_run_tasks(worker);
 
-	pthread_mutex_lock(&domain->task_lock);
-	if (domain->task_count)
-		braid_signal_set(domain->signal_fd);
-	else if (!domain->sleepy)
-		braid_signal_clear(domain->signal_fd);
-	domain->sleepy = !domain->task_count;
-	pthread_mutex_unlock(&domain->task_lock);
+	pthread_mutex_lock(&worker->task_lock);
+	if (worker->task_count)
+		braid_signal_set(worker->signal_fd);
+	else if (!worker->sleepy)
+		braid_signal_clear(worker->signal_fd);
+	worker->sleepy = !worker->task_count;
+	pthread_mutex_unlock(&worker->task_lock);
 }
 
-static void share_out(struct braid_domain *domain, size_t entries)
+static void share_out(struct braid_worker *worker, size_t entries)
 {
-	domain->hw_size += entries;
-	domain->room[BRAID_BUDGET_CONTROL] += entries / 8;
-	domain->room[BRAID_BUDGET_TRANSMIT] += entries / 4 - entries / 16;
-	domain->room[BRAID_BUDGET_SPARE] += entries / 16;
-	domain->room[BRAID_BUDGET_RECEIVE] +=
+	worker->hw_size += entries;
+	worker->room[BRAID_BUDGET_CONTROL] += entries / 8;
+	worker->room[BRAID_BUDGET_TRANSMIT] += entries / 4 - entries / 16;
+	worker->room[BRAID_BUDGET_SPARE] += entries / 16;
+	worker->room[BRAID_BUDGET_RECEIVE] +=
 		entries - entries / 8 - entries / 4;
 }
 
-bool braid_worker_reserve(struct braid_domain *domain, enum braid_budget budget,
+bool braid_worker_reserve(struct braid_worker *worker, enum braid_budget budget,
 			  size_t count)
 {
-	while (domain->room[budget] < count) {
-		size_t size = domain->hw_size + SPARE_ENTRIES;
+	while (worker->room[budget] < count) {
+		size_t size = worker->hw_size + SPARE_ENTRIES;
 		size_t larger = braid_min(2 * size + 1,
-					  (size_t)domain->device.attr.max_cqe);
+					  (size_t)worker->device->attr.max_cqe);
 
 		if (larger == size ||
-		    domain->device.quirks & BRAID_QUIRK_FIXED_CQ ||
-		    ibv_resize_cq(domain->hw_cq, (int)larger))
+		    worker->device->quirks & BRAID_QUIRK_FIXED_CQ ||
+		    ibv_resize_cq(worker->hw_cq, (int)larger))
 			return false;
-		share_out(domain, larger - size);
+		share_out(worker, larger - size);
 	}
-	domain->room[budget] -= count;
+	worker->room[budget] -= count;
 	return true;
 }
 
-static void close_queue(struct braid_domain *domain)
+void braid_worker_close(struct braid_worker *worker)
 {
-	if (domain->hw_cq)
-		ibv_destroy_cq(domain->hw_cq);
-	if (domain->channel)
-		ibv_destroy_comp_channel(domain->channel);
-	close(domain->signal_fd);
-	pthread_mutex_destroy(&domain->task_lock);
+	if (worker->hw_cq)
+		ibv_destroy_cq(worker->hw_cq);
+	if (worker->channel)
+		ibv_destroy_comp_channel(worker->channel);
+	close(worker->signal_fd);
+	pthread_mutex_destroy(&worker->task_lock);
+	pthread_mutex_destroy(&worker->lock.mutex);
 }
 
-static int open_queue(struct braid_domain *domain)
+static int open_queue(struct braid_worker *worker)
 {
-	struct ibv_context *context = domain->device.context;
-	size_t size = braid_min(domain->device.quirks & BRAID_QUIRK_FIXED_CQ
+	struct ibv_context *context = worker->device->context;
+	size_t size = braid_min(worker->device->quirks & BRAID_QUIRK_FIXED_CQ
 					? FIXED_CQ_SIZE
 					: FIRST_CQ_SIZE,
-				(size_t)domain->device.attr.max_cqe);
+				(size_t)worker->device->attr.max_cqe);
 
-	domain->channel = ibv_create_comp_channel(context);
-	if (!domain->channel || braid_fd_nonblock(domain->channel->fd))
-		return braid_domain_refuse(domain, "a completion channel");
+	worker->channel = ibv_create_comp_channel(context);
+	if (!worker->channel || braid_fd_nonblock(worker->channel->fd))
+		return braid_device_refuse(worker->device,
+					   "a completion channel");
 	do
-		domain->hw_cq = ibv_create_cq(context, (int)size, NULL,
-					      domain->channel, 0);
-	while (!domain->hw_cq && braid_cache_give_way());
-	if (!domain->hw_cq)
-		return braid_domain_refuse(domain, "a completion queue");
-	share_out(domain, size - SPARE_ENTRIES);
+		worker->hw_cq = ibv_create_cq(context, (int)size, NULL,
+					      worker->channel, 0);
+	while (!worker->hw_cq && braid_cache_give_way());
+	if (!worker->hw_cq)
+		return braid_device_refuse(worker->device,
+					   "a completion queue");
+	share_out(worker, size - SPARE_ENTRIES);
 	return 0;
 }
 
-int braid_worker_start(struct braid_domain *domain)
+int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
+		      bool automatic, bool serial)
 {
 	int ret;
 
-	domain->signal_fd = braid_signal_open();
-	if (domain->signal_fd < 0)
-		return domain->signal_fd;
-	pthread_mutex_init(&domain->task_lock, NULL);
-	braid_list_init(&domain->tasks);
-	ret = open_queue(domain);
-	if (!ret)
-		ret = braid_worker_thread_start(domain);
-	if (ret)
-		close_queue(domain);
-	return ret;
-}
+	*worker =
+		(struct braid_worker){ .device = device,
+				       .automatic = automatic,
+				       .signal_fd = braid_signal_open(),
+				       .task_lock = PTHREAD_MUTEX_INITIALIZER };
+	if (worker->signal_fd < 0)
+		return worker->signal_fd;
+	braid_lock_init(&worker->lock, serial && !automatic);
+	braid_list_init(&worker->tasks);
 
-void braid_worker_stop(struct braid_domain *domain)
-{
-	braid_worker_thread_stop(domain);
-	close_queue(domain);
+	ret = open_queue(worker);
+	if (ret)
+		braid_worker_close(worker);
+	return ret;
 }

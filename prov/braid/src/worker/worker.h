@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A domain's progress: the completions of its one hardware CQ, and the tasks
- * that other threads hand to its owner.  Its cost does not depend on how many
- * endpoints, connections or lanes there are.
+ * A worker is one progress context: a lock, a hardware CQ, the objects that
+ * have work to do, and the tasks that other threads hand in.  The cost of
+ * progress does not depend on how many endpoints, connections or lanes there
+ * are.
+ *
+ * "The worker" also stands for whichever thread has entered or locked it.
+ * Unless a header says otherwise, only that thread may call its functions.
  */
 #ifndef BRAID_WORKER_WORKER_H
 #define BRAID_WORKER_WORKER_H
 
-#include "api/domain.h"
+#include "device/async.h"
+#include "util/lock.h"
 
 #define BRAID_POLL_BATCH 16
 
@@ -22,24 +27,88 @@ struct braid_task {
 	void (*run)(struct braid_task *task);
 };
 
-int braid_worker_start(struct braid_domain *domain);
-void braid_worker_stop(struct braid_domain *domain);
+/* Shares of the hardware CQ, so that no kind of work can starve another. */
+enum braid_budget {
+	BRAID_BUDGET_RECEIVE, /* and whatever else no peer can stall */
+	BRAID_BUDGET_TRANSMIT,
+	BRAID_BUDGET_SPARE, /* transmits, once stalled peers hold all of those
+			     */
+	BRAID_BUDGET_CONTROL,
+	BRAID_BUDGETS
+};
+
+struct braid_worker {
+	struct ibv_cq *hw_cq;
+	atomic_bool has_tasks;
+	struct braid_lock lock;
+	bool automatic; /* its own thread makes all progress */
+	struct braid_device *device;
+	struct ibv_comp_channel *channel;
+	size_t hw_size;
+	size_t room[BRAID_BUDGETS]; /* entries of the CQ that nothing owns */
+
+	int signal_fd; /* set for a task while some thread sleeps */
+	pthread_mutex_t task_lock; /* a leaf; guards the next three */
+	struct braid_list tasks;
+	size_t task_count;
+	bool sleepy;
+
+	struct {
+		pthread_t id;
+		int signal_fd;
+		atomic_bool stopping;
+		atomic_bool
+			watching; /* it will look at `debts` with no signal */
+		atomic_size_t debts;
+	} thread;
+
+	/* What higher layers share among the worker's endpoints; NULL if none
+	 * does. */
+	struct braid_transport *transport;
+};
+
+/* With `serial`, the application makes its data calls one at a time. */
+int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
+		      bool automatic, bool serial);
+void braid_worker_close(struct braid_worker *worker);
+
+/* For data transfer and completion calls, which obey the threading level. */
+static inline void braid_worker_enter(struct braid_worker *worker)
+{
+	braid_lock_enter(&worker->lock);
+}
+
+static inline void braid_worker_leave(struct braid_worker *worker)
+{
+	braid_lock_leave(&worker->lock);
+}
+
+/* For control calls and the provider's threads, which may come at any time. */
+static inline void braid_worker_lock(struct braid_worker *worker)
+{
+	braid_lock_seize(&worker->lock);
+}
+
+static inline void braid_worker_unlock(struct braid_worker *worker)
+{
+	pthread_mutex_unlock(&worker->lock.mutex);
+}
 
 /* Any thread.  A task that is already waiting runs once. */
 void braid_task_init(struct braid_task *task,
 		     void (*run)(struct braid_task *task));
-void braid_task_post(struct braid_domain *domain, struct braid_task *task);
-void braid_task_cancel(struct braid_domain *domain, struct braid_task *task);
+void braid_task_post(struct braid_worker *worker, struct braid_task *task);
+void braid_task_cancel(struct braid_worker *worker, struct braid_task *task);
 
-void braid_worker_run_tasks(struct braid_domain *domain);
+void braid_worker_run_tasks(struct braid_worker *worker);
 /* Gives up a device that has failed a call that cannot fail otherwise. */
-void braid_worker_broken(struct braid_domain *domain, const char *reason);
+void braid_worker_broken(struct braid_worker *worker, const char *reason);
 
 /* Handles one batch of completions and returns its size.  Runs no task. */
-static BRAID_INLINE int braid_worker_poll(struct braid_domain *domain)
+static BRAID_INLINE int braid_worker_poll(struct braid_worker *worker)
 {
 	struct ibv_wc wcs[BRAID_POLL_BATCH];
-	int count = ibv_poll_cq(domain->hw_cq, BRAID_POLL_BATCH, wcs);
+	int count = ibv_poll_cq(worker->hw_cq, BRAID_POLL_BATCH, wcs);
 
 	if (count > 0) {
 		const struct ibv_wc *wc = wcs, *end = wcs + count;
@@ -50,38 +119,38 @@ static BRAID_INLINE int braid_worker_poll(struct braid_domain *domain)
 			wr->done(wr, wc);
 		} while (++wc != end);
 	} else if (braid_unlikely(count)) {
-		braid_worker_broken(domain,
+		braid_worker_broken(worker,
 				    "its completion queue cannot be read");
 	}
 	return count;
 }
 
 /* Returns whether more completions may be waiting. */
-static BRAID_INLINE bool braid_worker_progress(struct braid_domain *domain)
+static BRAID_INLINE bool braid_worker_progress(struct braid_worker *worker)
 {
-	int count = braid_worker_poll(domain);
+	int count = braid_worker_poll(worker);
 
-	if (braid_unlikely(atomic_load_explicit(&domain->has_tasks,
+	if (braid_unlikely(atomic_load_explicit(&worker->has_tasks,
 						memory_order_relaxed)))
-		braid_worker_run_tasks(domain);
+		braid_worker_run_tasks(worker);
 	return count == BRAID_POLL_BATCH;
 }
 
 /* Handles every completion that is in the CQ now.  Runs no task. */
-void braid_worker_drain(struct braid_domain *domain);
+void braid_worker_drain(struct braid_worker *worker);
 
 /*
  * Polls, for at most `limit_ms`, until `settled` holds or the device is lost.
  * Only API calls and tasks may call this.  It runs no task.
  */
-void braid_worker_until(struct braid_domain *domain, bool (*settled)(void *arg),
+void braid_worker_until(struct braid_worker *worker, bool (*settled)(void *arg),
 			void *arg, size_t limit_ms);
 
 /*
  * The same, for a control call that waits for a peer.  It runs tasks, and
- * unlocks the domain between polls, so that other threads go on.
+ * unlocks the worker between polls, so that other threads go on.
  */
-void braid_worker_linger(struct braid_domain *domain,
+void braid_worker_linger(struct braid_worker *worker,
 			 bool (*settled)(void *arg), void *arg,
 			 size_t limit_ms);
 
@@ -90,16 +159,16 @@ void braid_worker_linger(struct braid_domain *domain,
  * is more to make.  Whoever takes an event from those does it here, so that no
  * other sleeper loses its wake-up.
  */
-void braid_worker_arm(struct braid_domain *domain);
+void braid_worker_arm(struct braid_worker *worker);
 
 /* Takes room in the hardware CQ, which grows if the device lets it. */
-bool braid_worker_reserve(struct braid_domain *domain, enum braid_budget budget,
+bool braid_worker_reserve(struct braid_worker *worker, enum braid_budget budget,
 			  size_t count);
 
-static inline void braid_worker_release(struct braid_domain *domain,
+static inline void braid_worker_release(struct braid_worker *worker,
 					enum braid_budget budget, size_t count)
 {
-	domain->room[budget] += count;
+	worker->room[budget] += count;
 }
 
 #endif

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Memory regions.  In a domain whose mr_mode fits the device, a region is
+ * registered with it and has its key.  Otherwise peers reach the region only
+ * through the target's software, by a key that no device would accept.
+ */
+#ifndef BRAID_MEM_REGION_H
+#define BRAID_MEM_REGION_H
+
+#include <rdma/fi_domain.h>
+
+#include "device/device.h"
+#include "util/map.h"
+
+/* A domain's regions. */
+struct braid_regions {
+	struct braid_map by_key; /* those that peers may reach */
+	struct braid_map by_desc; /* all, by their own address */
+	uint64_t last_key;
+};
+
+/* A descriptor is the address of one of these. */
+struct braid_mr {
+	struct fid_mr fid;
+	uint32_t lkey;
+	uint32_t sink_lkey; /* for the local side of a READ */
+	struct ibv_mr *hw; /* NULL if the device does not know the region */
+	bool windows; /* can be bound to it */
+	struct ibv_mr *sink; /* iWARP only; its key is never published */
+	struct braid_domain *domain;
+	struct braid_map_node node, descriptor;
+	char *buf;
+	size_t len;
+	uint64_t base; /* the address by which peers name `buf` */
+	uint64_t access;
+	struct braid_cntr *cntr; /* of remote writes */
+	struct braid_list holds;
+};
+
+/* A peer's access that is still going on when fi_close() revokes the key. */
+struct braid_mr_hold {
+	struct braid_list entry;
+	struct braid_mr *mr; /* NULL while nothing is held */
+
+	/* Must have stopped all access to the region when it returns. */
+	void (*revoke)(struct braid_mr_hold *hold);
+};
+
+static inline bool braid_key_is_hardware(uint64_t key)
+{
+	return key <= UINT32_MAX;
+}
+
+/*
+ * Checks a peer's key, range and access, and finds the local address.  NULL if
+ * any of them is wrong.
+ */
+struct braid_mr *braid_mr_resolve(struct braid_regions *regions, uint64_t key,
+				  uint64_t addr, uint64_t len, uint64_t access,
+				  char **buf);
+
+/*
+ * Without FI_MR_LOCAL a descriptor may be anything.  NULL unless it is of an
+ * open region that holds these bytes.
+ */
+const struct braid_mr *braid_mr_covering(const struct braid_regions *regions,
+					 const void *desc, const void *buf,
+					 size_t len);
+
+void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr);
+void braid_mr_release(struct braid_mr_hold *hold);
+
+/* NULL if no region that peers may reach has this key. */
+struct braid_mr *braid_mr_find(const struct braid_regions *regions,
+			       uint64_t key);
+
+#endif
