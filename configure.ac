@@ -39,5 +39,9 @@ AC_ARG_ENABLE([werror],
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug], [check invariants, and trace at FI_LOG_LEVEL=debug])])
+AS_IF([test "$enable_debug" = yes], [AC_DEFINE([BRAID_DEBUG], [1])])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

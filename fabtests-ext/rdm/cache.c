@@ -455,12 +455,12 @@ static void unmapped_memory_is_unpinned_unasked(void)
 
 static void cache_gives_way_to_another_domain(void)
 {
-	char *buf = map(NULL, 2 * LENGTH, PRIVATE, -1);
+	char *buf = map(NULL, 5 * HALF, PRIVATE, -1);
 
 	fx_need_braid();
 	open_with_room(3 * LENGTH);
 	use_many_buffers(4);
-	CHECK_OK(fi_close(&fx_register(b, buf, 2 * LENGTH, FI_RECV)->fid));
+	CHECK_OK(fi_close(&fx_register(b, buf, 5 * HALF, FI_RECV)->fid));
 	fx_rdm_close(&pair);
 }
 

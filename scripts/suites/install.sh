@@ -21,6 +21,33 @@ check_exports() {
 		<(nm -D --defined-only --format=just-symbols "$FI_PROVIDER_PATH/libbraid-fi.so")
 }
 
+# Prints "USER DEFINER" for each pair of the provider's source files, provider.c
+# aside: it lists the endpoint types, and all files log under its name.
+list_references() {
+	local source object
+	local objects=()
+
+	for source in "$root"/prov/braid/src/*/*.c; do
+		object=$build/${source#"$root"/}
+		objects+=("${object%/*}/.libs/libbraid_la-$(basename "$source" .c).o")
+	done
+	nm -Ag "${objects[@]}" | awk -F '[: ]+' '
+		$(NF - 1) == "U" { users[$NF] = users[$NF] " " $1; next }
+		{ definer[$NF] = $1 }
+		END {
+			for (name in definer)
+				for (i = split(users[name], list, " "); i; i--)
+					print list[i], definer[name]
+		}'
+}
+
+# tsort fails on a cycle, and names its files.
+check_call_graph() {
+	local references
+
+	references=$(list_references) && [[ $references ]] && tsort <<<"$references" >/dev/null
+}
+
 # The variables that the provider declares or names, against the manual's list.
 check_manual_variables() {
 	local declared
@@ -205,6 +232,7 @@ suite_install() {
 
 	need_packages binutils groff-base
 	host_case quick exports check_exports
+	host_case quick call-graph check_call_graph
 	host_case quick manual-variables check_manual_variables
 	host_case quick manual-names check_manual_names
 	host_case quick manual-syntax check_manual_syntax

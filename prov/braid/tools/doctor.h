@@ -57,7 +57,7 @@ void doctor_report_free(struct doctor_report *report);
 /* The port's site after `site`, or its first after NULL; NULL at the end. */
 const struct braid_port_addr *doctor_next_port_addr(
 	const struct doctor_report *report, const struct doctor_port *port,
-	const struct braid_port_addr *port_addr);
+	const struct braid_port_addr *local);
 
 /* survey.c: fills in the sites and ports that the FI_BRAID_* lists allow. */
 int doctor_scan(struct doctor_report *report, struct braid_error *error);

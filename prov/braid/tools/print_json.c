@@ -42,24 +42,24 @@ static void print_member(char before, const char *name, const char *value)
 }
 
 static void print_port_addr(const struct doctor_port *port,
-			    const struct braid_port_addr *port_addr)
+			    const struct braid_port_addr *local)
 {
-	print_member('{', "netdev", port_addr->netdev);
-	print_member(',', "address", doctor_ip(&port_addr->addr).s);
-	printf(",\"prefix\":%u,\"gid\":", port_addr->prefix);
+	print_member('{', "netdev", local->netdev);
+	print_member(',', "address", doctor_ip(&local->addr).s);
+	printf(",\"prefix\":%u,\"gid\":", local->prefix);
 	if (port->device->iwarp) {
 		fputs("null}", stdout);
 		return;
 	}
-	print_member('{', "value", doctor_gid(port_addr).s);
-	print_member(',', "type", doctor_gid_type(port_addr));
-	printf(",\"index\":%u}}", port_addr->gid_index);
+	print_member('{', "value", doctor_gid(local).s);
+	print_member(',', "type", doctor_gid_type(local));
+	printf(",\"index\":%u}}", local->gid_index);
 }
 
 static void print_port(const struct doctor_report *report,
 		       const struct doctor_port *port)
 {
-	const struct braid_port_addr *port_addr =
+	const struct braid_port_addr *local =
 		doctor_next_port_addr(report, port, NULL);
 
 	print_member('{', "device", port->device->id.name);
@@ -69,10 +69,10 @@ static void print_port(const struct doctor_report *report,
 	print_member(',', "netdev", port->netdev);
 	print_member(',', "bond", port->bond);
 	fputs(",\"addresses\":[", stdout);
-	while (port_addr) {
-		print_port_addr(port, port_addr);
-		port_addr = doctor_next_port_addr(report, port, port_addr);
-		if (port_addr)
+	while (local) {
+		print_port_addr(port, local);
+		local = doctor_next_port_addr(report, port, local);
+		if (local)
 			putchar(',');
 	}
 	fputs("]}", stdout);

@@ -33,7 +33,7 @@ static const struct row heading = { { "DEVICE", "PORT", "STATE", "LINK",
 
 /* `site` is NULL for a port that has no address. */
 static struct row make_row(const struct doctor_port *port,
-			   const struct braid_port_addr *port_addr)
+			   const struct braid_port_addr *local)
 {
 	struct row row = { 0 };
 
@@ -41,15 +41,14 @@ static struct row make_row(const struct doctor_port *port,
 	set_cell(row, PORT, "%u", port->number);
 	set_cell(row, STATE, "%s", doctor_state(port));
 	set_cell(row, LINK, "%s", doctor_link_layer(port));
-	set_cell(row, NETDEV, "%s",
-		 port_addr ? port_addr->netdev : port->netdev);
-	if (port_addr)
-		set_cell(row, ADDRESS, "%s/%u", doctor_ip(&port_addr->addr).s,
-			 port_addr->prefix);
-	if (port_addr && !port->device->iwarp) {
-		set_cell(row, INDEX, "%u", port_addr->gid_index);
-		set_cell(row, TYPE, "%s", doctor_gid_type(port_addr));
-		set_cell(row, GID, "%s", doctor_gid(port_addr).s);
+	set_cell(row, NETDEV, "%s", local ? local->netdev : port->netdev);
+	if (local)
+		set_cell(row, ADDRESS, "%s/%u", doctor_ip(&local->addr).s,
+			 local->prefix);
+	if (local && !port->device->iwarp) {
+		set_cell(row, INDEX, "%u", local->gid_index);
+		set_cell(row, TYPE, "%s", doctor_gid_type(local));
+		set_cell(row, GID, "%s", doctor_gid(local).s);
 	}
 	return row;
 }
@@ -74,15 +73,15 @@ static void visit_rows(const struct doctor_report *report, size_t *widths,
 	visit(&heading, widths);
 	for (size_t i = 0; i < report->port_count; i++) {
 		const struct doctor_port *port = &report->ports[i];
-		const struct braid_port_addr *port_addr =
+		const struct braid_port_addr *local =
 			doctor_next_port_addr(report, port, NULL);
 
 		do {
-			struct row row = make_row(port, port_addr);
+			struct row row = make_row(port, local);
 
 			visit(&row, widths);
-		} while (port_addr && (port_addr = doctor_next_port_addr(
-					       report, port, port_addr)));
+		} while (local &&
+			 (local = doctor_next_port_addr(report, port, local)));
 	}
 }
 

@@ -63,17 +63,16 @@ size_t doctor_problem_count(const struct doctor_report *report)
 
 const struct braid_port_addr *doctor_next_port_addr(
 	const struct doctor_report *report, const struct doctor_port *port,
-	const struct braid_port_addr *port_addr)
+	const struct braid_port_addr *local)
 {
 	const struct braid_scan *scan = &report->scan;
 
-	for (size_t i = port_addr ? (size_t)(port_addr - scan->port_addrs) + 1
-				  : 0;
-	     i < scan->port_addr_count; i++) {
-		port_addr = &scan->port_addrs[i];
-		if (port_addr->port == port->number &&
-		    braid_device_same(&port_addr->device, &port->device->id))
-			return port_addr;
+	for (size_t i = local ? (size_t)(local - scan->locals) + 1 : 0;
+	     i < scan->local_count; i++) {
+		local = &scan->locals[i];
+		if (local->port == port->number &&
+		    braid_device_same(&local->device, &port->device->id))
+			return local;
 	}
 	return NULL;
 }

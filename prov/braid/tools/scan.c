@@ -27,11 +27,11 @@ static void drop_unlisted_sites(struct braid_scan *scan)
 {
 	size_t kept = 0;
 
-	for (size_t i = 0; i < scan->port_addr_count; i++)
-		if (allows_device(scan->port_addrs[i].device.name) &&
-		    allows_netdev(scan->port_addrs[i].netdev))
-			scan->port_addrs[kept++] = scan->port_addrs[i];
-	scan->port_addr_count = kept;
+	for (size_t i = 0; i < scan->local_count; i++)
+		if (allows_device(scan->locals[i].device.name) &&
+		    allows_netdev(scan->locals[i].netdev))
+			scan->locals[kept++] = scan->locals[i];
+	scan->local_count = kept;
 }
 
 /* A card's netdevs stand beside its RDMA device, and count ports from 0. */

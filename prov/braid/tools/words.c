@@ -45,19 +45,19 @@ struct braid_addr_text doctor_ip(const union braid_addr *addr)
 	return braid_addr_text(&bare);
 }
 
-struct braid_addr_text doctor_gid(const struct braid_port_addr *port_addr)
+struct braid_addr_text doctor_gid(const struct braid_port_addr *local)
 {
 	struct braid_addr_text text;
 
-	inet_ntop(AF_INET6, port_addr->gid.raw, text.s, sizeof(text.s));
+	inet_ntop(AF_INET6, local->gid.raw, text.s, sizeof(text.s));
 	return text;
 }
 
-const char *doctor_gid_type(const struct braid_port_addr *port_addr)
+const char *doctor_gid_type(const struct braid_port_addr *local)
 {
-	if (port_addr->gid_type == IBV_GID_TYPE_ROCE_V2)
+	if (local->gid_type == IBV_GID_TYPE_ROCE_V2)
 		return "RoCEv2";
-	return port_addr->gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCEv1" : "IB";
+	return local->gid_type == IBV_GID_TYPE_ROCE_V1 ? "RoCEv1" : "IB";
 }
 
 const char *doctor_state(const struct doctor_port *port)

@@ -17,9 +17,9 @@ struct doctor_word doctor_quote(const char *text);
 
 /* An address with no scope and no port. */
 struct braid_addr_text doctor_ip(const union braid_addr *addr);
-struct braid_addr_text doctor_gid(const struct braid_port_addr *port_addr);
+struct braid_addr_text doctor_gid(const struct braid_port_addr *local);
 
-const char *doctor_gid_type(const struct braid_port_addr *port_addr);
+const char *doctor_gid_type(const struct braid_port_addr *local);
 const char *doctor_state(const struct doctor_port *port);
 const char *doctor_link_layer(const struct doctor_port *port);
 const char *doctor_severity(const struct doctor_finding *finding);

@@ -30,19 +30,17 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,
 			  const union braid_addr *dest, union braid_addr *bound,
 			  struct braid_error *error)
 {
-	const struct braid_device *device = &ep->domain->device;
+	const struct braid_device *device = ep->device;
 	bool routed =
 		braid_addr_is_any(source) && dest && !braid_addr_is_any(dest);
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 	union braid_addr addr;
-	int ret =
-		routed ? braid_check_path(device, source, dest, &port_addr,
-					  error)
-		       : braid_check_source(device, source, &port_addr, error);
+	int ret = routed ? braid_check_path(device, source, dest, &local, error)
+			 : braid_check_source(device, source, &local, error);
 
 	if (ret)
 		return ret;
-	addr = port_addr.addr;
+	addr = local.addr;
 	braid_addr_set_port(&addr, braid_addr_port(source));
 	braid_control_lock();
 	braid_cm_id_close(cm);
@@ -53,7 +51,7 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,
 		braid_cm_id_close(cm);
 	braid_control_unlock();
 	if (!ret) {
-		ep->port_addr = port_addr;
+		ep->local = local;
 		*bound = addr;
 	}
 	return ret;

@@ -35,7 +35,7 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	struct braid_ep *ep = braid_ep_of(fid);
 	struct braid_atomic atomic;
 	struct braid_vector operand;
-	struct braid_request request;
+
 	size_t size, limit, count;
 
 	if (!msg || !msg->rma_iov || msg->rma_iov_count != 1)
@@ -72,18 +72,12 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 				    "%zu elements are over the limit of %zu",
 				    count, limit);
 	atomic.size = count * size;
-	request = (struct braid_request){
-		.flags = FI_ATOMIC | (family ? FI_READ : FI_WRITE),
-		.iov = operand.iov,
-		.count = operand.count,
-		.peer = msg->addr,
-		.addr = msg->rma_iov->addr,
-		.key = msg->rma_iov->key,
-		.data = msg->data,
-		.context = msg->context,
-		.atomic = &atomic,
-	};
-	return braid_request_post(fid, &request, call, flags);
+	return BRAID_POST(fid, call, flags,
+			  FI_ATOMIC | (family ? FI_READ : FI_WRITE),
+			  BRAID_VECTOR(operand.iov, NULL, operand.count),
+			  .peer = msg->addr, .addr = msg->rma_iov->addr,
+			  .key = msg->rma_iov->key, .data = msg->data,
+			  .context = msg->context, .atomic = &atomic);
 }
 
 /* The calls that take no message. */

@@ -3,9 +3,6 @@
 #include "api/av.h"
 
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define BLOCK_ENTRIES 256
 
@@ -307,13 +304,8 @@ static int av_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = av_close,
-	.bind = braid_no_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(av_close, braid_no_bind, braid_no_control);
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(struct fi_ops_av),

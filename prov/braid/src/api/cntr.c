@@ -2,8 +2,6 @@
 /* The calls on a counter. */
 #include "api/cntr.h"
 
-#include <stdlib.h>
-
 static struct braid_cntr *cntr_of(struct fid_cntr *fid)
 {
 	return container_of(fid, struct braid_cntr, fid);
@@ -152,13 +150,8 @@ static int cntr_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = cntr_close,
-	.bind = braid_no_bind,
-	.control = cntr_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(cntr_close, braid_no_bind, cntr_control);
 
 static struct fi_ops_cntr cntr_ops = {
 	.size = sizeof(struct fi_ops_cntr),

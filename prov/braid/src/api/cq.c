@@ -2,9 +2,6 @@
 /* The calls on a completion queue. */
 #include "api/cq.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Batches that one read polls for other queues before it gives up. */
 #define READ_ROUNDS 64
 
@@ -292,28 +289,12 @@ static int cq_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = cq_close,
-	.bind = braid_no_bind,
-	.control = cq_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(cq_close, braid_no_bind, cq_control);
 
-static struct fi_ops_cq unlocked_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
-};
-
-static struct fi_ops_cq locked_ops = {
-	.size = sizeof(struct fi_ops_cq),
-	.read = cq_read_locked,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
 	.sread = cq_sread,
@@ -356,7 +337,10 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->fid.ops = cq->worker->lock.biased ? &unlocked_ops : &locked_ops;
+	cq->fid.ops = &cq->ops;
+	cq->ops = cq_ops;
+	if (!cq->worker->lock.biased)
+		cq->ops.read = cq_read_locked;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->tail = &cq->head;
 	braid_pool_init(&cq->entries, sizeof(struct braid_cq_entry), 128, NULL);

@@ -2,8 +2,6 @@
 /* Opening and closing a domain. */
 #include "api/domain.h"
 
-#include <stdlib.h>
-
 #include "api/atomic.h"
 #include "api/av.h"
 #include "api/ep.h"
@@ -74,13 +72,8 @@ static int query_collective(struct fid_domain *fid, enum fi_collective_op op,
 	return -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = domain_close,
-	.bind = domain_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(domain_close, domain_bind, braid_no_control);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -122,7 +115,7 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 				    "no memory for the domain's attributes");
 	if (braid_device_open_name(&domain->device, info->domain_attr->name,
 				   &error))
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	domain->device.pd = ibv_alloc_pd(domain->device.context);
 	if (!domain->device.pd)
 		return braid_device_refuse(&domain->device,

@@ -2,8 +2,6 @@
 /* The life of an endpoint or shared context: open, bind, enable and close. */
 #include "api/ep.h"
 
-#include <stdlib.h>
-
 #include "api/eq.h"
 #include "device/async.h"
 #include "device/qp.h"
@@ -42,7 +40,7 @@ static int check_domain(const struct braid_ep *ep,
 	return braid_refuse(
 		FI_EDOMAIN,
 		"the object is of another domain (%s) than the endpoint (%s)",
-		other->device.id.name, ep->domain->device.id.name);
+		other->device.id.name, ep->device->id.name);
 }
 
 static void attach_cq(struct braid_half *half, struct braid_cq *cq,
@@ -222,15 +220,12 @@ static int check_bindings(const struct braid_ep *ep)
 
 int braid_ep_enable(struct braid_ep *ep)
 {
-	struct braid_error error;
 	int ret;
 
 	if (ep->enabled)
 		return 0;
-	if (ep->domain->device.lost) {
-		braid_async_lost_error(&ep->domain->device, &error);
-		return braid_refuse(error.code, "%s", error.data);
-	}
+	if (braid_async_check(ep->device))
+		return -FI_ENODEV;
 	if (!ep->eq && ep->domain->eq)
 		bind_eq(ep, ep->domain->eq);
 	if (ep->tx.cq && !ep->tx.counted)
@@ -411,6 +406,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 		braid_ep_use_locked_calls(ep);
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
+	ep->device = &domain->device;
 	ep->worker = &domain->worker;
 	ep->ops = ops;
 	ep->type = braid_ep_type_of(info);
@@ -489,13 +485,8 @@ static int stx_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops stx_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = stx_close,
-	.bind = braid_no_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops stx_fid_ops =
+	BRAID_FID_OPS(stx_close, braid_no_bind, braid_no_control);
 
 int braid_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr,
 		   struct fid_stx **fid, void *context)

@@ -72,6 +72,7 @@ struct braid_ep {
 	struct fid_ep fid;
 	struct braid_worker *worker;
 	struct braid_domain *domain;
+	struct braid_device *device; /* the domain's */
 	struct braid_half tx, rx;
 	struct braid_peers peers;
 	const struct braid_ep_ops *ops;
@@ -86,7 +87,7 @@ struct braid_ep {
 	int tos;
 	uint64_t rx_foreign;
 	size_t untold; /* transmits that failed with no CQ to tell */
-	struct braid_port_addr port_addr; /* port 0 until there is an address */
+	struct braid_port_addr local; /* port 0 until there is an address */
 
 	struct braid_cntr *cntrs[BRAID_COUNTS];
 	struct braid_eq *eq;
@@ -101,13 +102,6 @@ struct braid_ep {
 	struct fi_ops_msg msg_ops;
 	struct fi_ops_tagged tagged_ops;
 	struct fi_ops_rma rma_ops;
-
-	/* Where the lock is a mutex, the application calls through these. */
-	struct {
-		struct fi_ops_msg msg;
-		struct fi_ops_tagged tagged;
-		struct fi_ops_rma rma;
-	} locked;
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,

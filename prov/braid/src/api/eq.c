@@ -3,9 +3,6 @@
 #include "api/eq.h"
 
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "api/wait.h"
 #include "util/thread.h"
@@ -220,13 +217,8 @@ static int eq_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = eq_close,
-	.bind = braid_no_bind,
-	.control = eq_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(eq_close, braid_no_bind, eq_control);
 
 static struct fi_ops_eq eq_ops = {
 	.size = sizeof(struct fi_ops_eq),

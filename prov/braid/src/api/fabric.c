@@ -2,8 +2,6 @@
 /* The fabric object and the calls made on it. */
 #include "api/fabric.h"
 
-#include <stdlib.h>
-
 #include "api/cntr.h"
 #include "api/cq.h"
 #include "api/eq.h"
@@ -66,13 +64,8 @@ static int trywait(struct fid_fabric *fid, struct fid **fids, int count)
 	return ret;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = fabric_close,
-	.bind = braid_no_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(fabric_close, braid_no_bind, braid_no_control);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The answers to calls that an object does not have. */
+/* What the objects have in common, and their answers to calls that they lack.
+ */
 #include "api/fid.h"
 
 int braid_check_unused(const atomic_uint *users, const char *what)
@@ -91,4 +92,39 @@ int braid_no_rx_ctx(struct fid_ep *sep, int index, struct fi_rx_attr *attr,
 ssize_t braid_no_size_left(struct fid_ep *ep)
 {
 	return not_here("asking for the size left");
+}
+
+bool braid_wait_has_fd(enum fi_wait_obj kind)
+{
+	return kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC ||
+	       kind == BRAID_WAIT_SET;
+}
+
+int braid_wait_check(enum fi_wait_obj kind)
+{
+	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ||
+	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD ||
+	    kind == BRAID_WAIT_SET)
+		return 0;
+	return braid_refuse(FI_ENOSYS,
+			    "wait object %d is not offered: use FI_WAIT_FD",
+			    kind);
+}
+
+int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (!arg)
+		return braid_refuse(FI_EINVAL, "the argument is NULL");
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)arg =
+			braid_wait_has_fd(kind) ? FI_WAIT_FD : kind;
+	else if (braid_wait_has_fd(kind))
+		*(int *)arg = fd;
+	else
+		return braid_refuse(
+			FI_ENODATA,
+			"the object was opened with no descriptor to wait on");
+	return 0;
 }

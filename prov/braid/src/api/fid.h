@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What all libfabric objects share: use counts, and calls that do not apply. */
+/* What all libfabric objects share: use counts, wait objects, and refusals. */
 #ifndef BRAID_API_FID_H
 #define BRAID_API_FID_H
-
-#include <stdatomic.h>
 
 #include <rdma/fi_cm.h>
 
 #include "util/log.h"
+
+/* The table of an object that has no extension. */
+#define BRAID_FID_OPS(close_, bind_, control_)                                 \
+	{                                                                      \
+		.size = sizeof(struct fi_ops), .close = (close_),              \
+		.bind = (bind_), .control = (control_),                        \
+		.ops_open = braid_no_ops_open                                  \
+	}
 
 static inline void braid_fid_init(struct fid *fid, size_t fclass,
 				  struct fi_ops *ops, void *context)
@@ -41,5 +47,12 @@ int braid_no_tx_ctx(struct fid_ep *sep, int index, struct fi_tx_attr *attr,
 int braid_no_rx_ctx(struct fid_ep *sep, int index, struct fi_rx_attr *attr,
 		    struct fid_ep **ep, void *context);
 ssize_t braid_no_size_left(struct fid_ep *ep);
+
+/* The kinds of wait object: whether one is offered, and has a descriptor. */
+int braid_wait_check(enum fi_wait_obj kind);
+bool braid_wait_has_fd(enum fi_wait_obj kind);
+
+/* FI_GETWAIT and FI_GETWAITOBJ for an object that this descriptor wakes. */
+int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
 
 #endif

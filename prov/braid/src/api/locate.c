@@ -2,11 +2,6 @@
 /* Fills in an fi_info's names and addresses, and builds its fid_nic. */
 #include "api/locate.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "api/fid.h"
 
 /*
@@ -169,9 +164,9 @@ static size_t port_speed(const struct ibv_port_attr *port)
 }
 
 static struct fid_nic *nic_open(const struct braid_device *device,
-				const struct braid_port_addr *port_addr)
+				const struct braid_port_addr *local)
 {
-	struct braid_addr_text address = braid_addr_text(&port_addr->addr);
+	struct braid_addr_text address = braid_addr_text(&local->addr);
 	char device_id[12], version[12], vendor[12], driver[64];
 	struct fi_device_attr attr = {
 		.name = (char *)device->id.name,
@@ -182,13 +177,12 @@ static struct fid_nic *nic_open(const struct braid_device *device,
 	};
 	struct fi_link_attr link = {
 		.address = address.s,
-		.mtu = braid_port_addr_mtu(port_addr),
-		.speed = port_speed(&port_addr->port_attr),
-		.state = braid_port_addr_active(port_addr) ? FI_LINK_UP
-							   : FI_LINK_DOWN,
-		.network_type = braid_port_addr_infiniband(port_addr)
-					? "InfiniBand"
-					: "Ethernet",
+		.mtu = braid_port_addr_mtu(local),
+		.speed = port_speed(&local->port_attr),
+		.state = braid_port_addr_active(local) ? FI_LINK_UP
+						       : FI_LINK_DOWN,
+		.network_type = braid_port_addr_infiniband(local) ? "InfiniBand"
+								  : "Ethernet",
 	};
 	struct fi_bus_attr bus = { 0 };
 	struct fid_nic nic = {
@@ -208,15 +202,14 @@ static struct fid_nic *nic_open(const struct braid_device *device,
 	return nic_copy(&nic);
 }
 
-struct braid_fabric_name braid_fabric_name(
-	const struct braid_port_addr *port_addr)
+struct braid_fabric_name braid_fabric_name(const struct braid_port_addr *local)
 {
 	union braid_addr subnet =
-		braid_addr_subnet(&port_addr->addr, port_addr->prefix);
+		braid_addr_subnet(&local->addr, local->prefix);
 	struct braid_fabric_name name;
 
 	snprintf(name.s, sizeof(name.s), "%s/%u", braid_addr_text(&subnet).s,
-		 port_addr->prefix);
+		 local->prefix);
 	return name;
 }
 
@@ -237,18 +230,18 @@ static bool replace_name(void **field, size_t *len,
 }
 
 int braid_info_locate(struct fi_info *info, const struct braid_device *device,
-		      const struct braid_port_addr *port_addr,
+		      const struct braid_port_addr *local,
 		      const struct braid_name *source,
 		      const struct braid_name *dest)
 {
 	if (info->nic)
 		fi_close(&info->nic->fid);
-	info->nic = nic_open(device, port_addr);
+	info->nic = nic_open(device, local);
 	info->addr_format = braid_addr_format(&source->addr);
 	if (info->nic &&
 	    replace_text(&info->domain_attr->name, device->id.name) &&
 	    replace_text(&info->fabric_attr->name,
-			 braid_fabric_name(port_addr).s) &&
+			 braid_fabric_name(local).s) &&
 	    replace_name(&info->src_addr, &info->src_addrlen, source) &&
 	    replace_name(&info->dest_addr, &info->dest_addrlen, dest))
 		return 0;

@@ -12,15 +12,14 @@ struct braid_fabric_name {
 };
 
 /* A port address's subnet: endpoints that share this name reach each other. */
-struct braid_fabric_name braid_fabric_name(
-	const struct braid_port_addr *port_addr);
+struct braid_fabric_name braid_fabric_name(const struct braid_port_addr *local);
 
 /*
  * Replaces those parts of `info`; `dest` may be NULL.  Any thread.  After
  * -FI_ENOMEM the info is good only for fi_freeinfo().
  */
 int braid_info_locate(struct fi_info *info, const struct braid_device *device,
-		      const struct braid_port_addr *port_addr,
+		      const struct braid_port_addr *local,
 		      const struct braid_name *source,
 		      const struct braid_name *dest);
 

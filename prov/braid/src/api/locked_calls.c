@@ -5,139 +5,81 @@
  */
 #include "api/ep.h"
 
-static BRAID_INLINE struct braid_ep *enter(struct fid_ep *fid)
+/* Defines TABLE_CALL(), which takes the mutex around the endpoint's own call.
+ */
+#define LOCKED(table, call, parameters, arguments)                             \
+	static ssize_t table##_##call parameters                               \
+	{                                                                      \
+		struct braid_ep *ep = braid_ep_of(fid);                        \
+		ssize_t ret;                                                   \
+		pthread_mutex_lock(&ep->worker->lock.mutex);                   \
+		ret = ep->table##_ops.call arguments;                          \
+		pthread_mutex_unlock(&ep->worker->lock.mutex);                 \
+		return ret;                                                    \
+	}
+
+/* clang-format off */
+LOCKED(msg, recv, (struct fid_ep *fid, void *buf, size_t len, void *desc,
+       fi_addr_t peer, void *context), (fid, buf, len, desc, peer, context))
+LOCKED(msg, send, (struct fid_ep *fid, const void *buf, size_t len, void *desc,
+       fi_addr_t peer, void *context), (fid, buf, len, desc, peer, context))
+LOCKED(msg, inject, (struct fid_ep *fid, const void *buf, size_t len, fi_addr_t
+       peer), (fid, buf, len, peer))
+LOCKED(tagged, recv, (struct fid_ep *fid, void *buf, size_t len, void *desc,
+       fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context), (fid, buf,
+       len, desc, peer, tag, ignore, context))
+LOCKED(tagged, send, (struct fid_ep *fid, const void *buf, size_t len, void
+       *desc, fi_addr_t peer, uint64_t tag, void *context), (fid, buf, len,
+       desc, peer, tag, context))
+LOCKED(tagged, senddata, (struct fid_ep *fid, const void *buf, size_t len, void
+       *desc, uint64_t data, fi_addr_t peer, uint64_t tag, void *context), (fid,
+       buf, len, desc, data, peer, tag, context))
+LOCKED(tagged, inject, (struct fid_ep *fid, const void *buf, size_t len,
+       fi_addr_t peer, uint64_t tag), (fid, buf, len, peer, tag))
+LOCKED(tagged, injectdata, (struct fid_ep *fid, const void *buf, size_t len,
+       uint64_t data, fi_addr_t peer, uint64_t tag), (fid, buf, len, data, peer,
+       tag))
+LOCKED(rma, read, (struct fid_ep *fid, void *buf, size_t len, void *desc,
+       fi_addr_t peer, uint64_t addr, uint64_t key, void *context), (fid, buf,
+       len, desc, peer, addr, key, context))
+LOCKED(rma, write, (struct fid_ep *fid, const void *buf, size_t len, void *desc,
+       fi_addr_t peer, uint64_t addr, uint64_t key, void *context), (fid, buf,
+       len, desc, peer, addr, key, context))
+LOCKED(rma, inject, (struct fid_ep *fid, const void *buf, size_t len, fi_addr_t
+       peer, uint64_t addr, uint64_t key), (fid, buf, len, peer, addr, key))
+
+static struct fi_ops_msg msg_ops;
+/* clang-format on */
+static struct fi_ops_tagged tagged_ops;
+static struct fi_ops_rma rma_ops;
+
+/* The calls that are never fast take the lock themselves. */
+static void fill_tables(void)
 {
-	struct braid_ep *ep = braid_ep_of(fid);
+	msg_ops = braid_msg_ops;
+	msg_ops.recv = msg_recv;
+	msg_ops.send = msg_send;
+	msg_ops.inject = msg_inject;
 
-	pthread_mutex_lock(&ep->worker->lock.mutex);
-	return ep;
-}
+	tagged_ops = braid_tagged_ops;
+	tagged_ops.recv = tagged_recv;
+	tagged_ops.send = tagged_send;
+	tagged_ops.senddata = tagged_senddata;
+	tagged_ops.inject = tagged_inject;
+	tagged_ops.injectdata = tagged_injectdata;
 
-static BRAID_INLINE ssize_t leave(struct braid_ep *ep, ssize_t ret)
-{
-	pthread_mutex_unlock(&ep->worker->lock.mutex);
-	return ret;
-}
-
-static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
-			fi_addr_t peer, void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->msg_ops.recv(fid, buf, len, desc, peer, context));
-}
-
-static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len,
-			void *desc, fi_addr_t peer, void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->msg_ops.send(fid, buf, len, desc, peer, context));
-}
-
-static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len,
-			  fi_addr_t peer)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->msg_ops.inject(fid, buf, len, peer));
-}
-
-static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len,
-			   void *desc, fi_addr_t peer, uint64_t tag,
-			   uint64_t ignore, void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->tagged_ops.recv(fid, buf, len, desc, peer, tag,
-					     ignore, context));
-}
-
-static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len,
-			   void *desc, fi_addr_t peer, uint64_t tag,
-			   void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->tagged_ops.send(fid, buf, len, desc, peer, tag,
-					     context));
-}
-
-static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len,
-			       void *desc, uint64_t data, fi_addr_t peer,
-			       uint64_t tag, void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->tagged_ops.senddata(fid, buf, len, desc, data,
-						 peer, tag, context));
-}
-
-static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len,
-			     fi_addr_t peer, uint64_t tag)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->tagged_ops.inject(fid, buf, len, peer, tag));
-}
-
-static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf,
-				 size_t len, uint64_t data, fi_addr_t peer,
-				 uint64_t tag)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep,
-		     ep->tagged_ops.injectdata(fid, buf, len, data, peer, tag));
-}
-
-static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc,
-			fi_addr_t peer, uint64_t addr, uint64_t key,
-			void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->rma_ops.read(fid, buf, len, desc, peer, addr, key,
-					  context));
-}
-
-static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len,
-			 void *desc, fi_addr_t peer, uint64_t addr,
-			 uint64_t key, void *context)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->rma_ops.write(fid, buf, len, desc, peer, addr, key,
-					   context));
-}
-
-static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len,
-			  fi_addr_t peer, uint64_t addr, uint64_t key)
-{
-	struct braid_ep *ep = enter(fid);
-
-	return leave(ep, ep->rma_ops.inject(fid, buf, len, peer, addr, key));
+	rma_ops = braid_rma_ops;
+	rma_ops.read = rma_read;
+	rma_ops.write = rma_write;
+	rma_ops.inject = rma_inject;
 }
 
 void braid_ep_use_locked_calls(struct braid_ep *ep)
 {
-	ep->locked.msg = braid_msg_ops;
-	ep->locked.msg.recv = msg_recv;
-	ep->locked.msg.send = msg_send;
-	ep->locked.msg.inject = msg_inject;
-	ep->fid.msg = &ep->locked.msg;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	ep->locked.tagged = braid_tagged_ops;
-	ep->locked.tagged.recv = tagged_recv;
-	ep->locked.tagged.send = tagged_send;
-	ep->locked.tagged.senddata = tagged_senddata;
-	ep->locked.tagged.inject = tagged_inject;
-	ep->locked.tagged.injectdata = tagged_injectdata;
-	ep->fid.tagged = &ep->locked.tagged;
-
-	ep->locked.rma = braid_rma_ops;
-	ep->locked.rma.read = rma_read;
-	ep->locked.rma.write = rma_write;
-	ep->locked.rma.inject = rma_inject;
-	ep->fid.rma = &ep->locked.rma;
+	pthread_once(&once, fill_tables);
+	ep->fid.msg = &msg_ops;
+	ep->fid.tagged = &tagged_ops;
+	ep->fid.rma = &rma_ops;
 }

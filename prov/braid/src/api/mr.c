@@ -2,8 +2,6 @@
 /* Registering, finding and closing memory regions. */
 #include "api/mr.h"
 
-#include <stdlib.h>
-
 #include "mem/cache.h"
 
 #define ALL_ACCESS                                                             \
@@ -15,6 +13,8 @@
 #define FLAG_DMABUF (1ULL << 40)
 
 #define SOFTWARE_KEY (1ULL << 63)
+/* How long closing a region waits for a peer that is in the middle of it. */
+#define REVOKE_MS 1000
 
 static int mode_of(const struct braid_domain *domain)
 {
@@ -43,6 +43,11 @@ static int deregister(struct braid_mr *mr)
 	return 0;
 }
 
+static bool is_idle(void *mr)
+{
+	return braid_list_empty(&((struct braid_mr *)mr)->holds);
+}
+
 static int mr_close(struct fid *fid)
 {
 	struct braid_mr *mr = container_of(fid, struct braid_mr, fid.fid);
@@ -53,11 +58,11 @@ static int mr_close(struct fid *fid)
 	braid_worker_lock(&domain->worker);
 	if (listed)
 		braid_map_del(&domain->regions.by_key, &mr->node);
-	while (!braid_list_empty(&mr->holds)) {
+	braid_worker_linger(&domain->worker, is_idle, mr, REVOKE_MS);
+	while (!is_idle(mr)) {
 		struct braid_mr_hold *hold = container_of(
 			mr->holds.next, struct braid_mr_hold, entry);
 
-		braid_mr_release(hold);
 		hold->revoke(hold);
 	}
 	ret = deregister(mr);
@@ -109,13 +114,7 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = mr_close,
-	.bind = mr_bind,
-	.control = mr_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops = BRAID_FID_OPS(mr_close, mr_bind, mr_control);
 
 static unsigned int hardware_access(const struct braid_domain *domain,
 				    uint64_t access)

@@ -7,55 +7,32 @@
 #define SEND (FI_MSG | FI_SEND)
 #define RECV (FI_MSG | FI_RECV)
 
-static ssize_t post(struct fid_ep *ep, uint64_t kind, enum braid_call call,
-		    const struct iovec *iov, void **desc, size_t count,
-		    fi_addr_t peer, uint64_t data, void *context)
-{
-	struct braid_request request = {
-		.flags = kind,
-		.iov = iov,
-		.desc = desc,
-		.count = count,
-		.peer = peer,
-		.data = data,
-		.context = context,
-	};
-
-	return braid_request_post(ep, &request, call, 0);
-}
-
 static ssize_t post_msg(struct fid_ep *ep, uint64_t kind,
 			const struct fi_msg *msg, uint64_t flags)
 {
-	struct braid_request request;
-
 	if (!msg)
 		return braid_refuse(FI_EINVAL, "the message is NULL");
-	request = (struct braid_request){
-		.flags = kind,
-		.iov = msg->msg_iov,
-		.desc = msg->desc,
-		.count = msg->iov_count,
-		.peer = msg->addr,
-		.data = msg->data,
-		.context = msg->context,
-	};
-	return braid_request_post(ep, &request, BRAID_CALL_FLAGS, flags);
+	return BRAID_POST(ep, BRAID_CALL_FLAGS, flags, kind,
+			  BRAID_VECTOR(msg->msg_iov, msg->desc, msg->iov_count),
+			  .peer = msg->addr, .data = msg->data,
+			  .context = msg->context);
 }
 
 static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov,
 			 void **desc, size_t count, fi_addr_t peer,
 			 void *context)
 {
-	return post(ep, RECV, BRAID_CALL_DEFAULT, iov, desc, count, peer, 0,
-		    context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, RECV,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .context = context);
 }
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 			fi_addr_t peer, void *context)
 {
-	return msg_recvv(ep, &(struct iovec){ buf, len }, &desc, 1, peer,
-			 context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, RECV,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .context = context);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg,
@@ -68,15 +45,17 @@ static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov,
 			 void **desc, size_t count, fi_addr_t peer,
 			 void *context)
 {
-	return post(ep, SEND, BRAID_CALL_DEFAULT, iov, desc, count, peer, 0,
-		    context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .context = context);
 }
 
 static ssize_t msg_send(struct fid_ep *ep, const void *buf, size_t len,
 			void *desc, fi_addr_t peer, void *context)
 {
-	return msg_sendv(ep, &(struct iovec){ (void *)buf, len }, &desc, 1,
-			 peer, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .context = context);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg,
@@ -89,25 +68,23 @@ static ssize_t msg_senddata(struct fid_ep *ep, const void *buf, size_t len,
 			    void *desc, uint64_t data, fi_addr_t peer,
 			    void *context)
 {
-	return post(ep, SEND | FI_REMOTE_CQ_DATA, BRAID_CALL_DEFAULT,
-		    &(struct iovec){ (void *)buf, len }, &desc, 1, peer, data,
-		    context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .data = data,
+			  .peer = peer, .context = context);
 }
 
 static ssize_t msg_inject(struct fid_ep *ep, const void *buf, size_t len,
 			  fi_addr_t peer)
 {
-	return post(ep, SEND, BRAID_CALL_INJECT,
-		    &(struct iovec){ (void *)buf, len }, NULL, 1, peer, 0,
-		    NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, SEND,
+			  BRAID_BUFFER(buf, len), .peer = peer);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *ep, const void *buf, size_t len,
 			      uint64_t data, fi_addr_t peer)
 {
-	return post(ep, SEND | FI_REMOTE_CQ_DATA, BRAID_CALL_INJECT,
-		    &(struct iovec){ (void *)buf, len }, NULL, 1, peer, data,
-		    NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, SEND | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .data = data, .peer = peer);
 }
 
 struct fi_ops_msg braid_msg_ops = {

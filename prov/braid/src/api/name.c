@@ -2,9 +2,6 @@
 /* The external form of endpoint names. */
 #include "api/name.h"
 
-#include <endian.h>
-#include <string.h>
-
 #include "util/log.h"
 #include "util/map.h"
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* An endpoint's options, fi_cancel() and the braid extension. */
-#include <stdio.h>
-#include <string.h>
 
 #include "api/ep.h"
 
@@ -181,15 +179,13 @@ static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 	braid_worker_lock(ep->worker);
 	refresh_lanes(ep);
 	*info = (struct fi_braid_ep_info){
-		.port = ep->port_addr.port,
+		.port = ep->local.port,
 		.lanes = (uint32_t)ep->lanes,
 		.peers = ep->ops->peers ? ep->ops->peers(ep) : 0,
 		.rx_foreign = ep->rx_foreign,
 	};
-	snprintf(info->device, sizeof(info->device), "%s",
-		 ep->domain->device.id.name);
-	snprintf(info->netdev, sizeof(info->netdev), "%s",
-		 ep->port_addr.netdev);
+	snprintf(info->device, sizeof(info->device), "%s", ep->device->id.name);
+	snprintf(info->netdev, sizeof(info->netdev), "%s", ep->local.netdev);
 	braid_worker_unlock(ep->worker);
 	return 0;
 }
@@ -206,9 +202,7 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 	braid_worker_lock(ep->worker);
 	refresh_lanes(ep);
 	if (stats && lane < ep->lanes) {
-		*stats = (struct fi_braid_lane_stats){
-			.port = ep->port_addr.port
-		};
+		*stats = (struct fi_braid_lane_stats){ .port = ep->local.port };
 		ep->ops->lane_stats(ep, lane, stats);
 	} else {
 		ret = braid_refuse(

@@ -2,8 +2,6 @@
 /* The calls on a poll set. */
 #include "api/poll.h"
 
-#include <stdlib.h>
-
 #include "api/cntr.h"
 #include "api/cq.h"
 
@@ -115,13 +113,8 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = set_close,
-	.bind = braid_no_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(set_close, braid_no_bind, braid_no_control);
 
 static struct fi_ops_poll poll_ops = {
 	.size = sizeof(struct fi_ops_poll),

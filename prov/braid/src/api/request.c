@@ -102,6 +102,7 @@ static ssize_t transmit(struct braid_ep *ep,
 	if (ret != -FI_EAGAIN ||
 	    (ep->tx.cq && ep->tx.cq->backlog >= ep->tx.size))
 		return ret;
+	braid_worker_run(ep->worker);
 	braid_worker_progress(ep->worker);
 	return ep->ops->transmit(ep, request);
 }

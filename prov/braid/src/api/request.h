@@ -80,4 +80,14 @@ enum braid_call {
 ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
 			   enum braid_call call, uint64_t flags);
 
+/* The same for a request that is given by its members, with one buffer or many.
+ */
+#define BRAID_POST(ep, call, call_flags, ...)                                  \
+	braid_request_post(ep, &(struct braid_request){ __VA_ARGS__ }, call,   \
+			   call_flags)
+#define BRAID_BUFFER(buf, len)                                                 \
+	.iov = &(struct iovec){ (void *)(buf), len }, .count = 1
+#define BRAID_VECTOR(iov_, desc_, count_)                                      \
+	.iov = (iov_), .desc = (desc_), .count = (count_)
+
 #endif

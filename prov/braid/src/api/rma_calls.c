@@ -8,31 +8,9 @@
 #define READ (FI_RMA | FI_READ)
 #define WRITE (FI_RMA | FI_WRITE)
 
-static ssize_t post(struct fid_ep *ep, uint64_t kind, enum braid_call call,
-		    const struct iovec *iov, void **desc, size_t count,
-		    fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data,
-		    void *context)
-{
-	struct braid_request request = {
-		.flags = kind,
-		.iov = iov,
-		.desc = desc,
-		.count = count,
-		.peer = peer,
-		.addr = addr,
-		.key = key,
-		.data = data,
-		.context = context,
-	};
-
-	return braid_request_post(ep, &request, call, 0);
-}
-
 static ssize_t post_msg(struct fid_ep *ep, uint64_t kind,
 			const struct fi_msg_rma *msg, uint64_t flags)
 {
-	struct braid_request request;
-
 	if (!msg || !msg->rma_iov || msg->rma_iov_count != 1)
 		return braid_refuse(
 			FI_EINVAL,
@@ -42,34 +20,29 @@ static ssize_t post_msg(struct fid_ep *ep, uint64_t kind,
 		return braid_refuse(
 			FI_EINVAL,
 			"the local buffers are longer than the remote one");
-	request = (struct braid_request){
-		.flags = kind,
-		.iov = msg->msg_iov,
-		.desc = msg->desc,
-		.count = msg->iov_count,
-		.peer = msg->addr,
-		.addr = msg->rma_iov->addr,
-		.key = msg->rma_iov->key,
-		.data = msg->data,
-		.context = msg->context,
-	};
-	return braid_request_post(ep, &request, BRAID_CALL_FLAGS, flags);
+	return BRAID_POST(ep, BRAID_CALL_FLAGS, flags, kind,
+			  BRAID_VECTOR(msg->msg_iov, msg->desc, msg->iov_count),
+			  .peer = msg->addr, .addr = msg->rma_iov->addr,
+			  .key = msg->rma_iov->key, .data = msg->data,
+			  .context = msg->context);
 }
 
 static ssize_t rma_readv(struct fid_ep *ep, const struct iovec *iov,
 			 void **desc, size_t count, fi_addr_t peer,
 			 uint64_t addr, uint64_t key, void *context)
 {
-	return post(ep, READ, BRAID_CALL_DEFAULT, iov, desc, count, peer, addr,
-		    key, 0, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, READ,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .addr = addr, .key = key, .context = context);
 }
 
 static ssize_t rma_read(struct fid_ep *ep, void *buf, size_t len, void *desc,
 			fi_addr_t peer, uint64_t addr, uint64_t key,
 			void *context)
 {
-	return rma_readv(ep, &(struct iovec){ buf, len }, &desc, 1, peer, addr,
-			 key, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, READ,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .addr = addr, .key = key, .context = context);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg,
@@ -82,16 +55,18 @@ static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov,
 			  void **desc, size_t count, fi_addr_t peer,
 			  uint64_t addr, uint64_t key, void *context)
 {
-	return post(ep, WRITE, BRAID_CALL_DEFAULT, iov, desc, count, peer, addr,
-		    key, 0, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, WRITE,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .addr = addr, .key = key, .context = context);
 }
 
 static ssize_t rma_write(struct fid_ep *ep, const void *buf, size_t len,
 			 void *desc, fi_addr_t peer, uint64_t addr,
 			 uint64_t key, void *context)
 {
-	return rma_writev(ep, &(struct iovec){ (void *)buf, len }, &desc, 1,
-			  peer, addr, key, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, WRITE,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .addr = addr, .key = key, .context = context);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *ep, const struct fi_msg_rma *msg,
@@ -104,26 +79,27 @@ static ssize_t rma_writedata(struct fid_ep *ep, const void *buf, size_t len,
 			     void *desc, uint64_t data, fi_addr_t peer,
 			     uint64_t addr, uint64_t key, void *context)
 {
-	return post(ep, WRITE | FI_REMOTE_CQ_DATA, BRAID_CALL_DEFAULT,
-		    &(struct iovec){ (void *)buf, len }, &desc, 1, peer, addr,
-		    key, data, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, WRITE | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .data = data,
+			  .peer = peer, .addr = addr, .key = key,
+			  .context = context);
 }
 
 static ssize_t rma_inject(struct fid_ep *ep, const void *buf, size_t len,
 			  fi_addr_t peer, uint64_t addr, uint64_t key)
 {
-	return post(ep, WRITE, BRAID_CALL_INJECT,
-		    &(struct iovec){ (void *)buf, len }, NULL, 1, peer, addr,
-		    key, 0, NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, WRITE,
+			  BRAID_BUFFER(buf, len), .peer = peer, .addr = addr,
+			  .key = key);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *ep, const void *buf, size_t len,
 			      uint64_t data, fi_addr_t peer, uint64_t addr,
 			      uint64_t key)
 {
-	return post(ep, WRITE | FI_REMOTE_CQ_DATA, BRAID_CALL_INJECT,
-		    &(struct iovec){ (void *)buf, len }, NULL, 1, peer, addr,
-		    key, data, NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, WRITE | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .data = data, .peer = peer,
+			  .addr = addr, .key = key);
 }
 
 struct fi_ops_rma braid_rma_ops = {

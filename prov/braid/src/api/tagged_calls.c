@@ -7,70 +7,34 @@
 #define SEND (FI_TAGGED | FI_SEND)
 #define RECV (FI_TAGGED | FI_RECV)
 
-static ssize_t post_send(struct fid_ep *ep, uint64_t kind, enum braid_call call,
-			 const struct iovec *iov, void **desc, size_t count,
-			 fi_addr_t peer, uint64_t tag, uint64_t data,
-			 void *context)
-{
-	struct braid_request request = {
-		.flags = kind,
-		.iov = iov,
-		.desc = desc,
-		.count = count,
-		.peer = peer,
-		.tag = tag,
-		.data = data,
-		.context = context,
-	};
-
-	return braid_request_post(ep, &request, call, 0);
-}
-
 static ssize_t post_msg(struct fid_ep *ep, uint64_t kind,
 			const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	struct braid_request request;
-
 	if (!msg)
 		return braid_refuse(FI_EINVAL, "the message is NULL");
-	request = (struct braid_request){
-		.flags = kind,
-		.iov = msg->msg_iov,
-		.desc = msg->desc,
-		.count = msg->iov_count,
-		.peer = msg->addr,
-		.tag = msg->tag,
-		.ignore = msg->ignore,
-		.data = msg->data,
-		.context = msg->context,
-	};
-	return braid_request_post(ep, &request, BRAID_CALL_FLAGS, flags);
+	return BRAID_POST(ep, BRAID_CALL_FLAGS, flags, kind,
+			  BRAID_VECTOR(msg->msg_iov, msg->desc, msg->iov_count),
+			  .peer = msg->addr, .tag = msg->tag,
+			  .ignore = msg->ignore, .data = msg->data,
+			  .context = msg->context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov,
 			    void **desc, size_t count, fi_addr_t peer,
 			    uint64_t tag, uint64_t ignore, void *context)
 {
-	struct braid_request request = {
-		.flags = RECV,
-		.iov = iov,
-		.desc = desc,
-		.count = count,
-		.peer = peer,
-		.tag = tag,
-		.ignore = ignore,
-		.context = context,
-	};
-
-	return braid_request_post(ep, &request, BRAID_CALL_DEFAULT, 0);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, RECV,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .tag = tag, .ignore = ignore, .context = context);
 }
 
 static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 			   fi_addr_t peer, uint64_t tag, uint64_t ignore,
 			   void *context)
 {
-	return tagged_recvv(ep, &(struct iovec){ buf, len }, &desc, 1, peer,
-			    tag, ignore, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, RECV,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .tag = tag, .ignore = ignore, .context = context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep,
@@ -83,16 +47,18 @@ static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov,
 			    void **desc, size_t count, fi_addr_t peer,
 			    uint64_t tag, void *context)
 {
-	return post_send(ep, SEND, BRAID_CALL_DEFAULT, iov, desc, count, peer,
-			 tag, 0, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND,
+			  BRAID_VECTOR(iov, desc, count), .peer = peer,
+			  .tag = tag, .context = context);
 }
 
 static ssize_t tagged_send(struct fid_ep *ep, const void *buf, size_t len,
 			   void *desc, fi_addr_t peer, uint64_t tag,
 			   void *context)
 {
-	return tagged_sendv(ep, &(struct iovec){ (void *)buf, len }, &desc, 1,
-			    peer, tag, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .peer = peer,
+			  .tag = tag, .context = context);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *ep,
@@ -105,25 +71,24 @@ static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len,
 			       void *desc, uint64_t data, fi_addr_t peer,
 			       uint64_t tag, void *context)
 {
-	return post_send(ep, SEND | FI_REMOTE_CQ_DATA, BRAID_CALL_DEFAULT,
-			 &(struct iovec){ (void *)buf, len }, &desc, 1, peer,
-			 tag, data, context);
+	return BRAID_POST(ep, BRAID_CALL_DEFAULT, 0, SEND | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .desc = &desc, .data = data,
+			  .peer = peer, .tag = tag, .context = context);
 }
 
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buf, size_t len,
 			     fi_addr_t peer, uint64_t tag)
 {
-	return post_send(ep, SEND, BRAID_CALL_INJECT,
-			 &(struct iovec){ (void *)buf, len }, NULL, 1, peer,
-			 tag, 0, NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, SEND,
+			  BRAID_BUFFER(buf, len), .peer = peer, .tag = tag);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len,
 				 uint64_t data, fi_addr_t peer, uint64_t tag)
 {
-	return post_send(ep, SEND | FI_REMOTE_CQ_DATA, BRAID_CALL_INJECT,
-			 &(struct iovec){ (void *)buf, len }, NULL, 1, peer,
-			 tag, data, NULL);
+	return BRAID_POST(ep, BRAID_CALL_INJECT, 0, SEND | FI_REMOTE_CQ_DATA,
+			  BRAID_BUFFER(buf, len), .data = data, .peer = peer,
+			  .tag = tag);
 }
 
 struct fi_ops_tagged braid_tagged_ops = {

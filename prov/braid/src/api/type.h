@@ -6,8 +6,8 @@
 #include <rdma/fi_domain.h>
 
 #include "device/scan.h"
+#include "mem/span.h"
 
-#define BRAID_IOV_LIMIT 4
 #define BRAID_INJECT_SIZE 192
 
 /* The mr_mode under which keys and addresses are the device's own. */
@@ -28,7 +28,7 @@ struct braid_ep_type {
 	 */
 	const char *(*describe)(struct fi_info *offer,
 				const struct braid_device *device,
-				const struct braid_port_addr *port_addr);
+				const struct braid_port_addr *local);
 
 	size_t queue_size; /* unless the application asks for another */
 

@@ -5,42 +5,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/epoll.h>
-#include <unistd.h>
-
-int braid_wait_check(enum fi_wait_obj kind)
-{
-	if (kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ||
-	    kind == FI_WAIT_FD || kind == FI_WAIT_YIELD ||
-	    kind == BRAID_WAIT_SET)
-		return 0;
-	return braid_refuse(FI_ENOSYS,
-			    "wait object %d is not offered: use FI_WAIT_FD",
-			    kind);
-}
-
-static bool has_descriptor(enum fi_wait_obj kind)
-{
-	return kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC ||
-	       kind == BRAID_WAIT_SET;
-}
-
-int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg)
-{
-	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
-		return -FI_ENOSYS;
-	if (!arg)
-		return braid_refuse(FI_EINVAL, "the argument is NULL");
-	if (command == FI_GETWAITOBJ)
-		*(enum fi_wait_obj *)arg =
-			has_descriptor(kind) ? FI_WAIT_FD : kind;
-	else if (has_descriptor(kind))
-		*(int *)arg = fd;
-	else
-		return braid_refuse(
-			FI_ENODATA,
-			"the object was opened with no descriptor to wait on");
-	return 0;
-}
 
 static int open_descriptors(struct braid_wait *wait,
 			    const struct braid_worker *worker)
@@ -72,7 +36,7 @@ int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		return ret;
 	*wait = (struct braid_wait){ .kind = kind, .signal_fd = -1, .fd = -1 };
 	braid_cond_init(&wait->followers);
-	if (has_descriptor(kind))
+	if (braid_wait_has_fd(kind))
 		ret = open_descriptors(wait, worker);
 	if (!ret)
 		ret = braid_wait_set_add(kind, set, &wait->member, wait->fd,

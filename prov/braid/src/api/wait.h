@@ -18,11 +18,6 @@ struct braid_wait {
 	struct braid_wait_member member;
 };
 
-int braid_wait_check(enum fi_wait_obj kind);
-
-/* FI_GETWAIT and FI_GETWAITOBJ for an object that this descriptor wakes. */
-int braid_wait_control(enum fi_wait_obj kind, int fd, int command, void *arg);
-
 /* Call these two with no lock, and the first once has_news() can work. */
 int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		    enum fi_wait_obj kind, struct fid_wait *set,

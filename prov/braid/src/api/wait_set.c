@@ -3,11 +3,10 @@
 #include "api/wait_set.h"
 
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
-#include <unistd.h>
 
-#include "api/wait.h"
+#include "util/error.h"
+#include "util/thread.h"
 
 struct braid_wait_set {
 	struct fid_wait fid;
@@ -77,13 +76,8 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = set_close,
-	.bind = braid_no_bind,
-	.control = set_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(set_close, braid_no_bind, set_control);
 
 static struct fi_ops_wait wait_ops = {
 	.size = sizeof(struct fi_ops_wait),

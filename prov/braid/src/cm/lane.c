@@ -2,26 +2,18 @@
 /* The rdma_cm state machine of one lane. */
 #include "cm/lane.h"
 
-#include "cm/rtr.h"
+#include "cm/reject.h"
 #include "device/qp.h"
-#include "mem/cache.h"
-#include "transport/internal.h"
 #include "util/params.h"
 
 #define READ_DEPTH 16
 #define RETRIES 6 /* Soft-RoCE takes 7 to mean for ever */
 #define RNR_RETRIES 7 /* for ever */
 #define RNR_TIMER 8 /* 0.16 ms, where the default waits 655 ms */
-#define INLINE_WISH 220 /* fills a 256-byte request on mlx5 */
 #define REJECT_NO_LISTENER 8 /* the InfiniBand CM's "invalid service ID" */
 
 /* Bits of the kernel's own that rdma_init_qp_attr() can leave in its mask. */
 #define PRIVATE_ATTR_MASK 0xe00000
-
-static const struct braid_device *device_of(const struct braid_lane *lane)
-{
-	return &lane->conn->ep->domain->device;
-}
 
 uint8_t braid_ack_timeout(void)
 {
@@ -34,12 +26,12 @@ uint8_t braid_ack_timeout(void)
 	return exponent;
 }
 
-static int move_qp(struct braid_lane *lane, enum ibv_qp_state state,
+static int move_qp(struct braid_cm_lane *lane, enum ibv_qp_state state,
 		   const struct rdma_conn_param *depths,
 		   struct braid_error *error)
 {
 	struct ibv_qp_attr attr = { .qp_state = state };
-	int tos = lane->conn->ep->tos;
+	int tos = lane->ep->tos;
 	int mask;
 
 	if (rdma_init_qp_attr(lane->cm.id, &attr, &mask))
@@ -59,17 +51,17 @@ static int move_qp(struct braid_lane *lane, enum ibv_qp_state state,
 	} else {
 		lane->route.pkey_index = attr.pkey_index;
 	}
-	return braid_qp_modify(device_of(lane), lane->qp, &attr, mask, error);
+	return braid_qp_modify(lane->ep->device, lane->qp, &attr, mask, error);
 }
 
 /* The iWARP connection manager makes the later moves itself. */
-static int start_qp(struct braid_lane *lane,
+static int start_qp(struct braid_cm_lane *lane,
 		    const struct rdma_conn_param *depths,
 		    struct braid_error *error)
 {
 	int ret = move_qp(lane, IBV_QPS_INIT, depths, error);
 
-	if (ret || device_of(lane)->iwarp)
+	if (ret || lane->ep->device->iwarp)
 		return ret;
 	ret = braid_cm_id_take_ece(lane->cm.id, lane->qp, error);
 	if (!ret)
@@ -77,11 +69,11 @@ static int start_qp(struct braid_lane *lane,
 	return ret ? ret : move_qp(lane, IBV_QPS_RTS, depths, error);
 }
 
-/* `theirs` is as rdma_cm gives it: already from this end's point of view. */
-static struct rdma_conn_param parameters(const struct braid_lane *lane,
+/* rdma_cm gives `theirs` from this end's point of view. */
+static struct rdma_conn_param parameters(const struct braid_cm_lane *lane,
 					 const struct rdma_conn_param *theirs)
 {
-	const struct ibv_device_attr *attr = &device_of(lane)->attr;
+	const struct ibv_device_attr *attr = &lane->ep->device->attr;
 	size_t serves = braid_min(READ_DEPTH, (size_t)attr->max_qp_rd_atom);
 	size_t asks = braid_min(READ_DEPTH, (size_t)attr->max_qp_init_rd_atom);
 
@@ -102,403 +94,347 @@ static struct rdma_conn_param parameters(const struct braid_lane *lane,
 	};
 }
 
-static int greet(struct braid_lane *lane, struct rdma_conn_param *param,
-		 const struct braid_cm_data *cm_data, struct braid_error *error)
+static int send_cm_data(struct braid_cm_lane *lane,
+			struct rdma_conn_param *param,
+			const struct braid_cm_data *data,
+			struct braid_error *error)
 {
-	bool accepts = cm_data->kind == BRAID_CM_DATA_ACCEPT;
 	uint8_t bytes[BRAID_CM_DATA_MAX];
 
 	if (braid_cm_id_offer_ece(lane->cm.id, lane->qp, error))
 		return -error->code;
 	param->private_data = bytes;
-	param->private_data_len = (uint8_t)braid_cm_data_encode(cm_data, bytes);
-	if (accepts ? rdma_accept(lane->cm.id, param)
-		    : rdma_connect(lane->cm.id, param))
-		return braid_cm_error(error, accepts ? "accept" : "connect to",
+	param->private_data_len = (uint8_t)braid_cm_data_encode(data, bytes);
+	if (lane->called ? rdma_connect(lane->cm.id, param)
+			 : rdma_accept(lane->cm.id, param))
+		return braid_cm_error(error,
+				      lane->called ? "connect to" : "accept",
 				      &lane->peer);
-	lane->state = accepts ? BRAID_LANE_ANSWERED : BRAID_LANE_CALLING;
 	return 0;
 }
 
-/* Each step returns 0, or fails the lane with `error`.  0 may free the lane. */
-static int on_address(struct braid_lane *lane,
-		      const struct rdma_cm_event *event,
-		      struct braid_error *error)
+static enum braid_cm_outcome failed_to(const char *action,
+				       const struct braid_cm_lane *lane,
+				       struct braid_cm_news *news)
 {
-	int tos = lane->conn->ep->tos;
-	uint8_t byte = (uint8_t)tos;
-	int ret = braid_cm_id_check(lane->cm.id, device_of(lane), error);
+	braid_cm_error(&news->error, action, &lane->peer);
+	return BRAID_OUTCOME_FAILED;
+}
 
-	if (ret)
-		return ret;
+static enum braid_cm_outcome on_address(struct braid_cm_lane *lane,
+					struct braid_cm_news *news)
+{
+	uint8_t tos = (uint8_t)lane->ep->tos;
+
+	if (braid_cm_id_check(lane->cm.id, lane->ep->device, &news->error))
+		return BRAID_OUTCOME_FAILED;
 	lane->port = lane->cm.id->port_num;
-	lane->source_port = be16toh(rdma_get_src_port(lane->cm.id));
-	if (tos >= 0 &&
+	if (lane->ep->tos >= 0 &&
 	    rdma_set_option(lane->cm.id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
-			    &byte, sizeof(byte)))
-		return braid_cm_error(error, "set the traffic class for",
-				      &lane->peer);
+			    &tos, sizeof(tos)))
+		return failed_to("set the traffic class for", lane, news);
 	if (rdma_resolve_route(lane->cm.id, (int)braid_params.timeout_ms))
-		return braid_cm_error(error, "find a route to", &lane->peer);
-	lane->state = BRAID_LANE_ROUTING;
-	return 0;
+		return failed_to("find a route to", lane, news);
+	return BRAID_OUTCOME_PENDING;
 }
 
-static int on_route(struct braid_lane *lane, const struct rdma_cm_event *event,
-		    struct braid_error *error)
+static enum braid_cm_outcome on_route(struct braid_cm_lane *lane,
+				      struct braid_cm_news *news)
 {
-	struct rdma_conn_param param = parameters(lane, NULL);
-	struct braid_cm_data cm_data;
-	int ret = move_qp(lane, IBV_QPS_INIT, &param, error);
-
-	if (ret)
-		return ret;
-	braid_conn_call(lane, &cm_data);
-	return greet(lane, &param, &cm_data, error);
+	return move_qp(lane, IBV_QPS_INIT, NULL, &news->error)
+		       ? BRAID_OUTCOME_FAILED
+		       : BRAID_OUTCOME_ROUTED;
 }
 
-static int on_response(struct braid_lane *lane,
-		       const struct rdma_cm_event *event,
-		       struct braid_error *error)
+static enum braid_cm_outcome on_response(struct braid_cm_lane *lane,
+					 struct braid_cm_news *news)
 {
-	const struct rdma_conn_param *theirs = &event->param.conn;
+	const struct rdma_conn_param *theirs = &news->event->param.conn;
 	struct rdma_conn_param depths = parameters(lane, theirs);
-	struct braid_domain *domain = lane->conn->ep->domain;
-	struct braid_cm_data cm_data;
-	int ret = braid_cm_data_decode(&cm_data, theirs->private_data,
-				       theirs->private_data_len, error);
 
-	if (ret)
-		return ret;
-	if (cm_data.kind != BRAID_CM_DATA_ACCEPT)
-		return braid_error_set(error, EPROTO,
-				       "%s answered with no acceptance",
-				       braid_addr_text(&lane->peer).s);
-	if (!device_of(lane)->iwarp) {
-		ret = start_qp(lane, &depths, error);
-		if (ret)
-			return ret;
-		if (rdma_establish(lane->cm.id))
-			return braid_cm_error(error,
-					      "complete the connection to",
-					      &lane->peer);
+	if (braid_cm_data_decode(&news->accept, theirs->private_data,
+				 theirs->private_data_len, &news->error))
+		return BRAID_OUTCOME_FAILED;
+	if (news->accept.kind != BRAID_CM_DATA_ACCEPT) {
+		braid_error_format(&news->error, EPROTO,
+				   "%s answered with no acceptance",
+				   braid_addr_text(&lane->peer).s);
+		return BRAID_OUTCOME_FAILED;
 	}
-	lane->state = BRAID_LANE_UP;
-	lane->rtr_due = domain->device.iwarp;
-	braid_conn_lane_up(lane, &cm_data);
-
-	/* The peer waits for the RTR, and the application may only read its EQ.
-	 */
-	if (domain->device.iwarp)
-		braid_worker_insist(&domain->worker);
-	return 0;
+	if (lane->ep->device->iwarp)
+		return BRAID_OUTCOME_ACCEPTED;
+	if (start_qp(lane, &depths, &news->error))
+		return BRAID_OUTCOME_FAILED;
+	if (rdma_establish(lane->cm.id))
+		return failed_to("complete the connection to", lane, news);
+	return BRAID_OUTCOME_ACCEPTED;
 }
 
-static int on_rejected(struct braid_lane *lane,
-		       const struct rdma_cm_event *event,
-		       struct braid_error *error)
+static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
+					 struct braid_cm_news *news)
 {
-	const struct rdma_conn_param *theirs = &event->param.conn;
-	struct braid_addr_text peer = braid_addr_text(&lane->peer);
-	struct braid_cm_data cm_data;
+	const struct rdma_conn_param *theirs = &news->event->param.conn;
+	bool nobody = news->event->status == REJECT_NO_LISTENER ||
+		      news->event->status == -ECONNREFUSED;
+	struct braid_error *error = &news->error;
+	struct braid_cm_data reject;
 
-	if (braid_cm_data_decode(&cm_data, theirs->private_data,
+	if (braid_cm_data_decode(&reject, theirs->private_data,
 				 theirs->private_data_len, error) ||
-	    cm_data.kind != BRAID_CM_DATA_REJECT) {
-		bool nobody = event->status == REJECT_NO_LISTENER ||
-			      event->status == -ECONNREFUSED;
-
+	    reject.kind != BRAID_CM_DATA_REJECT) {
 		braid_error_cause(error, FI_ECONNREFUSED,
 				  nobody ? FI_BRAID_CAUSE_NO_LISTENER
 					 : FI_BRAID_CAUSE_REJECTED,
 				  NULL, 0);
-	} else if (cm_data.lanes == BRAID_REJECT_USER) {
-		braid_error_cause(error, FI_ECONNREFUSED,
-				  FI_BRAID_CAUSE_REJECTED, cm_data.data,
-				  cm_data.data_len);
-	} else if (cm_data.lanes == BRAID_REJECT_CROSSED && !lane->index) {
-		braid_conn_crossed(lane->conn);
-		return 0;
-	} else {
-		/* Not FI_ECONNREFUSED, whose err_data is the application's. */
-		int code = cm_data.lanes == BRAID_REJECT_DOMAIN
-				   ? FI_EDOMAIN
-				   : FI_ECONNABORTED;
-
-		braid_error_format(error, code, "%s refused: %.*s", peer.s,
-				   cm_data.data_len, cm_data.data);
+		return BRAID_OUTCOME_FAILED;
 	}
-	return -error->code;
-}
+	if (reject.lanes == BRAID_REJECT_USER) {
+		braid_error_cause(error, FI_ECONNREFUSED,
+				  FI_BRAID_CAUSE_REJECTED, reject.data,
+				  reject.data_len);
+		return BRAID_OUTCOME_FAILED;
+	}
 
-static int on_established(struct braid_lane *lane,
-			  const struct rdma_cm_event *event,
-			  struct braid_error *error)
-{
-	if (braid_rtr_await(lane))
-		return 0;
-	lane->state = BRAID_LANE_UP;
-	braid_conn_lane_up(lane, NULL);
-	return 0;
-}
-
-/* With a bad status this is only our own request to disconnect timing out. */
-static int on_disconnected(struct braid_lane *lane,
-			   const struct rdma_cm_event *event,
-			   struct braid_error *error)
-{
-	braid_error_format(error, FI_ECONNRESET, "%s closed the connection",
-			   braid_addr_text(&lane->peer).s);
-	braid_conn_lane_down(lane, error, !event->status);
-	return 0;
+	/* With FI_ECONNREFUSED, err_data would have to be the application's. */
+	braid_error_format(error,
+			   reject.lanes == BRAID_REJECT_DOMAIN
+				   ? FI_EDOMAIN
+				   : FI_ECONNABORTED,
+			   "%s refused: %.*s", braid_addr_text(&lane->peer).s,
+			   reject.data_len, reject.data);
+	return reject.lanes == BRAID_REJECT_CROSSED ? BRAID_OUTCOME_CROSSED
+						    : BRAID_OUTCOME_FAILED;
 }
 
 /* An iWARP QP does not survive its call, and TCP has done the repeating. */
-static int on_unanswered(struct braid_lane *lane,
-			 const struct rdma_cm_event *event,
-			 struct braid_error *error)
+static enum braid_cm_outcome on_unanswered(struct braid_cm_lane *lane,
+					   struct braid_cm_news *news)
 {
-	if (lane->index || device_of(lane)->iwarp ||
-	    !braid_cm_timed_out(event)) {
-		braid_cm_event_error(error, event, &lane->peer);
-		return -error->code;
-	}
-	braid_conn_redial(lane->conn);
-	return 0;
+	braid_cm_event_error(&news->error, news->event, &lane->peer);
+	return braid_cm_timed_out(news->event) && !lane->ep->device->iwarp
+		       ? BRAID_OUTCOME_UNANSWERED
+		       : BRAID_OUTCOME_FAILED;
 }
 
-static int on_abandoned(struct braid_lane *lane,
-			const struct rdma_cm_event *event,
-			struct braid_error *error)
+static enum braid_cm_outcome on_established(struct braid_cm_lane *lane,
+					    struct braid_cm_news *news)
 {
-	return braid_error_set(error, FI_ECONNABORTED, "%s gave up connecting",
-			       braid_addr_text(&lane->peer).s);
+	return BRAID_OUTCOME_ESTABLISHED;
 }
 
-static const struct {
-	enum braid_lane_state state;
-	enum rdma_cm_event_type event;
-	int (*step)(struct braid_lane *lane, const struct rdma_cm_event *event,
-		    struct braid_error *error);
-} transitions[] = {
-	{ BRAID_LANE_RESOLVING, RDMA_CM_EVENT_ADDR_RESOLVED, on_address },
-	{ BRAID_LANE_ROUTING, RDMA_CM_EVENT_ROUTE_RESOLVED, on_route },
-	{ BRAID_LANE_ROUTING, RDMA_CM_EVENT_ROUTE_ERROR, on_unanswered },
-	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_UNREACHABLE, on_unanswered },
-	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_CONNECT_RESPONSE, on_response },
-	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_ESTABLISHED,
-	  on_response }, /* iWARP */
-	{ BRAID_LANE_CALLING, RDMA_CM_EVENT_REJECTED, on_rejected },
-	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_ESTABLISHED, on_established },
-	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_REJECTED, on_abandoned },
-	{ BRAID_LANE_ANSWERED, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
-	{ BRAID_LANE_AWAITING_RTR, RDMA_CM_EVENT_DISCONNECTED,
-	  on_disconnected },
-	{ BRAID_LANE_UP, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
-	{ BRAID_LANE_FENCING, RDMA_CM_EVENT_DISCONNECTED, on_disconnected },
+static enum braid_cm_outcome on_abandoned(struct braid_cm_lane *lane,
+					  struct braid_cm_news *news)
+{
+	braid_error_format(&news->error, FI_ECONNABORTED,
+			   "%s gave up connecting",
+			   braid_addr_text(&lane->peer).s);
+	return BRAID_OUTCOME_FAILED;
+}
+
+/* With a bad status, the event is only our own disconnection timing out. */
+static enum braid_cm_outcome on_disconnected(struct braid_cm_lane *lane,
+					     struct braid_cm_news *news)
+{
+	braid_error_format(&news->error, FI_ECONNRESET,
+			   "%s closed the connection",
+			   braid_addr_text(&lane->peer).s);
+	return news->event->status ? BRAID_OUTCOME_FAILED
+				   : BRAID_OUTCOME_CLOSED;
+}
+
+enum own_event {
+	DIAL,
+	WITHDRAW,
+	ANSWER,
+	CONFIRM,
+	STOP,
+	HANG_UP,
+	OWN_EVENTS
 };
 
-/* An event that has no transition fails the lane, but for these. */
-static bool handled_in_any_state(struct braid_lane *lane,
-				 enum rdma_cm_event_type event)
-{
-	if (event == RDMA_CM_EVENT_ADDR_CHANGE)
-		braid_conn_revalidate(lane->conn);
-	else if (event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		braid_async_lose(&lane->conn->ep->domain->device,
-				 "it is being removed");
-	else
-		return event == RDMA_CM_EVENT_TIMEWAIT_EXIT;
-	return true;
-}
-
-static void on_cm_event(struct braid_cm_id *cm,
-			const struct rdma_cm_event *event)
-{
-	struct braid_lane *lane = container_of(cm, struct braid_lane, cm);
-	struct braid_error error;
-	size_t i = 0;
-
-	if (handled_in_any_state(lane, event->event))
-		return;
-	while (i < count_of(transitions) &&
-	       (transitions[i].state != lane->state ||
-		transitions[i].event != event->event))
-		i++;
-	if (i == count_of(transitions))
-		braid_cm_event_error(&error, event, &lane->peer);
-	else if (!transitions[i].step(lane, event, &error))
-		return;
-	braid_conn_lane_down(lane, &error, false);
-}
-
-static void on_qp_event(struct braid_observer *observer,
-			const struct ibv_async_event *event)
-{
-	struct braid_lane *lane =
-		container_of(observer, struct braid_lane, observer);
-	struct braid_error error;
-
-	if (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
-		lane->left_srq = true;
-		return;
+#define IN(state) BRAID_IN(BRAID_CM_LANE_##state)
+#define OWN(event, from, to)                                                   \
+	[event] = { .move = { "lane: " #event, from, BRAID_CM_LANE_##to } }
+#define ON(event, from, to, step)                                              \
+	{                                                                      \
+		{ "lane: " #event, from, BRAID_CM_LANE_##to },                 \
+			RDMA_CM_EVENT_##event, step                            \
 	}
-	if (lane->state < BRAID_LANE_ANSWERED || lane->state > BRAID_LANE_UP)
-		return;
-	if (event->event_type == IBV_EVENT_PATH_MIG ||
-	    event->event_type == IBV_EVENT_PATH_MIG_ERR) {
-		braid_migrate_moved(lane,
-				    event->event_type == IBV_EVENT_PATH_MIG);
-		return;
+#define UNCONNECTED (IN(IDLE) | IN(RESOLVING) | IN(ROUTING) | IN(CALLING))
+#define ANSWERED_OR_UP (IN(ANSWERED) | IN(ESTABLISHED) | IN(UP))
+
+/*
+ * This end's own events come first, then rdma_cm's.  After an outcome with an
+ * error the state stays, and the connection stops the lane or withdraws it.
+ */
+/* clang-format off */
+static const struct {
+	struct braid_transition move;
+	enum rdma_cm_event_type event;
+	enum braid_cm_outcome (*step)(struct braid_cm_lane *lane,
+				      struct braid_cm_news *news);
+} transitions[] = {
+	OWN(DIAL,	     IN(IDLE),			   RESOLVING),
+	OWN(WITHDRAW,	     UNCONNECTED,		   IDLE),
+	OWN(ANSWER,	     UNCONNECTED,		   ANSWERED),
+	OWN(CONFIRM,	     IN(ESTABLISHED),		   UP),
+	OWN(STOP,	     UNCONNECTED | ANSWERED_OR_UP, FENCING),
+	OWN(HANG_UP,	     IN(FENCING) | IN(DEAD),	   DEAD),
+	ON(ADDR_RESOLVED,    IN(RESOLVING),		   ROUTING,	on_address),
+	ON(ROUTE_RESOLVED,   IN(ROUTING),		   CALLING,	on_route),
+	ON(ROUTE_ERROR,	     IN(ROUTING),		   ROUTING,	on_unanswered),
+	ON(CONNECT_RESPONSE, IN(CALLING),		   UP,		on_response),
+	ON(ESTABLISHED,	     IN(CALLING), /* iWARP */	   UP,		on_response),
+	ON(REJECTED,	     IN(CALLING),		   CALLING,	on_rejected),
+	ON(UNREACHABLE,	     IN(CALLING),		   CALLING,	on_unanswered),
+	ON(ESTABLISHED,	     IN(ANSWERED),		   ESTABLISHED,	on_established),
+	ON(REJECTED,	     IN(ANSWERED),		   ANSWERED,	on_abandoned),
+	ON(DISCONNECTED,     ANSWERED_OR_UP | IN(FENCING), FENCING,	on_disconnected),
+};
+/* clang-format on */
+
+static void fire(struct braid_cm_lane *lane, size_t row)
+{
+	lane->state = braid_fsm_take(&transitions[row].move, lane->state, lane);
+}
+
+enum braid_cm_outcome braid_cm_lane_step(struct braid_cm_lane *lane,
+					 struct braid_cm_news *news)
+{
+	for (size_t row = OWN_EVENTS; row < count_of(transitions); row++) {
+		enum braid_cm_outcome outcome;
+
+		if (transitions[row].event != news->event->event ||
+		    !braid_fsm_allows(&transitions[row].move, lane->state))
+			continue;
+		outcome = transitions[row].step(lane, news);
+		if (outcome <= BRAID_OUTCOME_ESTABLISHED)
+			fire(lane, row);
+		return outcome;
 	}
-	braid_error_format(&error, FI_EIO, "lane %u to %s failed: %s",
-			   lane->index, braid_addr_text(&lane->peer).s,
-			   ibv_event_type_str(event->event_type));
-	braid_conn_lane_down(lane, &error, false);
+	braid_cm_event_error(&news->error, news->event, &lane->peer);
+	return BRAID_OUTCOME_FAILED;
 }
 
-void braid_lane_init(struct braid_lane *lane, struct braid_conn *conn,
-		     unsigned int index)
+/*
+ * The QP takes receives at once.  Its right port and partition follow when the
+ * peer is known.
+ */
+int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
+		       struct ibv_qp_cap cap, struct braid_error *error)
 {
-	*lane = (struct braid_lane){ .conn = conn,
-				     .index = index,
-				     .observer.notify = on_qp_event };
-	braid_list_init(&lane->busy);
-	braid_list_init(&lane->lost);
-	braid_list_init(&lane->refused);
-	braid_timer_init(&lane->timer, braid_join_expired);
-}
-
-int braid_lane_open(struct braid_lane *lane, struct braid_error *error)
-{
-	struct braid_conn *conn = lane->conn;
-	struct braid_domain *domain = conn->ep->domain;
+	const struct braid_device *device = lane->ep->device;
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
-				    .port_num =
-					    conn->ep->port_addr.port
-						    ? conn->ep->port_addr.port
-						    : 1 };
+				    .port_num = (uint8_t)braid_max(
+					    lane->ep->local.port, 1) };
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &lane->observer,
-		.send_cq = domain->worker.hw_cq,
-		.recv_cq = domain->worker.hw_cq,
+		.send_cq = lane->ep->worker->hw_cq,
+		.recv_cq = lane->ep->worker->hw_cq,
+		.srq = srq,
+		.cap = cap,
 		.qp_type = IBV_QPT_RC,
-		.cap = { BRAID_LANE_SLACK, BRAID_MAILBOX_SLOTS, 1, 1, 0 },
 	};
 
-	if (!lane->index) {
-		attr.srq = conn->srq;
-		attr.cap = (struct ibv_qp_cap){
-			.max_send_wr = (uint32_t)conn->size + BRAID_LANE_SLACK,
-			.max_recv_wr = conn->srq ? 0 : (uint32_t)conn->receives,
-			.max_send_sge = (uint32_t)conn->ep->tx.iov_limit,
-			.max_recv_sge =
-				conn->srq ? 0
-					  : (uint32_t)conn->ep->rx.iov_limit,
-			.max_inline_data = INLINE_WISH,
-		};
-		attr.cap.max_send_sge = (uint32_t)braid_min(
-			attr.cap.max_send_sge,
-			(size_t)domain->device.attr.max_sge);
-	}
+	lane->observer.notify = lane->handlers->on_qp_event;
+	braid_timer_init(&lane->timer, lane->handlers->on_timeout);
 	do
-		lane->qp = braid_qp_create(&domain->device, &attr, error);
+		lane->qp = braid_qp_create(device, &attr, error);
 	while (!lane->qp && braid_cache_give_way());
 	if (!lane->qp)
 		return -error->code;
-	if (lane->index)
-		return 0;
-	conn->inline_size = attr.cap.max_inline_data;
+	lane->max_inline = attr.cap.max_inline_data;
 
-	/* The right port and partition follow when the peer is known. */
 	if (!braid_qp_modify(
-		    &domain->device, lane->qp, &init,
+		    device, lane->qp, &init,
 		    IBV_QP_STATE | IBV_QP_ACCESS_FLAGS |
-			    (domain->device.iwarp
-				     ? 0
-				     : IBV_QP_PORT | IBV_QP_PKEY_INDEX),
+			    (device->iwarp ? 0
+					   : IBV_QP_PORT | IBV_QP_PKEY_INDEX),
 		    error))
 		return 0;
 	ibv_destroy_qp(lane->qp);
-	lane->qp = NULL;
 	return -error->code;
 }
 
-int braid_lane_bind(struct braid_lane *lane, union braid_addr *source,
-		    struct braid_error *error)
-{
-	int ret;
-
-	braid_cm_id_close(&lane->cm);
-	ret = braid_cm_id_bind(&lane->cm, RDMA_PS_TCP, source, on_cm_event,
-			       error);
-	if (!ret && !braid_addr_is_any(source))
-		ret = braid_cm_id_check(lane->cm.id, device_of(lane), error);
-	if (ret)
-		braid_cm_id_close(&lane->cm);
-	return ret;
-}
-
-void braid_lane_take(struct braid_lane *lane, struct braid_cm_id *cm)
+void braid_cm_lane_take(struct braid_cm_lane *lane, struct braid_cm_id *id)
 {
 	braid_cm_id_close(&lane->cm);
-	braid_cm_id_move(&lane->cm, cm, on_cm_event);
+	braid_cm_id_move(&lane->cm, id, lane->handlers->on_cm_event);
 }
 
-int braid_lane_dial(struct braid_lane *lane, const struct braid_path *path,
-		    struct braid_error *error)
+int braid_cm_lane_dial(struct braid_cm_lane *lane,
+		       const struct braid_path *path, struct braid_error *error)
 {
+	fire(lane, DIAL);
+	lane->called = true;
 	lane->peer = path->peer;
-	if (braid_cm_id_resolve(&lane->cm, RDMA_PS_TCP, path->source,
-				path->peer, on_cm_event, error))
-		return -error->code;
-	lane->state = BRAID_LANE_RESOLVING;
-	return 0;
+	return braid_cm_id_resolve(&lane->cm, RDMA_PS_TCP, path->source,
+				   path->peer, lane->handlers->on_cm_event,
+				   error);
 }
 
-int braid_lane_answer(struct braid_lane *lane, struct braid_cm_id *request,
-		      const struct rdma_conn_param *asked,
-		      const struct braid_cm_data *accept,
-		      struct braid_error *error)
+int braid_cm_lane_call(struct braid_cm_lane *lane,
+		       const struct braid_cm_data *request,
+		       struct braid_error *error)
+{
+	struct rdma_conn_param param = parameters(lane, NULL);
+
+	return send_cm_data(lane, &param, request, error);
+}
+
+void braid_cm_lane_withdraw(struct braid_cm_lane *lane)
+{
+	fire(lane, WITHDRAW);
+	braid_cm_id_close(&lane->cm);
+}
+
+int braid_cm_lane_answer(struct braid_cm_lane *lane,
+			 struct braid_cm_id *request,
+			 const struct rdma_conn_param *asked,
+			 const struct braid_cm_data *accept,
+			 struct braid_error *error)
 {
 	struct rdma_conn_param param = parameters(lane, asked);
-	int ret;
 
-	braid_lane_take(lane, request);
-	lane->state = BRAID_LANE_IDLE;
+	braid_cm_lane_take(lane, request);
+	lane->called = false;
 	lane->peer = braid_cm_id_peer(lane->cm.id);
 	lane->port = lane->cm.id->port_num;
-	braid_rtr_expect(lane);
-	ret = start_qp(lane, &param, error);
-	if (!ret)
-		return greet(lane, &param, accept, error);
-	braid_reject_error(lane->cm.id, BRAID_REJECT_BUSY, error);
-	return ret;
+	if (start_qp(lane, &param, error)) {
+		braid_reject_error(lane->cm.id, BRAID_REJECT_BUSY, error);
+		return -error->code;
+	}
+	fire(lane, ANSWER);
+	return send_cm_data(lane, &param, accept, error);
 }
 
-void braid_lane_stop(struct braid_lane *lane)
+void braid_cm_lane_confirm(struct braid_cm_lane *lane)
 {
-	if (lane->state >= BRAID_LANE_FENCING)
+	fire(lane, CONFIRM);
+}
+
+void braid_cm_lane_stop(struct braid_cm_lane *lane)
+{
+	if (!braid_fsm_allows(&transitions[STOP].move, lane->state))
 		return;
-	if (lane->qp)
-		braid_qp_stop(lane->qp);
-	if (lane->state >= BRAID_LANE_AWAITING_RTR)
+	braid_qp_stop(lane->qp);
+	if (lane->state >= BRAID_CM_LANE_ESTABLISHED)
 		rdma_disconnect(lane->cm.id);
-	lane->state = BRAID_LANE_FENCING;
 	lane->stopped_ms = braid_now_ms();
+	fire(lane, STOP);
 }
 
-void braid_lane_hang_up(struct braid_lane *lane)
+void braid_cm_lane_hang_up(struct braid_cm_lane *lane)
 {
-	braid_lane_stop(lane);
+	braid_cm_lane_stop(lane);
 	braid_cm_id_close(&lane->cm);
 	braid_timer_stop(&lane->timer);
-	lane->state = BRAID_LANE_DEAD;
+	fire(lane, HANG_UP);
 }
 
-void braid_lane_close(struct braid_lane *lane)
+void braid_cm_lane_close(struct braid_cm_lane *lane)
 {
-	braid_lane_hang_up(lane);
+	braid_cm_lane_hang_up(lane);
 	if (lane->qp)
 		ibv_destroy_qp(lane->qp);
 	lane->qp = NULL;

@@ -1,65 +1,77 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A lane: one RC QP and its rdma_cm id.  The functions here hold the control
- * lock.  A *side* lane is any but lane 0; it carries only what can be sent
- * again.
+ * The control thread's side of a lane: one RC QP and its rdma_cm id.  A lane
+ * knows nothing of its connection: it reports outcomes, on which its caller
+ * acts.  Call all of these with the control lock.
  */
 #ifndef BRAID_CM_LANE_H
 #define BRAID_CM_LANE_H
 
+#include "api/ep.h"
 #include "cm/wire.h"
-#include "device/async.h"
-#include "device/cm_id.h"
-#include "util/log.h"
+#include "util/fsm.h"
 
-/* Slots of each send queue that operations cannot take. */
-#define BRAID_LANE_SLACK 16
+enum braid_cm_lane_state {
+	BRAID_CM_LANE_IDLE,
+	BRAID_CM_LANE_RESOLVING, /* the peer's address */
+	BRAID_CM_LANE_ROUTING,
+	BRAID_CM_LANE_CALLING, /* the request is out */
+	BRAID_CM_LANE_ANSWERED, /* the acceptance is out */
+	BRAID_CM_LANE_ESTABLISHED, /* but on iWARP the caller must send first */
+	BRAID_CM_LANE_UP,
+	BRAID_CM_LANE_FENCING, /* stopped here; the peer may still place bytes
+				*/
+	BRAID_CM_LANE_DEAD, /* stopped at both ends */
+};
 
-enum braid_lane_state {
-	BRAID_LANE_IDLE,
-	BRAID_LANE_RESOLVING, /* the address */
-	BRAID_LANE_ROUTING,
-	BRAID_LANE_CALLING, /* the request is out */
-	BRAID_LANE_ANSWERED, /* the accept is out */
-	BRAID_LANE_AWAITING_RTR, /* iWARP: the caller has not sent yet */
-	BRAID_LANE_UP,
-	BRAID_LANE_FENCING, /* stopped here; the peer's end may still place
-			       bytes */
-	BRAID_LANE_DEAD, /* stopped at both ends */
+/* What an event of rdma_cm means for the lane's connection. */
+enum braid_cm_outcome {
+	BRAID_OUTCOME_PENDING,
+	BRAID_OUTCOME_ROUTED, /* braid_cm_lane_call() is next */
+	BRAID_OUTCOME_ACCEPTED, /* the lane is up */
+	BRAID_OUTCOME_ESTABLISHED, /* braid_cm_lane_confirm() is next */
+	/* The rest come with an error. */
+	BRAID_OUTCOME_CROSSED, /* the peer is calling this end instead */
+	BRAID_OUTCOME_UNANSWERED, /* another call may yet succeed */
+	BRAID_OUTCOME_CLOSED, /* by the peer, whose QP has therefore stopped */
+	BRAID_OUTCOME_FAILED,
+};
+
+/* An event, and what a step makes of it. */
+struct braid_cm_news {
+	const struct rdma_cm_event *event;
+	struct braid_cm_data accept;
+	struct braid_error error;
 };
 
 struct braid_path {
 	union braid_addr source, peer;
 };
 
-struct braid_lane {
-	/* The worker's, once it has adopted the lane. */
-	struct ibv_qp *qp;
-	uint64_t posted, reaped; /* requests of the send queue */
-	uint64_t bytes;
-	uint64_t aside; /* of `posted`, those that were control requests */
-	uint64_t probes, errors;
-	unsigned int ctrls, stripes, receives; /* outstanding */
-	struct braid_list busy; /* their control requests */
-	struct braid_list lost; /* control requests that failed with the lane */
-	struct braid_list
-		refused; /* control requests that the device did not take */
-	uint8_t port_seen;
-	bool usable;
-	bool failed; /* a completion said so */
-	bool dead_seen;
-	bool rtr_due; /* iWARP: this end has called, and must send first */
+/* Who hears of a lane's id, its QP and its timer. */
+struct braid_cm_lane_handlers {
+	braid_cm_id_handler *on_cm_event;
+	void (*on_qp_event)(struct braid_observer *observer,
+			    const struct ibv_async_event *event);
+	void (*on_timeout)(struct braid_timer *timer);
+};
 
-	struct braid_conn *conn;
+struct braid_cm_lane {
+	/* These never change. */
+	struct braid_cm_conn *conn;
+	const struct braid_ep *ep;
+	const struct braid_cm_lane_handlers *handlers;
 	unsigned int index;
-	atomic_bool left_srq; /* all that it took from one has completed */
+	uint32_t max_inline;
 
-	/* Under the control lock. */
-	enum braid_lane_state state;
-	bool adopted;
-	uint64_t stopped_ms;
+	enum braid_cm_lane_state state;
+	bool called; /* by this end */
+	bool adopted; /* by the worker, which then closes and frees it */
+	bool armed; /* for path migration */
+	atomic_bool left_srq; /* all receives that the QP took have completed */
 	uint8_t port;
-	uint16_t source_port; /* rdma_cm's, once a call has its address */
+	uint64_t stopped_ms;
+	struct ibv_qp *qp;
 	struct braid_cm_id cm;
 	union braid_addr peer;
 	struct braid_timer timer;
@@ -68,57 +80,45 @@ struct braid_lane {
 		struct ibv_ah_attr ah;
 		uint16_t pkey_index;
 	} route, standby; /* standby.ah.dlid is 0 without path migration */
-	bool armed;
 };
 
 /* The exponent by which a QP's tries together take up to FI_BRAID_TIMEOUT. */
 uint8_t braid_ack_timeout(void);
 
-void braid_lane_init(struct braid_lane *lane, struct braid_conn *conn,
-		     unsigned int index);
+/* Makes the QP of a zeroed lane whose first four members are set. */
+int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
+		       struct ibv_qp_cap cap, struct braid_error *error);
 
-/* Makes the QP.  Lane 0's takes receives from then on. */
-int braid_lane_open(struct braid_lane *lane, struct braid_error *error);
+/* The caller's steps.  A lane may be given an id that is bound already. */
+void braid_cm_lane_take(struct braid_cm_lane *lane, struct braid_cm_id *id);
+int braid_cm_lane_dial(struct braid_cm_lane *lane,
+		       const struct braid_path *path,
+		       struct braid_error *error);
+int braid_cm_lane_call(struct braid_cm_lane *lane,
+		       const struct braid_cm_data *request,
+		       struct braid_error *error);
 
-/* Gives the lane an id on `source`, whose port 0 becomes the port it got. */
-int braid_lane_bind(struct braid_lane *lane, union braid_addr *source,
-		    struct braid_error *error);
+/* Gives a call up, and keeps the QP for another call or an answer. */
+void braid_cm_lane_withdraw(struct braid_cm_lane *lane);
 
-/* Or takes over an id that is bound already. */
-void braid_lane_take(struct braid_lane *lane, struct braid_cm_id *cm);
+/* The listener's steps.  The first takes over `request`. */
+int braid_cm_lane_answer(struct braid_cm_lane *lane,
+			 struct braid_cm_id *request,
+			 const struct rdma_conn_param *asked,
+			 const struct braid_cm_data *accept,
+			 struct braid_error *error);
+void braid_cm_lane_confirm(struct braid_cm_lane *lane);
 
-/* These two end in braid_conn_lane_up() or _down(), unless they fail at once.
+enum braid_cm_outcome braid_cm_lane_step(struct braid_cm_lane *lane,
+					 struct braid_cm_news *news);
+
+/*
+ * Each of these does what those before it do, and is harmless a second time.
+ * The first stops the QP and only then tells the peer, whose reply proves the
+ * same.  The second closes the id, and the third destroys the QP.
  */
-int braid_lane_dial(struct braid_lane *lane, const struct braid_path *path,
-		    struct braid_error *error);
-int braid_lane_answer(struct braid_lane *lane, struct braid_cm_id *request,
-		      const struct rdma_conn_param *asked,
-		      const struct braid_cm_data *accept,
-		      struct braid_error *error);
-
-/* Stops the QP and only then tells the peer, whose reply proves the same. */
-void braid_lane_stop(struct braid_lane *lane);
-
-/* Stops it, and closes its id and timer. */
-void braid_lane_hang_up(struct braid_lane *lane);
-
-/* Hangs up and destroys the QP. */
-void braid_lane_close(struct braid_lane *lane);
-
-/* A request that has not been answered.  Neither closes its id. */
-void braid_reject(struct rdma_cm_id *id, enum braid_reject_reason reason,
-		  const void *data, size_t len);
-void braid_reject_error(struct rdma_cm_id *id, enum braid_reject_reason reason,
-			const struct braid_error *error);
-
-/* Logs, rejects and closes a request that a listener's handler will not have.
- */
-void braid_turn_away(struct rdma_cm_id *id, enum braid_reject_reason reason,
-		     const struct braid_error *error);
-
-/* Decodes a request of the wanted kind, or turns it away and returns false. */
-bool braid_request_read(const struct rdma_cm_event *event,
-			enum braid_cm_data_kind kind,
-			struct braid_cm_data *cm_data);
+void braid_cm_lane_stop(struct braid_cm_lane *lane);
+void braid_cm_lane_hang_up(struct braid_cm_lane *lane);
+void braid_cm_lane_close(struct braid_cm_lane *lane);
 
 #endif

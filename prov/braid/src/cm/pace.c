@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * Paces the process's calls, so that thousands at once do not all time out
- * behind each other.  Calls that get no answer soon stop counting, so that
- * silent peers do not hold up the rest.  All is under the control lock.
- */
-#include "transport/internal.h"
+/* The queue of calls that wait for their turn. */
+#include "cm/pace.h"
 
 #define MOST_CALLS 64
 #define STALL_MS 250
@@ -25,18 +21,19 @@ static struct {
 		   .expired = forget_stalled },
 };
 
-static void give_turn(struct braid_conn *conn)
+static void give_turn(struct braid_turn *turn)
 {
-	braid_list_add(&pacer.calling, &conn->turn);
+	braid_list_add(&pacer.calling, &turn->entry);
 	pacer.calls++;
-	braid_conn_take_turn(conn);
+	turn->counted = true;
+	turn->take(turn);
 }
 
 static void admit(struct braid_timer *timer)
 {
 	while (pacer.calls < MOST_CALLS && !braid_list_empty(&pacer.waiting))
 		give_turn(container_of(braid_list_pop(&pacer.waiting),
-				       struct braid_conn, turn));
+				       struct braid_turn, entry));
 	if (!braid_list_empty(&pacer.waiting))
 		braid_timer_start(&pacer.stall, STALL_MS);
 }
@@ -44,30 +41,32 @@ static void admit(struct braid_timer *timer)
 static void forget_stalled(struct braid_timer *timer)
 {
 	for (; pacer.calls; pacer.calls--)
-		braid_list_pop(&pacer.calling);
+		container_of(braid_list_pop(&pacer.calling), struct braid_turn,
+			     entry)
+			->counted = false;
 	admit(timer);
 }
 
-void braid_pace_join(struct braid_conn *conn)
+void braid_turn_request(struct braid_turn *turn)
 {
-	conn->state = BRAID_CONN_QUEUED;
+
 	if (pacer.calls < MOST_CALLS && braid_list_empty(&pacer.waiting)) {
-		give_turn(conn);
+		give_turn(turn);
 		return;
 	}
-	braid_list_add(&pacer.waiting, &conn->turn);
+	braid_list_add(&pacer.waiting, &turn->entry);
 	if (!braid_list_linked(&pacer.stall.entry))
 		braid_timer_start(&pacer.stall, STALL_MS);
 }
 
 /* The next call starts from a timer: it could fail, and so come back here. */
-void braid_pace_leave(struct braid_conn *conn)
+void braid_turn_end(struct braid_turn *turn)
 {
-	bool called = conn->state == BRAID_CONN_DIALING &&
-		      braid_list_linked(&conn->turn);
+	bool called = turn->counted;
 
-	braid_list_del(&conn->turn);
+	braid_list_del(&turn->entry);
 	pacer.calls -= called;
+	turn->counted = false;
 	if (braid_list_empty(&pacer.waiting)) {
 		braid_timer_stop(&pacer.admit);
 		braid_timer_stop(&pacer.stall);

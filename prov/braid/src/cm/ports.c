@@ -1,28 +1,21 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * A device's other ports: lanes placed on them (FI_BRAID_SPREAD_PORTS), and
- * InfiniBand's automatic path migration.
- */
+/* Pairs the ports of two ends, and arms lanes for path migration. */
+#include "cm/ports.h"
 #include "device/qp.h"
 #include "device/route.h"
-#include "transport/internal.h"
 #include "util/params.h"
 
 #define IB_FULL_MEMBER 0x8000
 
-static const struct braid_device *device_of(const struct braid_conn *conn)
-{
-	return &conn->ep->domain->device;
-}
-
-static bool scan_ports(const struct braid_conn *conn, struct braid_scan *scan)
+static bool scan_ports(const struct braid_cm_conn *conn,
+		       struct braid_scan *scan)
 {
 	struct braid_error error;
 
 	if (!braid_params.spread_ports || conn->lane_count == 1 ||
-	    device_of(conn)->attr.phys_port_cnt == 1)
+	    conn->ep->device->attr.phys_port_cnt == 1)
 		return false;
-	if (!braid_scan_one(scan, device_of(conn), &error))
+	if (!braid_scan_one(scan, conn->ep->device, &error))
 		return true;
 	braid_warn("the lanes stay on one port: %s", error.data);
 	return false;
@@ -33,40 +26,38 @@ static uint64_t port_bit(uint8_t port)
 	return 1ULL << (port % 64);
 }
 
-static bool is_candidate(const struct braid_conn *conn,
-			 const struct braid_port_addr *port_addr, uint64_t used)
+static bool is_candidate(const struct braid_cm_conn *conn,
+			 const struct braid_port_addr *local, uint64_t used)
 {
-	return !(used & port_bit(port_addr->port)) &&
-	       braid_port_addr_active(port_addr) &&
-	       !braid_addr_is_link_local(&port_addr->addr) &&
-	       port_addr->addr.sa.sa_family ==
-		       conn->paths[0].source.sa.sa_family;
+	return !(used & port_bit(local->port)) &&
+	       braid_port_addr_active(local) &&
+	       !braid_addr_is_link_local(&local->addr) &&
+	       local->addr.sa.sa_family == conn->paths[0].source.sa.sa_family;
 }
 
-void braid_ports_offer(const struct braid_conn *conn,
+void braid_ports_offer(const struct braid_cm_conn *conn,
 		       struct braid_cm_data *accept)
 {
-	uint64_t used = port_bit(conn->first.port);
+	uint64_t used = port_bit(conn->lanes[0]->port);
 	struct braid_scan scan;
 	size_t count = 0;
 
 	if (!scan_ports(conn, &scan))
 		return;
-	for (size_t i = 0;
-	     i < scan.port_addr_count && count < BRAID_OTHER_PORTS; i++) {
-		if (is_candidate(conn, &scan.port_addrs[i], used)) {
-			used |= port_bit(scan.port_addrs[i].port);
+	for (size_t i = 0; i < scan.local_count && count < BRAID_OTHER_PORTS;
+	     i++) {
+		if (is_candidate(conn, &scan.locals[i], used)) {
+			used |= port_bit(scan.locals[i].port);
 			accept->others[count++] =
-				braid_addr_ip(&scan.port_addrs[i].addr);
+				braid_addr_ip(&scan.locals[i].addr);
 		}
 	}
 	braid_scan_free(&scan);
 }
 
-void braid_ports_pair(struct braid_conn *conn,
-		      const struct braid_cm_data *accept)
+void braid_ports_pair(struct braid_cm_conn *conn)
 {
-	uint64_t used = port_bit(conn->first.port);
+	uint64_t used = port_bit(conn->lanes[0]->port);
 	struct braid_scan scan;
 
 	if (!scan_ports(conn, &scan))
@@ -74,18 +65,16 @@ void braid_ports_pair(struct braid_conn *conn,
 	for (size_t i = 0; i < BRAID_OTHER_PORTS; i++) {
 		union braid_addr peer;
 
-		braid_addr_from_ip(&peer, &accept->others[i]);
+		braid_addr_from_ip(&peer, &conn->remote.others[i]);
 		for (size_t j = 0;
-		     j < scan.port_addr_count && !braid_addr_is_any(&peer);
-		     j++) {
-			const struct braid_port_addr *port_addr =
-				&scan.port_addrs[j];
+		     j < scan.local_count && !braid_addr_is_any(&peer); j++) {
+			const struct braid_port_addr *local = &scan.locals[j];
 
-			if (is_candidate(conn, port_addr, used) &&
-			    braid_route_reaches(port_addr, &peer)) {
-				used |= port_bit(port_addr->port);
+			if (is_candidate(conn, local, used) &&
+			    braid_route_reaches(local, &peer)) {
+				used |= port_bit(local->port);
 				conn->paths[conn->path_count++] =
-					(struct braid_path){ port_addr->addr,
+					(struct braid_path){ local->addr,
 							     peer };
 				break;
 			}
@@ -94,27 +83,27 @@ void braid_ports_pair(struct braid_conn *conn,
 	braid_scan_free(&scan);
 }
 
-static bool query_active(const struct braid_conn *conn, uint8_t port,
+static bool query_active(const struct braid_cm_conn *conn, uint8_t port,
 			 struct ibv_port_attr *attr)
 {
-	return !ibv_query_port(device_of(conn)->context, port, attr) &&
+	return !ibv_query_port(conn->ep->device->context, port, attr) &&
 	       attr->state == IBV_PORT_ACTIVE &&
 	       attr->link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
 /* Another port under the same subnet manager, or else another LID of this one.
  */
-uint16_t braid_migrate_choose(struct braid_conn *conn)
+uint16_t braid_migrate_choose(struct braid_cm_conn *conn)
 {
-	const struct ibv_device_attr *device = &device_of(conn)->attr;
+	const struct ibv_device_attr *device = &conn->ep->device->attr;
 	struct ibv_port_attr own, other;
 
 	conn->alternate.lid = 0;
 	if (!(device->device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG) ||
-	    !query_active(conn, conn->first.port, &own))
+	    !query_active(conn, conn->lanes[0]->port, &own))
 		return 0;
 	for (unsigned int port = 1; port <= device->phys_port_cnt; port++) {
-		if (port != conn->first.port &&
+		if (port != conn->lanes[0]->port &&
 		    query_active(conn, (uint8_t)port, &other) &&
 		    other.sm_lid == own.sm_lid) {
 			conn->alternate.port = (uint8_t)port;
@@ -122,12 +111,12 @@ uint16_t braid_migrate_choose(struct braid_conn *conn)
 			return conn->alternate.lid = other.lid;
 		}
 	}
-	conn->alternate.port = conn->first.port;
+	conn->alternate.port = conn->lanes[0]->port;
 	conn->alternate.path_bits = 1;
 	return conn->alternate.lid = own.lmc ? own.lid + 1 : 0;
 }
 
-static void arm(struct braid_lane *lane)
+static void arm(struct braid_cm_lane *lane)
 {
 	const struct braid_route *standby = &lane->standby;
 	struct ibv_qp_attr attr = {
@@ -144,7 +133,7 @@ static void arm(struct braid_lane *lane)
 	if (lane->armed || !standby->ah.dlid ||
 	    !query_active(lane->conn, standby->ah.port_num, &port))
 		return;
-	lane->armed = !braid_qp_modify(device_of(lane->conn), lane->qp, &attr,
+	lane->armed = !braid_qp_modify(lane->ep->device, lane->qp, &attr,
 				       IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE,
 				       &error);
 	if (!lane->armed)
@@ -152,9 +141,10 @@ static void arm(struct braid_lane *lane)
 			   error.data);
 }
 
-static int find_pkey(const struct braid_conn *conn, uint8_t port, __be16 pkey)
+static int find_pkey(const struct braid_cm_conn *conn, uint8_t port,
+		     __be16 pkey)
 {
-	struct ibv_context *context = device_of(conn)->context;
+	struct ibv_context *context = conn->ep->device->context;
 	int index = ibv_get_pkey_index(context, port,
 				       pkey | htobe16(IB_FULL_MEMBER));
 
@@ -163,15 +153,15 @@ static int find_pkey(const struct braid_conn *conn, uint8_t port, __be16 pkey)
 					       pkey & ~htobe16(IB_FULL_MEMBER));
 }
 
-void braid_migrate_start(struct braid_lane *lane)
+void braid_migrate_start(struct braid_cm_lane *lane)
 {
-	struct braid_conn *conn = lane->conn;
+	struct braid_cm_conn *conn = lane->conn;
 	int pkey_index;
 
 	/* The LIDs that were exchanged are alternates to lane 0's path only. */
-	if (!conn->alternate.lid || !conn->greeting.alternate_lid ||
+	if (!conn->alternate.lid || !conn->remote.alternate_lid ||
 	    lane->route.ah.is_global ||
-	    lane->port != conn->first.cm.id->port_num)
+	    lane->port != conn->lanes[0]->cm.id->port_num)
 		return;
 	pkey_index = find_pkey(conn, conn->alternate.port,
 			       lane->cm.id->route.addr.addr.ibaddr.pkey);
@@ -179,13 +169,13 @@ void braid_migrate_start(struct braid_lane *lane)
 		return;
 	lane->standby =
 		(struct braid_route){ lane->route.ah, (uint16_t)pkey_index };
-	lane->standby.ah.dlid = conn->greeting.alternate_lid;
+	lane->standby.ah.dlid = conn->remote.alternate_lid;
 	lane->standby.ah.port_num = conn->alternate.port;
 	lane->standby.ah.src_path_bits = conn->alternate.path_bits;
 	arm(lane);
 }
 
-void braid_migrate_moved(struct braid_lane *lane, bool success)
+void braid_migrate_moved(struct braid_cm_lane *lane, bool success)
 {
 	struct braid_route old = lane->route;
 
@@ -199,7 +189,7 @@ void braid_migrate_moved(struct braid_lane *lane, bool success)
 		lane->port = lane->route.ah.port_num;
 		braid_info("lane %u has moved to port %u, LID %u", lane->index,
 			   lane->port, lane->route.ah.dlid);
-		braid_task_post(lane->conn->ep->worker, &lane->conn->task);
+		braid_cm_tell_worker(lane->conn);
 	}
 	arm(lane);
 }
@@ -208,21 +198,21 @@ void braid_migrate_moved(struct braid_lane *lane, bool success)
  * A link that is down for less than the time-out costs nothing, so a lane is
  * given up at once only if lane 0's port can take its work.
  */
-void braid_ports_changed(struct braid_conn *conn, uint8_t port, bool up)
+void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 {
 	struct braid_error error;
 
 	braid_error_format(&error, FI_ENETDOWN, "port %u is down", port);
 	for (unsigned int i = 0;
-	     i < conn->lane_count && conn->state == BRAID_CONN_UP; i++) {
-		struct braid_lane *lane = conn->current[i];
+	     i < conn->lane_count && conn->state == BRAID_CM_UP; i++) {
+		struct braid_cm_lane *lane = conn->lanes[i];
 
-		if (!lane || lane->state != BRAID_LANE_UP)
+		if (!lane || lane->state != BRAID_CM_LANE_UP)
 			continue;
 		if (up)
 			arm(lane);
-		else if (lane->port == port && port != conn->first.port &&
+		else if (lane->port == port && port != conn->lanes[0]->port &&
 			 !lane->armed)
-			braid_join_lose(lane, &error, false);
+			braid_cm_lose_lane(lane, &error, false);
 	}
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reading a connection request, and saying no with a reason. */
-#include <string.h>
+/* Rejections, with their reason in the CM data. */
 
-#include "cm/lane.h"
+#include "cm/reject.h"
+#include "util/log.h"
 
 static size_t encode(uint8_t to[BRAID_CM_DATA_MAX],
 		     enum braid_reject_reason reason, const void *data,

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The bytes that two ends of a connection exchange: the handshake in rdma_cm's
- * private data, and the mailbox.  docs/wire.md is the specification.  Decoding
- * trusts nothing.
+ * CM data: braid's handshake, in rdma_cm's private data.  docs/wire.md is the
+ * specification.  Decoding trusts nothing.
  */
 #ifndef BRAID_CM_WIRE_H
 #define BRAID_CM_WIRE_H
@@ -13,7 +12,6 @@
 #define BRAID_USER_DATA_SIZE 32
 #define BRAID_CM_DATA_MAX 144
 #define BRAID_OTHER_PORTS 4
-#define BRAID_MAILBOX_SLOTS 8
 
 enum braid_cm_data_kind {
 	BRAID_CM_DATA_MSG = 1,
@@ -24,8 +22,7 @@ enum braid_cm_data_kind {
 };
 
 enum braid_reject_reason {
-	BRAID_REJECT_USER =
-		1, /* data is the application's; else it is a text */
+	BRAID_REJECT_USER = 1, /* the only one whose data is not a text */
 	BRAID_REJECT_CROSSED, /* a request is on its way to the caller */
 	BRAID_REJECT_PROTOCOL,
 	BRAID_REJECT_BUSY,
@@ -35,7 +32,7 @@ enum braid_reject_reason {
 /* Unknown bits are ignored; a feature is used only if both ends have it. */
 #define BRAID_FEATURE_MAILBOX 1U
 #define BRAID_FEATURE_MANY_RTS 2U /* RDM: any number may be unanswered */
-#define BRAID_FEATURE_RTR 4U /* iWARP: see cm/rtr.h */
+#define BRAID_FEATURE_RTR 4U /* iWARP: see struct braid_rtr */
 
 struct braid_cm_data {
 	enum braid_cm_data_kind kind;
@@ -60,59 +57,10 @@ size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,
 int braid_cm_data_decode(struct braid_cm_data *cm_data, const void *from,
 			 size_t len, struct braid_error *error);
 
-/* Some bytes of registered memory. */
-struct braid_piece {
-	uint64_t addr;
-	uint64_t len; /* never 0 */
-	uint32_t key;
-};
-
-struct braid_span {
-	struct braid_piece pieces[BRAID_IOV_LIMIT];
-	size_t count;
-};
-
-static inline void braid_span_add(struct braid_span *span, uint64_t addr,
-				  uint64_t len, uint32_t key)
-{
-	if (len)
-		span->pieces[span->count++] =
-			(struct braid_piece){ addr, len, key };
-}
-
-/* Says what the empty message with this number stands for. */
-struct braid_msg_rts {
-	uint64_t number;
-	uint64_t len;
-	struct braid_span source; /* empty for a write, whose bytes are there */
-};
-
-struct braid_wire_rts {
-	uint64_t number, complement;
-	uint32_t len, count;
-	struct {
-		uint64_t addr;
-		uint32_t len, key;
-	} pieces[BRAID_IOV_LIMIT];
-};
-
-struct braid_mailbox {
-	uint64_t word;
-	uint64_t acked;
-	struct braid_wire_rts slots[BRAID_MAILBOX_SLOTS];
-};
-
 /* What the handshake's address leads to under BRAID_FEATURE_RTR. */
 struct braid_rtr_words {
 	uint64_t word;
 	uint64_t lanes[FI_BRAID_MAX_LANES];
 };
-
-void braid_msg_rts_encode(const struct braid_msg_rts *rts,
-			  struct braid_wire_rts *to);
-
-/* 1 if `from` is a notice with this number, 0 if it is not, or -EPROTO. */
-int braid_msg_rts_decode(struct braid_msg_rts *rts,
-			 const struct braid_wire_rts *from, uint64_t number);
 
 #endif

@@ -3,10 +3,10 @@
 #include "device/async.h"
 #include "util/log.h"
 
-static void broadcast(struct braid_device *device,
-		      const struct ibv_async_event *event)
+void braid_observers_notify(struct braid_list *observers,
+			    const struct ibv_async_event *event)
 {
-	braid_list_for_each_safe(pos, &device->observers) {
+	braid_list_for_each_safe(pos, observers) {
 		struct braid_observer *observer =
 			container_of(pos, struct braid_observer, entry);
 
@@ -20,8 +20,9 @@ void braid_async_lose(struct braid_device *device, const char *reason)
 		return;
 	braid_warn("device %s is lost: %s", device->id.name, reason);
 	braid_watch_stop(&device->watch);
-	broadcast(device, &(struct ibv_async_event){
-				  .event_type = IBV_EVENT_DEVICE_FATAL });
+	braid_observers_notify(&device->observers,
+			       &(struct ibv_async_event){
+				       .event_type = IBV_EVENT_DEVICE_FATAL });
 }
 
 int braid_async_lost_error(const struct braid_device *device,
@@ -30,6 +31,15 @@ int braid_async_lost_error(const struct braid_device *device,
 	return braid_error_set(error, FI_ENODEV,
 			       "device %s has been removed or has failed",
 			       device->id.name);
+}
+
+int braid_async_check(const struct braid_device *device)
+{
+	struct braid_error error;
+
+	return device->lost && braid_async_lost_error(device, &error)
+		       ? braid_error_refuse(&error)
+		       : 0;
 }
 
 static void dispatch(struct braid_device *device,
@@ -51,7 +61,7 @@ static void dispatch(struct braid_device *device,
 	case IBV_EVENT_PORT_ERR:
 		braid_warn("port %d of %s is down", event->element.port_num,
 			   device->id.name);
-		broadcast(device, event);
+		braid_observers_notify(&device->observers, event);
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_GID_CHANGE:
@@ -61,7 +71,7 @@ static void dispatch(struct braid_device *device,
 	case IBV_EVENT_CLIENT_REREGISTER:
 		braid_info("port %d of %s: %s", event->element.port_num,
 			   device->id.name, what);
-		broadcast(device, event);
+		braid_observers_notify(&device->observers, event);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_CQ_ERR:

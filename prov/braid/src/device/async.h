@@ -19,6 +19,10 @@ struct braid_observer {
 		       const struct ibv_async_event *event);
 };
 
+/* An observer may take itself, and no other, off the list meanwhile. */
+void braid_observers_notify(struct braid_list *observers,
+			    const struct ibv_async_event *event);
+
 /* Call these two without the control lock. */
 int braid_async_start(struct braid_device *device);
 void braid_async_stop(struct braid_device *device);
@@ -32,6 +36,10 @@ void braid_async_ignore(struct braid_observer *observer);
 
 /* Gives the device up, once, for a reason that goes to the log. */
 void braid_async_lose(struct braid_device *device, const char *reason);
+
+/* Any thread.  Refuses a call, with -FI_ENODEV, if the device is lost; else 0.
+ */
+int braid_async_check(const struct braid_device *device);
 
 /* Any thread.  Describes a lost device; returns the negative code. */
 int braid_async_lost_error(const struct braid_device *device,

@@ -70,17 +70,16 @@ static int explain_peer(const struct braid_device_id *device, const char *from,
 static const struct braid_port_addr *first_of_family(
 	const struct braid_scan *scan, int family)
 {
-	for (size_t i = 0; i < scan->port_addr_count; i++)
+	for (size_t i = 0; i < scan->local_count; i++)
 		if (family == AF_UNSPEC ||
-		    scan->port_addrs[i].addr.sa.sa_family == family)
-			return &scan->port_addrs[i];
+		    scan->locals[i].addr.sa.sa_family == family)
+			return &scan->locals[i];
 	return NULL;
 }
 
 int braid_check_source(const struct braid_device *device,
 		       const union braid_addr *source,
-		       struct braid_port_addr *port_addr,
-		       struct braid_error *error)
+		       struct braid_port_addr *local, struct braid_error *error)
 {
 	const struct braid_port_addr *found;
 	struct braid_scan scan;
@@ -92,42 +91,41 @@ int braid_check_source(const struct braid_device *device,
 			? first_of_family(&scan, source->sa.sa_family)
 			: braid_scan_find(&scan, source);
 	if (found)
-		*port_addr = *found;
+		*local = *found;
 	else
 		ret = explain_source(device, source, error);
 	braid_scan_free(&scan);
 	return ret;
 }
 
-int braid_check_peer(const struct braid_port_addr *port_addr,
+int braid_check_peer(const struct braid_port_addr *local,
 		     const union braid_addr *peer, struct braid_error *error)
 {
-	if (braid_route_reaches(port_addr, peer))
+	if (braid_route_reaches(local, peer))
 		return 0;
-	return explain_peer(&port_addr->device,
-			    braid_addr_text(&port_addr->addr).s, peer, error);
+	return explain_peer(&local->device, braid_addr_text(&local->addr).s,
+			    peer, error);
 }
 
 int braid_check_path(const struct braid_device *device,
 		     const union braid_addr *source,
 		     const union braid_addr *peer,
-		     struct braid_port_addr *port_addr,
-		     struct braid_error *error)
+		     struct braid_port_addr *local, struct braid_error *error)
 {
 	const struct braid_port_addr *found;
 	struct braid_scan scan;
 	int ret;
 
 	if (!braid_addr_is_any(source)) {
-		ret = braid_check_source(device, source, port_addr, error);
-		return ret ? ret : braid_check_peer(port_addr, peer, error);
+		ret = braid_check_source(device, source, local, error);
+		return ret ? ret : braid_check_peer(local, peer, error);
 	}
 	ret = braid_scan_one(&scan, device, error);
 	if (ret)
 		return ret;
 	found = braid_route_choose(&scan, peer);
 	if (found)
-		*port_addr = *found;
+		*local = *found;
 	else
 		ret = explain_peer(&device->id, "any address", peer, error);
 	braid_scan_free(&scan);

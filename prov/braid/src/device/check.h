@@ -9,6 +9,10 @@
 
 #include "device/scan.h"
 
+/* The kernel moves a GID up to this long after it says that an address changed.
+ */
+#define BRAID_REVALIDATE_MS 200
+
 /* Checks the device that rdma_cm chose for the local address `addr`. */
 int braid_check_device(const struct braid_device *device,
 		       const struct braid_device_id *found,
@@ -17,11 +21,11 @@ int braid_check_device(const struct braid_device *device,
 /* Finds a local address on the device; a wildcard gives its best one. */
 int braid_check_source(const struct braid_device *device,
 		       const union braid_addr *source,
-		       struct braid_port_addr *port_addr,
+		       struct braid_port_addr *local,
 		       struct braid_error *error);
 
 /* Checks that `peer` can be reached from a port address of the device. */
-int braid_check_peer(const struct braid_port_addr *port_addr,
+int braid_check_peer(const struct braid_port_addr *local,
 		     const union braid_addr *peer, struct braid_error *error);
 
 /* Both checks.  The route picks the port address when `source` is a wildcard.
@@ -29,7 +33,6 @@ int braid_check_peer(const struct braid_port_addr *port_addr,
 int braid_check_path(const struct braid_device *device,
 		     const union braid_addr *source,
 		     const union braid_addr *peer,
-		     struct braid_port_addr *port_addr,
-		     struct braid_error *error);
+		     struct braid_port_addr *local, struct braid_error *error);
 
 #endif

@@ -2,9 +2,6 @@
 /* The process's rdma_cm channel, open while any id is. */
 #include "device/cm_id.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "device/check.h"
 #include "util/control.h"
 #include "util/params.h"

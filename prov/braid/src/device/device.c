@@ -3,9 +3,6 @@
 #include "device/device.h"
 #include "util/log.h"
 
-#include <endian.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 
 struct braid_device_id braid_device_identify(struct ibv_device *verbs)

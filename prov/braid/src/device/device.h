@@ -4,7 +4,6 @@
 #define BRAID_DEVICE_DEVICE_H
 
 #include <infiniband/verbs.h>
-#include <stdatomic.h>
 
 #include "device/driver.h"
 #include "util/control.h"

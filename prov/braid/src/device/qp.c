@@ -2,7 +2,6 @@
 /* Queue pair calls that put their failures into words. */
 #include "device/qp.h"
 
-#include <errno.h>
 #include <pthread.h>
 
 /* Some drivers log each QP that they refuse, so a limit is searched for once.

@@ -4,8 +4,6 @@
 
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
-#include <string.h>
-#include <unistd.h>
 
 struct message {
 	struct nlmsghdr header;
@@ -99,42 +97,41 @@ static bool look_up(const union braid_addr *peer,
 	return found;
 }
 
-static bool on_link(const struct braid_port_addr *port_addr,
+static bool on_link(const struct braid_port_addr *local,
 		    const union braid_addr *peer)
 {
-	union braid_addr ours =
-		braid_addr_subnet(&port_addr->addr, port_addr->prefix);
-	union braid_addr theirs = braid_addr_subnet(peer, port_addr->prefix);
+	union braid_addr ours = braid_addr_subnet(&local->addr, local->prefix);
+	union braid_addr theirs = braid_addr_subnet(peer, local->prefix);
 
 	return braid_addr_same_ip(&ours, &theirs);
 }
 
-static bool leaves_by(const struct braid_port_addr *port_addr,
+static bool leaves_by(const struct braid_port_addr *local,
 		      const union braid_addr *peer,
 		      const union braid_addr *source)
 {
 	struct route route;
 
-	return look_up(peer, source, port_addr->ifindex, &route) &&
-	       (route.ifindex == port_addr->ifindex ||
+	return look_up(peer, source, local->ifindex, &route) &&
+	       (route.ifindex == local->ifindex ||
 		(!route.ifindex && !route.local));
 }
 
-bool braid_route_reaches(const struct braid_port_addr *port_addr,
+bool braid_route_reaches(const struct braid_port_addr *local,
 			 const union braid_addr *peer)
 {
-	if (port_addr->addr.sa.sa_family != peer->sa.sa_family)
+	if (local->addr.sa.sa_family != peer->sa.sa_family)
 		return false;
-	if (on_link(port_addr, peer))
+	if (on_link(local, peer))
 		return true;
 	if (braid_addr_is_link_local(peer) ||
-	    braid_addr_is_link_local(&port_addr->addr))
+	    braid_addr_is_link_local(&local->addr))
 		return false;
 
 	/* Rules by source need the source; IPv6 heeds the netdev only without.
 	 */
-	return leaves_by(port_addr, peer, &port_addr->addr) ||
-	       leaves_by(port_addr, peer, NULL);
+	return leaves_by(local, peer, &local->addr) ||
+	       leaves_by(local, peer, NULL);
 }
 
 unsigned int braid_route_egress(const union braid_addr *source,
@@ -146,11 +143,11 @@ unsigned int braid_route_egress(const union braid_addr *source,
 								: 0;
 }
 
-static bool scope_fits(const struct braid_port_addr *port_addr,
+static bool scope_fits(const struct braid_port_addr *local,
 		       const union braid_addr *peer)
 {
 	return braid_addr_is_link_local(peer) &&
-	       peer->in6.sin6_scope_id == port_addr->ifindex;
+	       peer->in6.sin6_scope_id == local->ifindex;
 }
 
 const struct braid_port_addr *braid_route_choose(const struct braid_scan *scan,
@@ -164,25 +161,24 @@ const struct braid_port_addr *braid_route_choose(const struct braid_scan *scan,
 		return best;
 	if (!braid_addr_is_link_local(peer))
 		look_up(peer, NULL, 0, &route);
-	for (size_t i = 0; i < scan->port_addr_count; i++) {
-		const struct braid_port_addr *port_addr = &scan->port_addrs[i];
-		bool chosen = port_addr->ifindex == route.ifindex ||
-			      scope_fits(port_addr, peer);
+	for (size_t i = 0; i < scan->local_count; i++) {
+		const struct braid_port_addr *local = &scan->locals[i];
+		bool chosen = local->ifindex == route.ifindex ||
+			      scope_fits(local, peer);
 		int score = 1 + 2 * chosen +
-			    braid_addr_same_ip(&port_addr->addr, &route.source);
+			    braid_addr_same_ip(&local->addr, &route.source);
 
-		if (score > best_score &&
-		    braid_route_reaches(port_addr, peer)) {
-			best = port_addr;
+		if (score > best_score && braid_route_reaches(local, peer)) {
+			best = local;
 			best_score = score;
 		}
 	}
 	return best;
 }
 
-void braid_route_scope(const struct braid_port_addr *port_addr,
+void braid_route_scope(const struct braid_port_addr *local,
 		       union braid_addr *peer)
 {
 	if (braid_addr_is_link_local(peer))
-		peer->in6.sin6_scope_id = port_addr->ifindex;
+		peer->in6.sin6_scope_id = local->ifindex;
 }

@@ -7,7 +7,7 @@
 
 /* Whether traffic that must leave by this port address's netdev can reach
  * `peer`. */
-bool braid_route_reaches(const struct braid_port_addr *port_addr,
+bool braid_route_reaches(const struct braid_port_addr *local,
 			 const union braid_addr *peer);
 
 /* The netdev that the routes alone pick; 0 if none, or if `peer` is local. */
@@ -24,7 +24,7 @@ const struct braid_port_addr *braid_route_choose(const struct braid_scan *scan,
 
 /* A link-local peer's scope came from another host: use the port address's own.
  */
-void braid_route_scope(const struct braid_port_addr *port_addr,
+void braid_route_scope(const struct braid_port_addr *local,
 		       union braid_addr *peer);
 
 #endif

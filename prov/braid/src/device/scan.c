@@ -2,10 +2,7 @@
 /* Matches the host's IP addresses with the devices' ports and GID tables. */
 #include "device/scan.h"
 
-#include <endian.h>
 #include <ifaddrs.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include <rdma/rdma_cma.h>
 
@@ -44,37 +41,37 @@ static int read_gids(const struct braid_device *device, struct gid_table *table)
 	return 0;
 }
 
-static void take_gid(struct braid_port_addr *port_addr,
+static void take_gid(struct braid_port_addr *local,
 		     const struct ibv_gid_entry *entry)
 {
-	port_addr->port = (uint8_t)entry->port_num;
-	port_addr->gid = entry->gid;
-	port_addr->gid_index = entry->gid_index;
-	port_addr->gid_type = (enum ibv_gid_type)entry->gid_type;
+	local->port = (uint8_t)entry->port_num;
+	local->gid = entry->gid;
+	local->gid_index = entry->gid_index;
+	local->gid_type = (enum ibv_gid_type)entry->gid_type;
 }
 
 /* A VLAN shares its parent's link-local GID, so the ifindex is in the key. */
-static bool place_roce(struct braid_port_addr *port_addr,
+static bool place_roce(struct braid_port_addr *local,
 		       const struct gid_table *table)
 {
-	struct in6_addr ip = braid_addr_ip(&port_addr->addr);
+	struct in6_addr ip = braid_addr_ip(&local->addr);
 	const struct ibv_gid_entry *best = NULL;
 
 	for (size_t i = 0; i < table->count; i++) {
 		const struct ibv_gid_entry *entry = &table->entries[i];
 
 		if (entry->gid_type != IBV_GID_TYPE_IB &&
-		    entry->ndev_ifindex == port_addr->ifindex &&
+		    entry->ndev_ifindex == local->ifindex &&
 		    !memcmp(entry->gid.raw, ip.s6_addr, sizeof(ip.s6_addr)) &&
 		    (!best || entry->gid_type > best->gid_type))
 			best = entry;
 	}
 	if (best)
-		take_gid(port_addr, best);
+		take_gid(local, best);
 	return best != NULL;
 }
 
-static bool take_binding(struct braid_port_addr *port_addr,
+static bool take_binding(struct braid_port_addr *local,
 			 const struct braid_device *device,
 			 const struct gid_table *table,
 			 const struct rdma_cm_id *id)
@@ -85,25 +82,23 @@ static bool take_binding(struct braid_port_addr *port_addr,
 
 	if (!braid_device_same(&bound, &device->id))
 		return false;
-	port_addr->port = id->port_num;
+	local->port = id->port_num;
 	if (device->iwarp)
 		return true;
-	pkey_index =
-		ibv_get_pkey_index(device->context, port_addr->port, ib->pkey);
+	pkey_index = ibv_get_pkey_index(device->context, local->port, ib->pkey);
 	if (pkey_index < 0) /* a limited member of the partition */
-		pkey_index =
-			ibv_get_pkey_index(device->context, port_addr->port,
-					   ib->pkey & htobe16(0x7fff));
-	port_addr->pkey = be16toh(ib->pkey);
-	port_addr->pkey_index = (uint16_t)pkey_index;
+		pkey_index = ibv_get_pkey_index(device->context, local->port,
+						ib->pkey & htobe16(0x7fff));
+	local->pkey = be16toh(ib->pkey);
+	local->pkey_index = (uint16_t)pkey_index;
 	for (size_t i = 0; i < table->count; i++) {
 		const struct ibv_gid_entry *entry = &table->entries[i];
 
-		if (entry->port_num == port_addr->port &&
+		if (entry->port_num == local->port &&
 		    entry->gid_type == IBV_GID_TYPE_IB &&
 		    !memcmp(entry->gid.raw, ib->sgid.raw,
 			    sizeof(entry->gid.raw))) {
-			take_gid(port_addr, entry);
+			take_gid(local, entry);
 			return pkey_index >= 0;
 		}
 	}
@@ -111,7 +106,7 @@ static bool take_binding(struct braid_port_addr *port_addr,
 }
 
 /* On InfiniBand and iWARP only rdma_cm knows where an address belongs. */
-static bool place_by_bind(struct braid_port_addr *port_addr,
+static bool place_by_bind(struct braid_port_addr *local,
 			  const struct braid_device *device,
 			  const struct gid_table *table)
 {
@@ -120,13 +115,13 @@ static bool place_by_bind(struct braid_port_addr *port_addr,
 
 	if (rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP))
 		return false;
-	placed = !rdma_bind_addr(id, &port_addr->addr.sa) && id->verbs &&
-		 take_binding(port_addr, device, table, id);
+	placed = !rdma_bind_addr(id, &local->addr.sa) && id->verbs &&
+		 take_binding(local, device, table, id);
 	rdma_destroy_id(id);
 	return placed;
 }
 
-static bool describe_netdev(struct braid_port_addr *port_addr,
+static bool describe_netdev(struct braid_port_addr *local,
 			    const struct ifaddrs *ifa)
 {
 	union braid_addr mask;
@@ -137,33 +132,31 @@ static bool describe_netdev(struct braid_port_addr *port_addr,
 	    (ifa->ifa_addr->sa_family != AF_INET &&
 	     ifa->ifa_addr->sa_family != AF_INET6))
 		return false;
-	if (braid_addr_import(&port_addr->addr, ifa->ifa_addr,
+	if (braid_addr_import(&local->addr, ifa->ifa_addr,
 			      BRAID_ADDR_UNSIZED) ||
 	    braid_addr_import(&mask, ifa->ifa_netmask, BRAID_ADDR_UNSIZED))
 		return false;
 	bits = braid_addr_ip(&mask);
 	for (size_t i = mask.sa.sa_family == AF_INET ? 12 : 0; i < 16; i++)
-		port_addr->prefix +=
+		local->prefix +=
 			(unsigned int)__builtin_popcount(bits.s6_addr[i]);
 
 	/* "eth0:1" is a label of an address of eth0. */
-	memcpy(port_addr->netdev, ifa->ifa_name,
+	memcpy(local->netdev, ifa->ifa_name,
 	       braid_min(strcspn(ifa->ifa_name, ":"), IF_NAMESIZE - 1));
-	port_addr->ifindex = if_nametoindex(port_addr->netdev);
-	return port_addr->ifindex != 0;
+	local->ifindex = if_nametoindex(local->netdev);
+	return local->ifindex != 0;
 }
 
-static int append(struct braid_scan *scan,
-		  const struct braid_port_addr *port_addr)
+static int append(struct braid_scan *scan, const struct braid_port_addr *local)
 {
-	struct braid_port_addr *port_addrs =
-		reallocarray(scan->port_addrs, scan->port_addr_count + 1,
-			     sizeof(*port_addrs));
+	struct braid_port_addr *locals = reallocarray(
+		scan->locals, scan->local_count + 1, sizeof(*locals));
 
-	if (!port_addrs)
+	if (!locals)
 		return -FI_ENOMEM;
-	port_addrs[scan->port_addr_count++] = *port_addr;
-	scan->port_addrs = port_addrs;
+	locals[scan->local_count++] = *local;
+	scan->locals = locals;
 	return 0;
 }
 
@@ -176,21 +169,21 @@ static int add_device(struct braid_scan *scan,
 
 	for (const struct ifaddrs *ifa = addrs; ifa && !ret;
 	     ifa = ifa->ifa_next) {
-		struct braid_port_addr port_addr = { .device = device->id,
-						     .pkey = 0xffff };
+		struct braid_port_addr local = { .device = device->id,
+						 .pkey = 0xffff };
 
-		if (!describe_netdev(&port_addr, ifa))
+		if (!describe_netdev(&local, ifa))
 			continue;
-		if (!place_roce(&port_addr, &table) &&
+		if (!place_roce(&local, &table) &&
 		    !(table.needs_bind &&
-		      place_by_bind(&port_addr, device, &table)))
+		      place_by_bind(&local, device, &table)))
 			continue;
-		ret = ibv_query_port(device->context, port_addr.port,
-				     &port_addr.port_attr);
-		if (!port_addr.port_attr.max_msg_sz)
-			port_addr.port_attr.max_msg_sz = ASSUMED_MESSAGE_SIZE;
+		ret = ibv_query_port(device->context, local.port,
+				     &local.port_attr);
+		if (!local.port_attr.max_msg_sz)
+			local.port_attr.max_msg_sz = ASSUMED_MESSAGE_SIZE;
 		if (!ret)
-			ret = append(scan, &port_addr);
+			ret = append(scan, &local);
 	}
 	free(table.entries);
 	if (ret)
@@ -200,11 +193,11 @@ static int add_device(struct braid_scan *scan,
 	return 0;
 }
 
-static int rank(const struct braid_port_addr *port_addr)
+static int rank(const struct braid_port_addr *local)
 {
-	return !braid_port_addr_active(port_addr) * 4 +
-	       braid_addr_is_link_local(&port_addr->addr) * 2 +
-	       (port_addr->addr.sa.sa_family == AF_INET6);
+	return !braid_port_addr_active(local) * 4 +
+	       braid_addr_is_link_local(&local->addr) * 2 +
+	       (local->addr.sa.sa_family == AF_INET6);
 }
 
 static int compare_sites(const void *left, const void *right)
@@ -237,9 +230,9 @@ static int finish(struct braid_scan *scan, struct ifaddrs *addrs, int ret)
 	freeifaddrs(addrs);
 	if (ret)
 		braid_scan_free(scan);
-	else if (scan->port_addrs)
-		qsort(scan->port_addrs, scan->port_addr_count,
-		      sizeof(*scan->port_addrs), compare_sites);
+	else if (scan->locals)
+		qsort(scan->locals, scan->local_count, sizeof(*scan->locals),
+		      compare_sites);
 	return ret;
 }
 
@@ -264,11 +257,11 @@ static int add_devices(struct braid_scan *scan, struct ibv_device **list,
 	scan->device_count = count;
 	for (size_t i = 0; i < count; i++) {
 		struct braid_scan_device *found = &scan->devices[i];
-		size_t before = scan->port_addr_count;
+		size_t before = scan->local_count;
 
 		if (braid_device_open(&found->device, list[i], &found->error) ||
 		    add_device(scan, &found->device, addrs, &found->error)) {
-			scan->port_addr_count = before;
+			scan->local_count = before;
 			braid_device_close(&found->device);
 		}
 	}
@@ -307,23 +300,23 @@ void braid_scan_free(struct braid_scan *scan)
 	for (size_t i = 0; i < scan->device_count; i++)
 		braid_device_close(&scan->devices[i].device);
 	free(scan->devices);
-	free(scan->port_addrs);
+	free(scan->locals);
 	*scan = (struct braid_scan){ 0 };
 }
 
-bool braid_port_addr_has(const struct braid_port_addr *port_addr,
+bool braid_port_addr_has(const struct braid_port_addr *local,
 			 const union braid_addr *addr)
 {
-	return braid_addr_same_ip(&port_addr->addr, addr) &&
+	return braid_addr_same_ip(&local->addr, addr) &&
 	       (!braid_addr_is_link_local(addr) || !addr->in6.sin6_scope_id ||
-		addr->in6.sin6_scope_id == port_addr->ifindex);
+		addr->in6.sin6_scope_id == local->ifindex);
 }
 
 const struct braid_port_addr *braid_scan_find(const struct braid_scan *scan,
 					      const union braid_addr *addr)
 {
-	for (size_t i = 0; i < scan->port_addr_count; i++)
-		if (braid_port_addr_has(&scan->port_addrs[i], addr))
-			return &scan->port_addrs[i];
+	for (size_t i = 0; i < scan->local_count; i++)
+		if (braid_port_addr_has(&scan->locals[i], addr))
+			return &scan->locals[i];
 	return NULL;
 }

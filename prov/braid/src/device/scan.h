@@ -29,8 +29,8 @@ struct braid_port_addr {
 
 /* Active ports, routable addresses and IPv4 come first; then by name. */
 struct braid_scan {
-	struct braid_port_addr *port_addrs;
-	size_t port_addr_count;
+	struct braid_port_addr *locals;
+	size_t local_count;
 
 	/* Filled by braid_survey_all() alone. */
 	struct braid_scan_device {
@@ -51,25 +51,23 @@ void braid_scan_free(struct braid_scan *scan);
 const struct braid_port_addr *braid_scan_find(const struct braid_scan *scan,
 					      const union braid_addr *addr);
 
-bool braid_port_addr_has(const struct braid_port_addr *port_addr,
+bool braid_port_addr_has(const struct braid_port_addr *local,
 			 const union braid_addr *addr);
 
-static inline bool braid_port_addr_active(
-	const struct braid_port_addr *port_addr)
+static inline bool braid_port_addr_active(const struct braid_port_addr *local)
 {
-	return port_addr->port_attr.state == IBV_PORT_ACTIVE;
+	return local->port_attr.state == IBV_PORT_ACTIVE;
 }
 
-static inline size_t braid_port_addr_mtu(
-	const struct braid_port_addr *port_addr)
+static inline size_t braid_port_addr_mtu(const struct braid_port_addr *local)
 {
-	return (size_t)128 << port_addr->port_attr.active_mtu;
+	return (size_t)128 << local->port_attr.active_mtu;
 }
 
 static inline bool braid_port_addr_infiniband(
-	const struct braid_port_addr *port_addr)
+	const struct braid_port_addr *local)
 {
-	return port_addr->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET;
+	return local->port_attr.link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
 #endif

@@ -91,8 +91,7 @@ static inline struct braid_dgram_ep *braid_dgram_of(struct braid_ep *ep)
 
 /* send.c */
 void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth);
-ssize_t braid_dgram_transmit(struct braid_ep *ep,
-			     const struct braid_request *request);
+
 void braid_dgram_choose_transmit(struct braid_dgram_ep *dgram);
 
 /* Posts a send that holds its bytes, or with `error` fails it. */
@@ -113,9 +112,7 @@ int braid_dgram_open_srx(struct braid_domain *domain,
  */
 void braid_dgram_receives_stop(struct braid_dgram_ep *dgram);
 
-/* dest.c */
-int braid_dgram_dest_get(struct braid_dgram_ep *dgram, fi_addr_t addr,
-			 struct braid_dgram_dest **dest);
+/* handle.c */
 
 /* Gives a destination whose QP number is known its address handle. */
 int braid_dgram_dest_reach(struct braid_dgram_ep *dgram,
@@ -127,11 +124,18 @@ int braid_dgram_dest_reach(struct braid_dgram_ep *dgram,
 int braid_dgram_check_peer(struct braid_dgram_ep *dgram, union braid_addr *peer,
 			   struct braid_error *error);
 
+void braid_dgram_drop_handle(struct braid_dgram_ep *dgram,
+			     struct braid_dgram_dest *dest);
+void braid_dgram_drop_handles(struct braid_dgram_ep *dgram);
+/* Destroys the dropped handles that no posted send can use any more. */
+void braid_dgram_sweep_handles(struct braid_dgram_ep *dgram);
+
+/* dest.c */
+ssize_t braid_dgram_transmit(struct braid_ep *ep,
+			     const struct braid_request *request);
 fi_addr_t braid_dgram_source(struct braid_dgram_ep *dgram,
 			     const struct braid_name *name);
 void braid_dgram_forget(struct braid_peers *peers, void *peer);
-void braid_dgram_drop_handles(struct braid_dgram_ep *dgram);
-
 /* Once the QP is gone. */
 void braid_dgram_dests_close(struct braid_dgram_ep *dgram);
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What DGRAM endpoints offer, and how they open, fail and close. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "device/check.h"
 #include "device/qp.h"
@@ -29,14 +27,14 @@ static const char *lacks(const struct braid_device *device)
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_port_addr *port_addr)
+			    const struct braid_port_addr *local)
 {
 	if (lacks(device))
 		return lacks(device);
 	offer->caps = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR;
 	offer->tx_attr->size = offer->rx_attr->size =
 		braid_send_depth(device) / GRAIN * GRAIN;
-	offer->ep_attr->max_msg_size = braid_port_addr_mtu(port_addr);
+	offer->ep_attr->max_msg_size = braid_port_addr_mtu(local);
 	offer->domain_attr->cq_data_size = sizeof(uint32_t);
 	return NULL;
 }
@@ -81,13 +79,12 @@ static void run_stop(struct braid_task *task)
 
 	if (dgram->stopped)
 		return;
-	if (dgram->ep.domain->device.lost)
-		braid_async_lost_error(&dgram->ep.domain->device,
-				       &dgram->error);
+	if (dgram->ep.device->lost)
+		braid_async_lost_error(dgram->ep.device, &dgram->error);
 	else
 		braid_error_format(&dgram->error, FI_EIO,
 				   "%s has stopped the endpoint's queue pair",
-				   dgram->ep.port_addr.device.name);
+				   dgram->ep.local.device.name);
 	braid_warn("%s", dgram->error.data);
 	purge(dgram);
 }
@@ -124,12 +121,12 @@ static void on_qp_event(struct braid_observer *observer,
 
 static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 {
-	const struct braid_device *device = &dgram->ep.domain->device;
-	const struct braid_port_addr *port_addr = &dgram->ep.port_addr;
+	const struct braid_device *device = dgram->ep.device;
+	const struct braid_port_addr *local = &dgram->ep.local;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
-		.pkey_index = port_addr->pkey_index,
-		.port_num = port_addr->port,
+		.pkey_index = local->pkey_index,
+		.port_num = local->port,
 		.qkey = RDMA_UDP_QKEY,
 	};
 
@@ -180,25 +177,24 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 		  const union braid_addr *dest)
 {
 	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
-	struct braid_port_addr *port_addr = &dgram->ep.port_addr;
+	struct braid_port_addr *local = &dgram->ep.local;
 	struct braid_error error;
 	int ret = braid_ep_bind_address(ep, &dgram->cm, RDMA_PS_UDP,
 					braid_dgram_answer, source, dest,
 					&dgram->name.addr, &error);
 
 	if (ret)
-		return braid_refuse(error.code, "%s", error.data);
-	dgram->ep.max_size = braid_port_addr_mtu(port_addr);
-	dgram->name.lid = braid_port_addr_infiniband(port_addr)
-				  ? port_addr->port_attr.lid
-				  : 0;
-	dgram->name.pkey = port_addr->pkey;
-	memcpy(dgram->name.gid, port_addr->gid.raw, sizeof(dgram->name.gid));
-	dgram->own_ip = braid_addr_ip(&port_addr->addr);
-	if (braid_port_addr_infiniband(port_addr))
+		return braid_error_refuse(&error);
+	dgram->ep.max_size = braid_port_addr_mtu(local);
+	dgram->name.lid =
+		braid_port_addr_infiniband(local) ? local->port_attr.lid : 0;
+	dgram->name.pkey = local->pkey;
+	memcpy(dgram->name.gid, local->gid.raw, sizeof(dgram->name.gid));
+	dgram->own_ip = braid_addr_ip(&local->addr);
+	if (braid_port_addr_infiniband(local))
 		dgram->header = BRAID_HEADER_INFINIBAND;
-	else if (port_addr->addr.sa.sa_family == AF_INET &&
-		 port_addr->gid_type == IBV_GID_TYPE_ROCE_V2)
+	else if (local->addr.sa.sa_family == AF_INET &&
+		 local->gid_type == IBV_GID_TYPE_ROCE_V2)
 		dgram->header = BRAID_HEADER_IPV4;
 	else
 		dgram->header = BRAID_HEADER_IPV6;
@@ -216,7 +212,7 @@ static int dgram_enable(struct braid_ep *ep)
 			FI_EOPBADSTATE,
 			"the endpoint has failed, or has no address");
 	if (start_qp(dgram, &error))
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	ret = braid_dgram_receives_start(dgram);
 	if (!ret)
 		ret = braid_bufpool_grow(&dgram->sends);
@@ -226,7 +222,7 @@ static int dgram_enable(struct braid_ep *ep)
 	ret = braid_cm_id_listen(&dgram->cm, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	braid_dgram_choose_transmit(dgram);
 	return 0;
 }
@@ -311,7 +307,7 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 			    on_device_event);
 	ret = locate(ep, &source, &dest);
 	if (!ret && open_qp(dgram, &error))
-		ret = braid_refuse(error.code, "%s", error.data);
+		ret = braid_error_refuse(&error);
 	if (ret) {
 		dgram_close(ep);
 		free(ep);

@@ -3,7 +3,6 @@
  * Turns an IP address and a port into an endpoint's full name, through
  * rdma_cm's UDP port space.  The control thread asks and answers.
  */
-#include <stdlib.h>
 
 #include "dgram/dgram.h"
 #include "util/params.h"
@@ -33,8 +32,7 @@ void braid_dgram_answer(struct braid_cm_id *cm,
 	struct braid_cm_id request;
 
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-		braid_async_lose(&dgram->ep.domain->device,
-				 "it is being removed");
+		braid_async_lose(dgram->ep.device, "it is being removed");
 	} else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		param.private_data_len =
 			(uint8_t)braid_name_encode(&dgram->name, name);
@@ -68,8 +66,7 @@ static int step(struct braid_dgram_lookup *lookup,
 
 	switch (event->event) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		if (braid_cm_id_check(id, &lookup->dgram->ep.domain->device,
-				      error))
+		if (braid_cm_id_check(id, lookup->dgram->ep.device, error))
 			return -error->code;
 		return rdma_resolve_route(id, (int)braid_params.timeout_ms)
 			       ? braid_cm_error(error, "find a route to",
@@ -187,7 +184,7 @@ static void ask(struct braid_dgram_lookup *lookup)
 	struct braid_error *error = &lookup->error;
 	int ret = braid_dgram_check_peer(lookup->dgram, &lookup->peer, error);
 
-	lookup->source = lookup->dgram->ep.port_addr.addr;
+	lookup->source = lookup->dgram->ep.local.addr;
 	braid_control_lock();
 	if (!ret)
 		ret = braid_cm_id_resolve(&lookup->cm, RDMA_PS_UDP,

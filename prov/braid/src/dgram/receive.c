@@ -5,7 +5,6 @@
  * no receive keeps its buffer; when all are taken, the device drops the rest.
  */
 #include <netinet/ip.h>
-#include <stdlib.h>
 
 #include "dgram/dgram.h"
 #include "util/iov.h"
@@ -259,10 +258,10 @@ ssize_t braid_dgram_receive(struct braid_ep *ep,
 	struct receive *receive;
 	int ret;
 
-	if (ep->domain->device.lost ||
+	if (ep->device->lost ||
 	    (ep->ops->transmit && braid_dgram_of(ep)->stopped))
 		return braid_refuse(
-			ep->domain->device.lost ? FI_ENODEV : FI_EIO,
+			ep->device->lost ? FI_ENODEV : FI_EIO,
 			"the endpoint's device or queue pair has failed");
 	ret = queue->bufpool.pool.free ? 0
 				       : braid_bufpool_grow(&queue->bufpool);
@@ -330,7 +329,7 @@ void braid_dgram_receives_stop(struct braid_dgram_ep *dgram)
 	braid_list_for_each_safe(pos, &queue->early)
 		if (container_of(pos, struct buffer, entry)->dgram == dgram)
 			braid_list_del(pos);
-	while ((!dgram->ep.srx || dgram->ep.domain->device.lost) &&
+	while ((!dgram->ep.srx || dgram->ep.device->lost) &&
 	       !braid_list_empty(&queue->posted)) {
 		struct receive *receive =
 			receive_of(braid_list_pop(&queue->posted));

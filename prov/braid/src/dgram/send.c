@@ -21,7 +21,7 @@ static BRAID_NOINLINE void send_failed(struct braid_dgram_send *send,
 	struct braid_error error;
 
 	dgram->errors += status != IBV_WC_WR_FLUSH_ERR;
-	braid_wc_error(&error, dgram->ep.port_addr.device.name, status, false);
+	braid_wc_error(&error, dgram->ep.local.device.name, status, false);
 	braid_task_post(dgram->ep.worker, &dgram->stop);
 	finish(send, &error);
 }
@@ -74,7 +74,7 @@ static BRAID_NOINLINE int refused(struct braid_dgram_send *send, int code)
 
 	send->dgram->posted--;
 	braid_error_format(&error, code, "%s refused a send: %s",
-			   send->dgram->ep.port_addr.device.name,
+			   send->dgram->ep.local.device.name,
 			   fi_strerror(-braid_negate(code)));
 	braid_warn("%s", error.data);
 	finish(send, &error);
@@ -126,46 +126,6 @@ void braid_dgram_dispatch(struct braid_dgram_send *send,
 		finish(send, error);
 	else
 		post(dgram, send, &wr, dest, send->len);
-}
-
-/*
- * Sends that wait for look-ups leave part of the queue to the peers that are
- * known, and those that share a look-up leave part to other look-ups.
- */
-static bool may_wait(const struct braid_dgram_ep *dgram,
-		     const struct braid_dgram_dest *dest)
-{
-	return dgram->waiting < dgram->sends.limit / 4 * (dest->lookup ? 2 : 3);
-}
-
-ssize_t braid_dgram_transmit(struct braid_ep *ep,
-			     const struct braid_request *request)
-{
-	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
-	struct braid_dgram_dest *dest;
-	struct braid_dgram_send *send;
-	int ret;
-
-	if (dgram->stopped)
-		return braid_refuse(dgram->error.code, "%s", dgram->error.data);
-	ret = braid_dgram_dest_get(dgram, request->peer, &dest);
-	if (ret)
-		return ret;
-	send = dest->name.qp_num || may_wait(dgram, dest)
-		       ? braid_bufpool_get(&dgram->sends)
-		       : NULL;
-	if (!send)
-		return -FI_EAGAIN;
-	send->context = request->context;
-	send->flags = request->flags;
-	send->imm = (uint32_t)request->data;
-	send->len = (uint32_t)braid_iov_gather(send->data, request->iov,
-					       request->count, 0, request->len);
-	if (dest->name.qp_num)
-		braid_dgram_dispatch(send, dest, NULL);
-	else
-		braid_dgram_look_up(dest, send);
-	return 0;
 }
 
 /* NULL unless the send can go inline at once. */

@@ -3,8 +3,6 @@
  * Chooses the port addresses that a call asks for, and lists their endpoint
  * types. Whatever is left out is explained at FI_LOG_LEVEL=info.
  */
-#include <stdlib.h>
-#include <string.h>
 
 #include "api/locate.h"
 #include "device/route.h"
@@ -27,12 +25,12 @@ struct listing {
 	struct fi_info *list, **tail;
 };
 
-static bool leave_out(const struct braid_port_addr *port_addr,
-		      const char *reason, const char *detail)
+static bool leave_out(const struct braid_port_addr *local, const char *reason,
+		      const char *detail)
 {
-	braid_info("%s (%s, %s) is left out: %s%s", port_addr->device.name,
-		   port_addr->netdev, braid_addr_text(&port_addr->addr).s,
-		   reason, detail);
+	braid_info("%s (%s, %s) is left out: %s%s", local->device.name,
+		   local->netdev, braid_addr_text(&local->addr).s, reason,
+		   detail);
 	return false;
 }
 
@@ -48,8 +46,8 @@ static void explain_device(const struct braid_scan *scan,
 			   found->error.data);
 		return;
 	}
-	for (size_t i = 0; i < scan->port_addr_count; i++)
-		if (braid_device_same(&scan->port_addrs[i].device, &device->id))
+	for (size_t i = 0; i < scan->local_count; i++)
+		if (braid_device_same(&scan->locals[i].device, &device->id))
 			return;
 	for (unsigned int i = 1; i <= device->attr.phys_port_cnt; i++)
 		active |= !ibv_query_port(device->context, (uint8_t)i, &port) &&
@@ -69,18 +67,18 @@ static bool layers_are_wanted(void)
 		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
 }
 
-static const struct braid_device *device_of(
-	const struct listing *listing, const struct braid_port_addr *port_addr)
+static const struct braid_device *device_of(const struct listing *listing,
+					    const struct braid_port_addr *local)
 {
 	const struct braid_scan_device *found = listing->scan.devices;
 
-	while (!braid_device_same(&found->device.id, &port_addr->device))
+	while (!braid_device_same(&found->device.id, &local->device))
 		found++;
 	return &found->device;
 }
 
 static bool is_eligible(const struct listing *listing,
-			const struct braid_port_addr *port_addr)
+			const struct braid_port_addr *local)
 {
 	const struct fi_info *hints = listing->hints;
 	const char *domain =
@@ -89,32 +87,28 @@ static bool is_eligible(const struct listing *listing,
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
 
 	if (listing->layered && !layers_are_wanted() &&
-	    !braid_rdm_lacks(device_of(listing, port_addr)))
+	    !braid_rdm_lacks(device_of(listing, local)))
 		return leave_out(
-			port_addr,
+			local,
 			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",
 			"");
-	if (!braid_port_addr_active(port_addr))
-		return leave_out(
-			port_addr, "its port is down: ",
-			ibv_port_state_str(port_addr->port_attr.state));
-	if (!braid_list_allows(braid_params.device, port_addr->device.name))
-		return leave_out(port_addr, "FI_BRAID_DEVICE is ",
+	if (!braid_port_addr_active(local))
+		return leave_out(local, "its port is down: ",
+				 ibv_port_state_str(local->port_attr.state));
+	if (!braid_list_allows(braid_params.device, local->device.name))
+		return leave_out(local, "FI_BRAID_DEVICE is ",
 				 braid_params.device);
-	if (!braid_list_allows(braid_params.iface, port_addr->netdev))
-		return leave_out(port_addr, "FI_BRAID_IFACE is ",
+	if (!braid_list_allows(braid_params.iface, local->netdev))
+		return leave_out(local, "FI_BRAID_IFACE is ",
 				 braid_params.iface);
-	if (domain && strcmp(domain, port_addr->device.name) != 0)
-		return leave_out(port_addr, "the hints name the domain ",
-				 domain);
-	if (fabric && strcmp(fabric, braid_fabric_name(port_addr).s) != 0)
-		return leave_out(port_addr, "the hints name the fabric ",
-				 fabric);
+	if (domain && strcmp(domain, local->device.name) != 0)
+		return leave_out(local, "the hints name the domain ", domain);
+	if (fabric && strcmp(fabric, braid_fabric_name(local).s) != 0)
+		return leave_out(local, "the hints name the fabric ", fabric);
 	if (listing->query.family &&
-	    listing->query.family != port_addr->addr.sa.sa_family)
-		return leave_out(port_addr,
-				 "the hints ask for another address format",
-				 "");
+	    listing->query.family != local->addr.sa.sa_family)
+		return leave_out(
+			local, "the hints ask for another address format", "");
 	return true;
 }
 
@@ -126,10 +120,10 @@ static void narrow(struct listing *listing)
 
 	for (size_t i = 0; i < scan->device_count; i++)
 		explain_device(scan, &scan->devices[i]);
-	for (size_t i = 0; i < scan->port_addr_count; i++)
-		if (is_eligible(listing, &scan->port_addrs[i]))
-			scan->port_addrs[kept++] = scan->port_addrs[i];
-	scan->port_addr_count = kept;
+	for (size_t i = 0; i < scan->local_count; i++)
+		if (is_eligible(listing, &scan->locals[i]))
+			scan->locals[kept++] = scan->locals[i];
+	scan->local_count = kept;
 	for (size_t i = 0; i < listing->query.dest_count; i++)
 		listing->routed[i] =
 			braid_route_choose(scan, &listing->query.dests[i].addr);
@@ -137,7 +131,7 @@ static void narrow(struct listing *listing)
 
 /* `*source` becomes NULL if the call names none. */
 static bool match_source(const struct braid_query *query,
-			 const struct braid_port_addr *port_addr,
+			 const struct braid_port_addr *local,
 			 const union braid_addr **source)
 {
 	*source = NULL;
@@ -145,48 +139,47 @@ static bool match_source(const struct braid_query *query,
 		const union braid_addr *addr = &query->sources[i].addr;
 
 		if (braid_addr_is_any(addr)
-			    ? addr->sa.sa_family == port_addr->addr.sa.sa_family
-			    : braid_port_addr_has(port_addr, addr))
+			    ? addr->sa.sa_family == local->addr.sa.sa_family
+			    : braid_port_addr_has(local, addr))
 			*source = addr;
 	}
 	return *source || !query->source_count ||
-	       leave_out(port_addr, "the source address is ",
+	       leave_out(local, "the source address is ",
 			 braid_addr_text(&query->sources[0].addr).s);
 }
 
 static bool match_dest(const struct listing *listing,
-		       const struct braid_port_addr *port_addr, bool pinned,
+		       const struct braid_port_addr *local, bool pinned,
 		       struct braid_name *dest)
 {
 	const struct braid_query *query = &listing->query;
 
 	for (size_t i = 0; i < query->dest_count; i++) {
-		if (pinned ? braid_route_reaches(port_addr,
-						 &query->dests[i].addr)
-			   : listing->routed[i] == port_addr) {
+		if (pinned ? braid_route_reaches(local, &query->dests[i].addr)
+			   : listing->routed[i] == local) {
 			*dest = query->dests[i];
-			braid_route_scope(port_addr, &dest->addr);
+			braid_route_scope(local, &dest->addr);
 			return true;
 		}
 	}
 	return !query->dest_count ||
-	       leave_out(port_addr, "it is not the route to ",
+	       leave_out(local, "it is not the route to ",
 			 braid_addr_text(&query->dests[0].addr).s);
 }
 
 static int add_entry(struct listing *listing, const struct braid_ep_type *type,
-		     const struct braid_port_addr *port_addr,
+		     const struct braid_port_addr *local,
 		     const struct braid_name *source,
 		     const struct braid_name *dest)
 {
-	const struct braid_device *device = device_of(listing, port_addr);
+	const struct braid_device *device = device_of(listing, local);
 	struct fi_info *info = fi_allocinfo();
 	const char *reason;
 	int ret = 0;
 
 	if (!info)
 		return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
-	if ((reason = braid_offer(info, type, device, port_addr)))
+	if ((reason = braid_offer(info, type, device, local)))
 		braid_info("%s has no %s endpoints: %s", device->id.name,
 			   type->name, reason);
 	else if ((reason = braid_offer_fit(info, type, listing->hints,
@@ -195,7 +188,7 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 			"%s is left out for %s endpoints: braid does not offer %s",
 			device->id.name, type->name, reason);
 	else
-		ret = braid_info_locate(info, device, port_addr, source, dest);
+		ret = braid_info_locate(info, device, local, source, dest);
 	if (reason || ret) {
 		fi_freeinfo(info);
 		return ret;
@@ -208,7 +201,7 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 }
 
 static int add_port_addr(struct listing *listing,
-			 const struct braid_port_addr *port_addr)
+			 const struct braid_port_addr *local)
 {
 	const struct fi_info *hints = listing->hints;
 	enum fi_ep_type wanted =
@@ -217,16 +210,15 @@ static int add_port_addr(struct listing *listing,
 	struct braid_name dest;
 	int ret = 0;
 
-	if (!match_source(&listing->query, port_addr, &asked) ||
-	    !match_dest(listing, port_addr, asked && !braid_addr_is_any(asked),
+	if (!match_source(&listing->query, local, &asked) ||
+	    !match_dest(listing, local, asked && !braid_addr_is_any(asked),
 			&dest))
 		return 0;
 	if (wanted && !braid_ep_type_of(hints))
-		leave_out(port_addr, "the hints ask for another endpoint type",
-			  "");
+		leave_out(local, "the hints ask for another endpoint type", "");
 	for (size_t i = 0; braid_ep_types[i] && !ret; i++) {
 		const struct braid_ep_type *type = braid_ep_types[i];
-		struct braid_name source = { .addr = port_addr->addr };
+		struct braid_name source = { .addr = local->addr };
 
 		if (wanted && wanted != type->type)
 			continue;
@@ -239,7 +231,7 @@ static int add_port_addr(struct listing *listing,
 		else if (asked)
 			braid_addr_set_port(&source.addr,
 					    braid_addr_port(asked));
-		ret = add_entry(listing, type, port_addr, &source,
+		ret = add_entry(listing, type, local, &source,
 				listing->query.dest_count ? &dest : NULL);
 	}
 	return ret;
@@ -265,8 +257,8 @@ int braid_getinfo(uint32_t version, const char *node, const char *service,
 	}
 	listing.tail = &listing.list;
 	narrow(&listing);
-	for (size_t i = 0; i < listing.scan.port_addr_count && !ret; i++)
-		ret = add_port_addr(&listing, &listing.scan.port_addrs[i]);
+	for (size_t i = 0; i < listing.scan.local_count && !ret; i++)
+		ret = add_port_addr(&listing, &listing.scan.locals[i]);
 	braid_scan_free(&listing.scan);
 	if (ret) {
 		fi_freeinfo(listing.list);

@@ -29,7 +29,7 @@ int braid_query_read(struct braid_query *query, const char *node,
  */
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
-			const struct braid_port_addr *port_addr);
+			const struct braid_port_addr *local);
 
 /* Narrows an offer to the hints, which may be NULL, or says what it lacks. */
 const char *braid_offer_fit(struct fi_info *offer,

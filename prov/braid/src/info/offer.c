@@ -21,7 +21,7 @@
 
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
-			const struct braid_port_addr *port_addr)
+			const struct braid_port_addr *local)
 {
 	const struct ibv_device_attr *attr = &device->attr;
 	struct fi_domain_attr *domain = offer->domain_attr;
@@ -51,7 +51,7 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 	domain->caps = COMM_CAPS;
 	domain->max_err_data = BRAID_ERROR_DATA;
 
-	reason = type->describe(offer, device, port_addr);
+	reason = type->describe(offer, device, local);
 	offer->caps |= COMM_CAPS;
 	offer->rx_attr->msg_order = offer->tx_attr->msg_order;
 	if (offer->caps & FI_RMA) {

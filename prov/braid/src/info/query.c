@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Reads the addresses of an fi_getinfo() call. */
-#include <string.h>
 
 #include "info/info.h"
 #include "msg/msg.h"

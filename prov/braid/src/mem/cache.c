@@ -3,8 +3,6 @@
 #include "mem/cache.h"
 
 #include <pthread.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "util/log.h"
 #include "util/params.h"

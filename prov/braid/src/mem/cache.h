@@ -57,6 +57,11 @@ void braid_cache_put(struct braid_cache *cache,
  */
 bool braid_cache_give_way(void);
 
+/* For the provider's own words that a peer reads and writes. */
+#define BRAID_PEER_ACCESS                                                      \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |                    \
+	 IBV_ACCESS_REMOTE_READ)
+
 /* ibv_reg_mr(), to which the caches give way. */
 struct ibv_mr *braid_cache_register(const struct braid_device *device,
 				    void *buf, size_t len, unsigned int access);

@@ -2,10 +2,6 @@
 /* Finds the bounds of mappings in /proc/self/maps, and counts their users. */
 #include "mem/mapping.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "util/list.h"
 
 /* The bounds are as last seen: the process can change them with no event. */

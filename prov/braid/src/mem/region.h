@@ -42,7 +42,7 @@ struct braid_mr_hold {
 	struct braid_list entry;
 	struct braid_mr *mr; /* NULL while nothing is held */
 
-	/* Must have stopped all access to the region when it returns. */
+	/* Stops all access to the region, and releases the hold. */
 	void (*revoke)(struct braid_mr_hold *hold);
 };
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_cm(3) on a MSG endpoint, and the events of its connection. */
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "device/check.h"
 #include "device/route.h"
@@ -17,41 +15,51 @@ static struct braid_msg_ep *msg_of(struct fid *fid)
 	return container_of(fid, struct braid_msg_ep, ep.fid.fid);
 }
 
-void braid_msg_up(struct braid_conn *conn, const struct braid_cm_data *cm_data)
+/* The caller has gone, or the device is going. */
+void braid_msg_on_idle_id(struct braid_cm_id *cm,
+			  const struct rdma_cm_event *event)
 {
-	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+	if (event->event != RDMA_CM_EVENT_ADDR_CHANGE)
+		braid_cm_id_close(cm);
+}
+
+void braid_msg_up(struct braid_cm_conn *cm)
+{
+	struct braid_msg_ep *msg =
+		container_of(cm, struct braid_msg_ep, conn.cm);
 
 	braid_eq_report(msg->ep.eq, msg->connected, &msg->ep.fid.fid,
-			FI_CONNECTED, NULL, cm_data->data,
-			msg->called ? 0 : cm_data->data_len);
+			FI_CONNECTED, NULL, cm->remote.data,
+			msg->called ? 0 : cm->remote.data_len);
 	msg->connected = NULL;
 }
 
 /* FI_SHUTDOWN could not say that the domain has become the wrong one. */
-void braid_msg_down(struct braid_conn *conn, bool was_up)
+void braid_msg_down(struct braid_cm_conn *cm, bool was_up)
 {
-	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+	struct braid_msg_ep *msg =
+		container_of(cm, struct braid_msg_ep, conn.cm);
 
 	if (!msg->started)
 		return;
-	if (was_up && conn->error.code != FI_EDOMAIN)
+	if (was_up && cm->error.code != FI_EDOMAIN)
 		braid_eq_report(msg->ep.eq, msg->ended, &msg->ep.fid.fid,
 				FI_SHUTDOWN, NULL, NULL, 0);
 	else
 		braid_eq_report_error(msg->ep.eq, msg->ended, &msg->ep.fid.fid,
-				      &conn->error);
+				      &cm->error);
 	msg->ended = NULL;
 }
 
 void braid_msg_locate(struct braid_msg_ep *msg,
-		      const struct braid_port_addr *port_addr)
+		      const struct braid_port_addr *local)
 {
-	msg->ep.port_addr = *port_addr;
+	msg->ep.local = *local;
 	msg->ep.max_size =
-		braid_min(msg->ep.max_size, port_addr->port_attr.max_msg_sz);
+		braid_min(msg->ep.max_size, local->port_attr.max_msg_sz);
 	msg->fast_limit =
 		braid_min(msg->ep.max_size, braid_params.stripe_min - 1);
-	braid_route_scope(port_addr, &msg->source);
+	braid_route_scope(local, &msg->source);
 }
 
 static int bind_source(struct braid_msg_ep *msg)
@@ -64,25 +72,30 @@ static int bind_source(struct braid_msg_ep *msg)
 						   ? msg->dest.sa.sa_family
 						   : AF_INET;
 	braid_control_lock();
-	ret = braid_lane_bind(&msg->conn.first, &msg->source, &error);
+	braid_cm_id_close(&msg->bound);
+	ret = braid_cm_id_bind(&msg->bound, RDMA_PS_TCP, &msg->source,
+			       braid_msg_on_idle_id, &error);
+	if (!ret && !braid_addr_is_any(&msg->source))
+		ret = braid_cm_id_check(msg->bound.id, msg->ep.device, &error);
+	if (ret)
+		braid_cm_id_close(&msg->bound);
 	braid_control_unlock();
-	return ret ? braid_refuse(error.code, "%s", error.data) : 0;
+	return ret ? braid_error_refuse(&error) : 0;
 }
 
 static int rename_to(struct braid_msg_ep *msg, const union braid_addr *addr)
 {
 	struct braid_error error;
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 
 	if (msg->started || msg->called)
 		return braid_refuse(FI_EOPBADSTATE,
 				    "the endpoint's address is fixed by now");
-	if (braid_check_source(&msg->ep.domain->device, addr, &port_addr,
-			       &error))
-		return braid_refuse(error.code, "%s", error.data);
+	if (braid_check_source(msg->ep.device, addr, &local, &error))
+		return braid_error_refuse(&error);
 	msg->source = *addr;
 	if (!braid_addr_is_any(addr))
-		braid_msg_locate(msg, &port_addr);
+		braid_msg_locate(msg, &local);
 	return bind_source(msg);
 }
 
@@ -106,8 +119,8 @@ static uint16_t await_port(const struct braid_conn *conn)
 	uint16_t port;
 
 	braid_control_lock();
-	while (!(port = conn->first.source_port) &&
-	       conn->state != BRAID_CONN_DOWN) {
+	while (!(port = conn->cm.source_port) &&
+	       conn->cm.state != BRAID_CM_DOWN) {
 		braid_control_unlock();
 		usleep(PORT_PAUSE_US);
 		braid_control_lock();
@@ -169,6 +182,8 @@ static int start(struct braid_msg_ep *msg, bool accepts, const void *data,
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"an endpoint accepts the request that it was made for, or else connects, once");
+	if (braid_conn_has_failed(&msg->conn))
+		return braid_async_check(msg->ep.device);
 	if (!msg->ep.eq && !msg->ep.domain->eq)
 		return braid_refuse(FI_ENOEQ,
 				    "the endpoint has no event queue");
@@ -182,6 +197,14 @@ static int start(struct braid_msg_ep *msg, bool accepts, const void *data,
 	if (!msg->connected || !msg->ended)
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for the connection's events");
+	if (msg->ep.lanes > 1 && !msg->ep.device->iwarp &&
+	    (!accepts || msg->call.cm_data.lanes > 1)) {
+		ret = braid_rndv_open(&msg->conn);
+		if (ret)
+			return ret;
+		msg->rndv->got = braid_msg_pulled;
+	}
+	braid_conn_watch(&msg->conn);
 	msg->started = msg->ep.lanes_fixed = true;
 	return 0;
 }
@@ -189,35 +212,36 @@ static int start(struct braid_msg_ep *msg, bool accepts, const void *data,
 static int choose_source(struct braid_msg_ep *msg, struct braid_error *error)
 {
 	uint16_t port = braid_addr_port(&msg->source);
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 	int ret;
 
 	if (!braid_addr_is_any(&msg->source))
-		return braid_check_peer(&msg->ep.port_addr, &msg->dest, error);
-	ret = braid_check_path(&msg->ep.domain->device, &msg->source,
-			       &msg->dest, &port_addr, error);
+		return braid_check_peer(&msg->ep.local, &msg->dest, error);
+	ret = braid_check_path(msg->ep.device, &msg->source, &msg->dest, &local,
+			       error);
 	if (ret)
 		return ret;
-	msg->source = port_addr.addr;
+	msg->source = local.addr;
 	braid_addr_set_port(&msg->source, port);
-	braid_msg_locate(msg, &port_addr);
+	braid_msg_locate(msg, &local);
 	return 0;
 }
 
 static void dial(struct braid_msg_ep *msg, const void *data, size_t len)
 {
-	struct braid_conn *conn = &msg->conn;
+	struct braid_cm_conn *cm = &msg->conn.cm;
 	struct braid_error error;
 	int ret = choose_source(msg, &error);
 
-	braid_route_scope(&msg->ep.port_addr, &msg->dest);
+	braid_route_scope(&msg->ep.local, &msg->dest);
 	braid_control_lock();
-	if (ret) {
-		conn->paths[0].peer = msg->dest;
-		braid_conn_disconnect(conn, &error);
-	} else {
-		braid_conn_dial(conn, &msg->source, &msg->dest, data, len);
-	}
+	cm->paths[0] = (struct braid_path){ msg->source, msg->dest };
+	if (msg->bound.id)
+		braid_cm_lane_take(cm->lanes[0], &msg->bound);
+	if (ret)
+		braid_cm_disconnect(cm, &error);
+	else
+		braid_cm_dial(cm, data, len);
 	braid_control_unlock();
 }
 
@@ -249,13 +273,13 @@ static void answer(struct braid_msg_ep *msg, const void *data, size_t len)
 
 	braid_control_lock();
 	if (call->cm.id) {
-		braid_conn_accept(&msg->conn, &call->cm, &call->asked,
-				  &call->cm_data, data, len);
+		braid_cm_accept(&msg->conn.cm, &call->cm, &call->asked,
+				&call->cm_data, data, len);
 	} else {
 		braid_error_format(&error, FI_ECONNABORTED,
 				   "the caller gave up before it was accepted");
-		msg->conn.paths[0].peer = call->peer;
-		braid_conn_disconnect(&msg->conn, &error);
+		msg->conn.cm.paths[0].peer = call->peer;
+		braid_cm_disconnect(&msg->conn.cm, &error);
 	}
 	braid_control_unlock();
 }
@@ -273,15 +297,18 @@ static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 	return ret;
 }
 
-static bool owes_nothing(void *conn)
+static bool owes_nothing(void *arg)
 {
-	return !braid_conn_owes(conn);
+	struct braid_msg_ep *msg = arg;
+
+	return braid_conn_has_failed(&msg->conn) ||
+	       (!braid_conn_holds_inject(&msg->conn) &&
+		!(msg->rndv && braid_rndv_owes_ack(msg->rndv)));
 }
 
 void braid_msg_disconnect(struct braid_msg_ep *msg)
 {
-	braid_worker_linger(msg->ep.worker, owes_nothing, &msg->conn,
-			    LINGER_MS);
+	braid_worker_linger(msg->ep.worker, owes_nothing, msg, LINGER_MS);
 	braid_conn_purge(&msg->conn);
 }
 

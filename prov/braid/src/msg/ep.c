@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What MSG endpoints offer, and how they open and close. */
-#include <stdlib.h>
 
 #include "api/mr.h"
 #include "device/check.h"
@@ -17,7 +16,7 @@
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_port_addr *port_addr)
+			    const struct braid_port_addr *local)
 {
 	const struct ibv_device_attr *attr = &device->attr;
 
@@ -31,12 +30,12 @@ static const char *describe(struct fi_info *offer,
 	offer->tx_attr->msg_order = ORDER | COSTLY_ORDER;
 	offer->tx_attr->comp_order = BRAID_ORDER_STRICT;
 	offer->rx_attr->comp_order = BRAID_ORDER_STRICT;
-	offer->tx_attr->size = braid_send_depth(device) - BRAID_LANE_SLACK;
+	offer->tx_attr->size = braid_send_depth(device) - BRAID_CTRL_DEPTH;
 	offer->rx_attr->size = (size_t)attr->max_qp_wr;
 	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit =
 		braid_min(BRAID_IOV_LIMIT, (size_t)attr->max_sge);
 	offer->ep_attr->max_msg_size =
-		braid_min(port_addr->port_attr.max_msg_sz, LARGEST_MESSAGE);
+		braid_min(local->port_attr.max_msg_sz, LARGEST_MESSAGE);
 	offer->domain_attr->mr_mode = FI_MR_LOCAL | BRAID_MR_HARDWARE;
 	offer->domain_attr->max_ep_srx_ctx = attr->max_srq != 0;
 	if (device->iwarp) {
@@ -50,34 +49,43 @@ static const char *describe(struct fi_info *offer,
 	return NULL;
 }
 
+static bool drained(struct braid_conn *conn)
+{
+	return braid_msg_receives_drained(braid_msg_of_conn(conn)) &&
+	       !braid_rndv_is_busy(conn);
+}
+
 static const struct braid_conn_ops conn_ops = {
-	.kind = BRAID_CM_DATA_MSG,
+	.cm = { BRAID_CM_DATA_MSG, braid_msg_up, braid_msg_down },
 	.user_receives = true,
-	.up = braid_msg_up,
-	.down = braid_msg_down,
-	.drained = braid_msg_drained,
-	.purged = braid_msg_purged,
-	.pulled = braid_msg_pulled,
+	.progress = braid_rndv_progress,
+	.stopped = braid_rndv_close,
+	.closed = braid_msg_closed,
+	.drained = drained,
+	.start_send = braid_rndv_start_send,
+	.can_announce = braid_rndv_can_announce,
+	.announce = braid_rndv_announce,
 };
 
 static int msg_enable(struct braid_ep *ep)
 {
 	struct braid_msg_ep *msg = braid_msg_of(ep);
 	struct braid_error error;
+	size_t receives;
 	int ret;
 
 	if (!ep->eq)
 		return braid_refuse(FI_ENOEQ,
 				    "the endpoint has no event queue");
-	braid_msg_queue_open(msg);
+	receives = braid_msg_queue_open(msg);
 	braid_control_lock();
-	ret = braid_lane_open(&msg->conn.first, &error);
+	ret = braid_conn_open(&msg->conn, msg->queue->srq, receives, &error);
 	braid_control_unlock();
 	if (ret)
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	if (ep->srx)
 		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
-			      msg->conn.first.qp->qp_num);
+			      msg->conn.ordered->qp->qp_num);
 	braid_msg_choose_transmit(msg);
 	braid_msg_choose_receive(msg);
 	return 0;
@@ -89,9 +97,11 @@ static void msg_close(struct braid_ep *ep)
 
 	braid_control_lock();
 	braid_msg_call_reject(&msg->call, NULL, 0);
+	braid_cm_id_close(&msg->bound);
 	braid_control_unlock();
 	braid_msg_disconnect(msg);
 	braid_bufpool_fini(&msg->own.bufpool);
+	braid_windows_put(ep->worker);
 	braid_transport_put(msg->conn.transport);
 	free(msg->connected);
 	free(msg->ended);
@@ -99,7 +109,7 @@ static void msg_close(struct braid_ep *ep)
 
 static size_t msg_peers(struct braid_ep *ep)
 {
-	return braid_msg_of(ep)->conn.open;
+	return braid_conn_is_open(&braid_msg_of(ep)->conn);
 }
 
 static void msg_lane_stats(struct braid_ep *ep, unsigned int lane,
@@ -111,6 +121,10 @@ static void msg_lane_stats(struct braid_ep *ep, unsigned int lane,
 	if (conn->width)
 		ep->lanes = conn->width;
 	braid_conn_stats(conn, lane, stats);
+	if (conn->lanes[lane])
+		stats->qp_num = conn->lanes[lane]->qp->qp_num;
+	if (conn->lanes[lane] && conn->lanes[lane]->port)
+		stats->port = conn->lanes[lane]->port;
 }
 
 static const struct braid_ep_ops ep_ops = {
@@ -129,7 +143,7 @@ static const struct braid_ep_ops ep_ops = {
 static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
 {
 	struct braid_error error;
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 	int ret = 0;
 
 	if (info->dest_addr)
@@ -142,17 +156,16 @@ static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
 					info->src_addrlen);
 	if (ret || msg->called || braid_addr_is_any(&msg->source))
 		return ret;
-	if (braid_check_source(&msg->ep.domain->device, &msg->source,
-			       &port_addr, &error))
-		return braid_refuse(error.code, "%s", error.data);
-	braid_msg_locate(msg, &port_addr);
+	if (braid_check_source(msg->ep.device, &msg->source, &local, &error))
+		return braid_error_refuse(&error);
+	braid_msg_locate(msg, &local);
 	return 0;
 }
 
 /* A request's info has its listener's sizes, which may be another device's. */
 static void clamp(struct braid_ep *ep, const struct fi_info *info)
 {
-	const struct ibv_device_attr *attr = &ep->domain->device.attr;
+	const struct ibv_device_attr *attr = &ep->device->attr;
 	size_t largest = info->ep_attr->max_msg_size;
 
 	ep->max_size =
@@ -165,7 +178,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 		    struct braid_ep **out)
 {
 	struct braid_msg_ep *msg;
-	struct braid_transport *transport;
+
 	struct braid_ep *ep;
 	int ret;
 
@@ -176,7 +189,9 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 	ep = braid_ep_alloc(sizeof(*msg), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;
-	ret = braid_transport_get(domain, &transport);
+	ret = braid_transport_get(ep->worker);
+	if (!ret && (ret = braid_windows_get(ep->worker)))
+		braid_transport_put(ep->worker->transport);
 	if (ret) {
 		free(ep);
 		return ret;
@@ -187,7 +202,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 		(info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA ||
 		(info->domain_attr && info->domain_attr->cq_data_size);
 	braid_list_init(&msg->held);
-	braid_conn_init(&msg->conn, &conn_ops, ep, transport, ep->tx.size);
+	braid_conn_init(&msg->conn, &conn_ops, ep, ep->tx.size);
 	ret = take_addresses(msg, info);
 	if (ret) {
 		msg_close(ep);

@@ -3,18 +3,14 @@
  * Passive endpoints and the requests that they hear.  They belong to no domain,
  * so the control lock guards all of them.
  */
-#include <stdlib.h>
-#include <string.h>
 
 #include "api/locate.h"
+#include "cm/reject.h"
 #include "device/check.h"
 #include "msg/msg.h"
 #include "util/params.h"
 
 #define BACKLOG 1024
-
-/* The kernel moves a GID some time after it says that an address changed. */
-#define REVALIDATE_MS 200
 
 struct listener {
 	struct fid_pep fid;
@@ -91,37 +87,24 @@ static int request_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops request_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = request_close,
-	.bind = braid_no_bind,
-	.control = braid_no_control,
-	.ops_open = braid_no_ops_open,
-};
-
-/* The caller has gone, or the device is going. */
-static void on_call_event(struct braid_cm_id *cm,
-			  const struct rdma_cm_event *event)
-{
-	if (event->event != RDMA_CM_EVENT_ADDR_CHANGE)
-		braid_cm_id_close(cm);
-}
+static struct fi_ops request_ops =
+	BRAID_FID_OPS(request_close, braid_no_bind, braid_no_control);
 
 static int find_port_addr(struct braid_msg_call *call,
 			  struct braid_device *device, struct rdma_cm_id *id,
 			  struct braid_error *error)
 {
-	const struct braid_port_addr *port_addr = &call->port_addr;
+	const struct braid_port_addr *local = &call->own;
 
 	if (braid_device_view(device, id->verbs, error) ||
-	    braid_check_source(device, &call->local, &call->port_addr, error))
+	    braid_check_source(device, &call->local, &call->own, error))
 		return -error->code;
-	if (!braid_list_allows(braid_params.device, port_addr->device.name) ||
-	    !braid_list_allows(braid_params.iface, port_addr->netdev))
+	if (!braid_list_allows(braid_params.device, local->device.name) ||
+	    !braid_list_allows(braid_params.iface, local->netdev))
 		return braid_error_set(
 			error, FI_EACCES,
 			"FI_BRAID_DEVICE or FI_BRAID_IFACE leaves out %s on %s",
-			port_addr->netdev, port_addr->device.name);
+			local->netdev, local->device.name);
 	return 0;
 }
 
@@ -139,7 +122,7 @@ static struct fi_info *describe_request(struct request *request,
 		return NULL;
 	info = fi_dupinfo(request->listener->info);
 	if (!info ||
-	    braid_info_locate(info, &device, &call->port_addr,
+	    braid_info_locate(info, &device, &call->own,
 			      &(struct braid_name){ .addr = call->local },
 			      &(struct braid_name){ .addr = call->peer })) {
 		fi_freeinfo(info);
@@ -173,7 +156,7 @@ static int report_request(struct listener *listener,
 		return -FI_EOTHER;
 	}
 	braid_fid_init(&request->fid, FI_CLASS_CONNREQ, &request_ops, NULL);
-	braid_cm_id_adopt(&request->call.cm, event->id, on_call_event);
+	braid_cm_id_adopt(&request->call.cm, event->id, braid_msg_on_idle_id);
 	request->call.asked = event->param.conn;
 	request->call.cm_data = *cm_data;
 	braid_list_add(&requests, &request->entry);
@@ -222,11 +205,11 @@ static void on_revalidate(struct braid_timer *timer)
 		container_of(timer, struct listener, revalidate);
 	struct braid_device device;
 	struct braid_error error;
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 
 	if (listener->cm.id && listener->cm.id->verbs &&
 	    !braid_device_view(&device, listener->cm.id->verbs, &error) &&
-	    braid_check_source(&device, &listener->addr, &port_addr, &error) ==
+	    braid_check_source(&device, &listener->addr, &local, &error) ==
 		    -FI_EDOMAIN)
 		stop_listening(listener, &error);
 }
@@ -240,7 +223,7 @@ static void on_event(struct braid_cm_id *cm, const struct rdma_cm_event *event)
 	if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		take_request(listener, event);
 	} else if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
-		braid_timer_start(&listener->revalidate, REVALIDATE_MS);
+		braid_timer_start(&listener->revalidate, BRAID_REVALIDATE_MS);
 	} else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
 		braid_error_format(&error, FI_ENODEV,
 				   "its device is being removed");
@@ -255,7 +238,7 @@ static int bind_address(struct listener *listener)
 	if (!listener->cm.id &&
 	    braid_cm_id_bind(&listener->cm, RDMA_PS_TCP, &listener->addr,
 			     on_event, &error))
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	return 0;
 }
 
@@ -276,16 +259,17 @@ static int hand_over_request(struct request *request, struct braid_msg_ep *msg)
 	struct braid_msg_call *call = &request->call;
 	struct braid_error error;
 
-	if (braid_check_device(&msg->ep.domain->device, &call->port_addr.device,
-			       &call->local, &error))
-		return braid_refuse(error.code, "%s", error.data);
+	if (braid_check_device(msg->ep.device, &call->own.device, &call->local,
+			       &error))
+		return braid_error_refuse(&error);
 	msg->call = *call;
 	if (call->cm.id)
-		braid_cm_id_move(&msg->call.cm, &call->cm, on_call_event);
+		braid_cm_id_move(&msg->call.cm, &call->cm,
+				 braid_msg_on_idle_id);
 	msg->called = true;
 	msg->source = call->local;
 	msg->dest = call->peer;
-	braid_msg_locate(msg, &call->port_addr);
+	braid_msg_locate(msg, &call->own);
 	request_end(request, NULL, 0);
 	return 0;
 }
@@ -300,11 +284,12 @@ static int hand_over_address(struct listener *listener,
 			FI_EOPBADSTATE,
 			"a passive endpoint that listens keeps its address");
 	if (listener->cm.id && listener->cm.id->verbs &&
-	    braid_cm_id_check(listener->cm.id, &msg->ep.domain->device, &error))
-		return braid_refuse(error.code, "%s", error.data);
+	    braid_cm_id_check(listener->cm.id, msg->ep.device, &error))
+		return braid_error_refuse(&error);
 	msg->source = listener->addr;
 	if (listener->cm.id)
-		braid_lane_take(&msg->conn.first, &listener->cm);
+		braid_cm_id_move(&msg->bound, &listener->cm,
+				 braid_msg_on_idle_id);
 	return 0;
 }
 
@@ -379,7 +364,7 @@ static int listener_listen(struct fid_pep *fid)
 	ret = bind_address(listener);
 	if (!ret && !listener->listening &&
 	    braid_cm_id_listen(&listener->cm, BACKLOG, &error))
-		ret = braid_refuse(error.code, "%s", error.data);
+		ret = braid_error_refuse(&error);
 	listener->listening = !ret;
 	braid_control_unlock();
 	return ret;
@@ -476,13 +461,8 @@ static int listener_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = listener_close,
-	.bind = listener_bind,
-	.control = listener_control,
-	.ops_open = braid_no_ops_open,
-};
+static struct fi_ops fid_ops =
+	BRAID_FID_OPS(listener_close, listener_bind, listener_control);
 
 static struct fi_ops_ep option_ops = {
 	.size = sizeof(struct fi_ops_ep),

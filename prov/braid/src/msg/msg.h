@@ -5,7 +5,8 @@
 #define BRAID_MSG_MSG_H
 
 #include "api/eq.h"
-#include "transport/conn.h"
+#include "msg/rndv.h"
+#include "transport/life.h"
 
 /* A request that has not been answered; `cm` is closed once the caller leaves.
  */
@@ -13,7 +14,7 @@ struct braid_msg_call {
 	struct braid_cm_id cm;
 	struct rdma_conn_param asked;
 	struct braid_cm_data cm_data;
-	struct braid_port_addr port_addr;
+	struct braid_port_addr own;
 	union braid_addr local, peer;
 };
 
@@ -33,6 +34,9 @@ struct braid_msg_ep {
 		held; /* receives that complete in turn, behind a pull */
 	size_t fast_limit; /* the longest transfer that is never striped */
 	struct braid_conn conn;
+	struct braid_rndv *rndv; /* NULL with one lane, and on iWARP */
+	struct braid_cm_id
+		bound; /* holds the port that fi_connect() will call from */
 	struct braid_map_node by_qp;
 
 	bool writes_data; /* the application knows that this takes a receive */
@@ -69,15 +73,17 @@ int braid_listener_hand_over(struct fid *handle, struct braid_msg_ep *msg);
 void braid_msg_call_reject(struct braid_msg_call *call, const void *data,
 			   size_t len);
 
-int braid_msg_check_data(const void *data, size_t len);
-
 /* cm.c */
 extern struct fi_ops_cm braid_msg_cm;
-void braid_msg_up(struct braid_conn *conn, const struct braid_cm_data *cm_data);
-void braid_msg_down(struct braid_conn *conn, bool was_up);
+void braid_msg_up(struct braid_cm_conn *cm);
+void braid_msg_down(struct braid_cm_conn *cm, bool was_up);
 void braid_msg_locate(struct braid_msg_ep *msg,
-		      const struct braid_port_addr *port_addr);
+		      const struct braid_port_addr *local);
 
+int braid_msg_check_data(const void *data, size_t len);
+/* The handler of an id that waits: a request, or a bound port. */
+void braid_msg_on_idle_id(struct braid_cm_id *id,
+			  const struct rdma_cm_event *event);
 /* Gives injects and acknowledgements a moment to leave, then purges. */
 void braid_msg_disconnect(struct braid_msg_ep *msg);
 
@@ -89,7 +95,8 @@ size_t braid_msg_atomic_count(const struct braid_device *device,
 			      enum fi_datatype datatype, enum fi_op op);
 
 /* receive.c */
-void braid_msg_queue_open(struct braid_msg_ep *msg);
+/* Returns the depth that the endpoint's own receive queue needs. */
+size_t braid_msg_queue_open(struct braid_msg_ep *msg);
 void braid_msg_choose_receive(struct braid_msg_ep *msg);
 int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx);
@@ -97,7 +104,8 @@ ssize_t braid_msg_receive(struct braid_ep *ep,
 			  const struct braid_request *request);
 void braid_msg_pulled(struct braid_conn *conn, void *user,
 		      const struct braid_error *error);
-bool braid_msg_drained(struct braid_conn *conn);
-void braid_msg_purged(struct braid_conn *conn);
+/* Whether the stopped QP has given back every receive. */
+bool braid_msg_receives_drained(struct braid_msg_ep *msg);
+void braid_msg_closed(struct braid_conn *conn);
 
 #endif

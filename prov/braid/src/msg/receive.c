@@ -4,7 +4,6 @@
  * empty message may stand for a large one, which is then pulled; the receives
  * behind it are held, so that completions keep their order.
  */
-#include <stdlib.h>
 
 #include "api/mr.h"
 #include "device/qp.h"
@@ -107,8 +106,8 @@ static bool take_empty(struct braid_msg_ep *msg, struct receive *receive,
 			       receive->sges[i].length, receive->sges[i].lkey);
 		receive->result.len += receive->sges[i].length;
 	}
-	return !braid_borrow(&msg->conn, write ? NULL : &into, receive,
-			     &receive->sent);
+	return !msg->rndv || !braid_rndv_get(msg->rndv, write ? NULL : &into,
+					     receive, &receive->sent);
 }
 
 static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
@@ -224,20 +223,18 @@ static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
 	return depth;
 }
 
-void braid_msg_queue_open(struct braid_msg_ep *msg)
+size_t braid_msg_queue_open(struct braid_msg_ep *msg)
 {
 	struct braid_ep *ep = &msg->ep;
 
 	if (ep->srx) {
 		msg->queue = &container_of(ep->srx, struct shared_context, ep)
 				      ->queue;
-		msg->conn.srq = msg->queue->srq;
-		return;
+		return 0;
 	}
 	msg->queue = &msg->own;
 	msg->own.owner = msg;
-	msg->conn.receives =
-		queue_init(&msg->own, ep, ep->domain->device.attr.max_qp_wr);
+	return queue_init(&msg->own, ep, ep->device->attr.max_qp_wr);
 }
 
 static BRAID_NOINLINE ssize_t refused(struct receive *receive, int code)
@@ -298,11 +295,12 @@ static ssize_t post(struct braid_msg_queue *queue,
 	}
 
 	/* As a stopped QP would: the application may not have heard yet. */
-	if (msg && msg->conn.purged) {
+	if (msg && msg->conn.state >= BRAID_CONN_PURGING) {
 		report_failure(msg, receive, IBV_WC_WR_FLUSH_ERR);
 		return 0;
 	}
-	ret = msg ? ibv_post_recv(msg->conn.first.qp, &receive->request, &bad)
+	ret = msg ? ibv_post_recv(msg->conn.ordered->qp, &receive->request,
+				  &bad)
 		  : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
 	return ret ? refused(receive, ret) : 0;
 }
@@ -331,7 +329,7 @@ static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
 	receive->sges[0] =
 		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len,
 				  ((const struct braid_mr *)desc)->lkey };
-	ret = ibv_post_recv(msg->conn.first.qp, &receive->request, &bad);
+	ret = ibv_post_recv(msg->conn.ordered->qp, &receive->request, &bad);
 	return braid_ep_exit(&msg->ep,
 			     braid_unlikely(ret) ? refused(receive, ret) : 0);
 }
@@ -343,9 +341,8 @@ void braid_msg_choose_receive(struct braid_msg_ep *msg)
 		msg->ep.msg_ops.recv = fast_recv;
 }
 
-bool braid_msg_drained(struct braid_conn *conn)
+bool braid_msg_receives_drained(struct braid_msg_ep *msg)
 {
-	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 	size_t back = braid_pool_count_free(&msg->own.bufpool.pool);
 
 	braid_list_for_each(pos, &msg->held)
@@ -359,7 +356,7 @@ static void cancel_own(void *receive, void *msg)
 }
 
 /* A device that is gone has flushed nothing. */
-void braid_msg_purged(struct braid_conn *conn)
+void braid_msg_closed(struct braid_conn *conn)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 
@@ -375,7 +372,7 @@ static void cancel_shared(void *receive, void *context)
 	struct braid_ep *ep = context;
 	struct braid_error error;
 
-	braid_async_lost_error(&ep->domain->device, &error);
+	braid_async_lost_error(ep->device, &error);
 	report_error(braid_ep_reporter(ep), receive, &error);
 }
 
@@ -409,9 +406,8 @@ static void on_device_event(struct braid_observer *observer,
 static ssize_t shared_receive(struct braid_ep *ep,
 			      const struct braid_request *request)
 {
-	if (ep->domain->device.lost)
-		return braid_refuse(FI_ENODEV, "device %s is lost",
-				    ep->domain->device.id.name);
+	if (braid_async_check(ep->device))
+		return -FI_ENODEV;
 	return post(&container_of(ep, struct shared_context, ep)->queue,
 		    request);
 }

@@ -1,132 +1,109 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The receiver's side of a large send. */
-#include <string.h>
+/* The receiver's side of a rendezvous. */
+#include "msg/msg.h"
 
-#include "msg/rndv_send.h"
-
+/* Acknowledgements are cumulative, so after a lost one the latest goes again.
+ */
 static bool ack_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
-	struct braid_lending *lending = ctrl->lane->conn->lending;
+	struct braid_rndv *rndv = braid_msg_of_conn(ctrl->lane->conn)->rndv;
 
-	lending->acks_in_flight--;
-	if (!braid_wc_ok(wc))
-		lending->told = 0;
+	rndv->acks_in_flight--;
+	if (wc->status != IBV_WC_SUCCESS)
+		rndv->acks_sent = 0;
 	return false;
 }
 
-static const struct braid_ctrl_kind ack = { false, ack_done };
-
+/* The idlest side lane; the ordered lane only if there is no other. */
 static struct braid_lane *lane_for_ack(struct braid_conn *conn)
 {
-	if (conn->usable > 1)
-		return braid_idlest_side_lane(conn);
-	return braid_first_lane_is_clear(conn) ? &conn->first : NULL;
-}
+	struct braid_lane *best = NULL;
 
-/* Lane 0 has the application's receives, so there it is a plain write. */
-void braid_borrow_acknowledge(struct braid_conn *conn)
-{
-	struct braid_lending *lending = conn->lending;
-	struct braid_lane *lane = lane_for_ack(conn);
-	struct braid_ctrl *ctrl = lane ? braid_ctrl_get(lane, &ack) : NULL;
-	struct ibv_send_wr wr = { .opcode = IBV_WR_SEND_WITH_IMM,
-				  .imm_data = htobe32(
-					  (uint32_t)lending->released) };
-	struct ibv_sge sge;
+	if (braid_conn_active_lanes(conn) == 1)
+		return braid_ordered_lane_is_clear(conn) ? conn->ordered : NULL;
+	for (unsigned int i = 0; i < conn->width; i++) {
+		struct braid_lane *lane = conn->lanes[i];
 
-	if (!ctrl)
-		return;
-	if (!lane->index) {
-		ctrl->word = htole64(lending->released);
-		sge = (struct ibv_sge){ (uintptr_t)&ctrl->word,
-					sizeof(ctrl->word), ctrl->lkey };
-		wr = (struct ibv_send_wr){
-			.sg_list = &sge,
-			.num_sge = 1,
-			.opcode = IBV_WR_RDMA_WRITE,
-			.wr.rdma = { conn->greeting.addr +
-					     offsetof(struct braid_mailbox,
-						      acked),
-				     conn->greeting.key },
-		};
+		if (lane != conn->ordered && braid_lane_has_room(lane) &&
+		    (!best || lane->ctrls < best->ctrls))
+			best = lane;
 	}
-	lending->told = lending->released;
-	lending->acks_in_flight++;
-	braid_ctrl_post(ctrl, &wr);
+	return best;
 }
 
-bool braid_borrow_owes(const struct braid_conn *conn)
+/* The ordered lane has the application's receives, so there it is a WRITE. */
+void braid_rndv_acknowledge(struct braid_rndv *rndv)
 {
-	return conn->lending->acks_in_flight ||
-	       conn->lending->told != conn->lending->released;
+	static const struct braid_ctrl_kind kind = { false, ack_done };
+	struct ibv_send_wr send = { .opcode = IBV_WR_SEND_WITH_IMM,
+				    .imm_data =
+					    htobe32((uint32_t)rndv->finished) };
+	struct braid_lane *lane;
+	struct braid_ctrl *ctrl;
+
+	if (rndv->acks_sent == rndv->finished ||
+	    !(lane = lane_for_ack(rndv->conn)) ||
+	    !(ctrl = braid_ctrl_get(lane, &kind)))
+		return;
+	rndv->acks_sent = rndv->finished;
+	rndv->acks_in_flight +=
+		lane == rndv->conn->ordered
+			? braid_ctrl_post_word(
+				  ctrl, rndv->finished,
+				  offsetof(struct braid_mailbox, acked))
+			: braid_ctrl_post(ctrl, &send);
 }
 
-/* The acknowledgement goes first: after its completion a program may stop. */
-static void pull_done(struct braid_striped *striped,
-		      const struct braid_error *error)
+static void get_done(struct braid_striped *striped,
+		     const struct braid_error *error)
 {
-	struct braid_borrowing *borrowing =
-		container_of(striped, struct braid_borrowing, striped);
-	struct braid_conn *conn = borrowing->conn;
-	struct braid_lending *lending = conn->lending;
+	struct braid_rndv_get *get =
+		container_of(striped, struct braid_rndv_get, striped);
+	struct braid_rndv *rndv = get->rndv;
 
-	borrowing->done = !error;
-	while (lending->released != lending->taken &&
-	       lending->borrowings[lending->released % BRAID_MAILBOX_SLOTS]
-		       .done)
-		lending->released++;
-	if (conn->open && lending->told != lending->released)
-		braid_borrow_acknowledge(conn);
-	conn->ops->pulled(conn, borrowing->user, error);
+	get->done = !error;
+	while (rndv->finished != rndv->taken &&
+	       rndv->gets[rndv->finished % BRAID_MAILBOX_SLOTS].done)
+		rndv->finished++;
+	rndv->got(rndv->conn, get->receive, error);
 }
 
-static size_t span_len(const struct braid_span *span)
+int braid_rndv_get(struct braid_rndv *rndv, const struct braid_span *into,
+		   void *receive, size_t *len)
 {
-	size_t len = 0;
-
-	for (size_t i = 0; i < span->count; i++)
-		len += span->pieces[i].len;
-	return len;
-}
-
-int braid_borrow(struct braid_conn *conn, const struct braid_span *into,
-		 void *user, size_t *len)
-{
-	struct braid_lending *lending = conn->lending;
-	struct braid_borrowing *borrowing;
-	struct braid_wire_rts *slot, copy;
-	struct braid_msg_rts rts;
+	struct braid_wire_rts *slot =
+		&rndv->mailbox.slots[rndv->taken % BRAID_MAILBOX_SLOTS];
+	struct braid_wire_rts copy = *slot;
+	struct braid_rndv_get *get;
 	struct braid_error error;
-	int ret;
+	struct braid_msg_rts rts;
+	int ret = braid_msg_rts_decode(&rts, &copy, ++rndv->empty_requests);
 
-	if (!lending)
-		return 0;
-	slot = &lending->mailbox.slots[lending->taken % BRAID_MAILBOX_SLOTS];
-	copy = *slot;
-	ret = braid_msg_rts_decode(&rts, &copy, ++lending->empties_received);
 	if (!ret)
 		return 0;
-	if (ret < 0 ||
-	    lending->taken - lending->released == BRAID_MAILBOX_SLOTS ||
+	if (ret < 0 || rndv->taken - rndv->finished == BRAID_MAILBOX_SLOTS ||
 	    !into != !rts.source.count) {
 		braid_error_format(
 			&error, EPROTO,
 			"the peer announced a large transfer wrongly");
-		braid_conn_set_failed(conn, &error);
+		braid_conn_set_failed(rndv->conn, &error);
 		return -EPROTO;
 	}
+	braid_trace("%p receives RTS %llu, of %llu bytes", (void *)rndv->conn,
+		    (unsigned long long)rndv->taken,
+		    (unsigned long long)rts.len);
 	memset(slot, 0, sizeof(*slot));
 	*len = rts.len;
-	borrowing =
-		&lending->borrowings[lending->taken++ % BRAID_MAILBOX_SLOTS];
-	*borrowing = (struct braid_borrowing){ .striped.done = pull_done,
-					       .conn = conn,
-					       .user = user };
+
+	get = &rndv->gets[rndv->taken++ % BRAID_MAILBOX_SLOTS];
+	*get = (struct braid_rndv_get){ .striped.done = get_done,
+					.rndv = rndv,
+					.receive = receive };
 	if (into) {
-		borrowing->striped.local = *into;
-		borrowing->striped.remote = rts.source;
-		borrowing->striped.len = braid_min(rts.len, span_len(into));
+		get->striped.local = *into;
+		get->striped.remote = rts.source;
+		get->striped.len = braid_min(rts.len, braid_span_len(into));
 	}
-	braid_conn_pull(conn, &borrowing->striped);
+	braid_conn_pull(rndv->conn, &get->striped);
 	return 1;
 }

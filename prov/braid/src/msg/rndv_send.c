@@ -1,96 +1,92 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The sender's side of a large send. */
-#include "msg/rndv_send.h"
+/* The sender's side of a rendezvous. */
+#include "msg/msg.h"
 
-#include <stdlib.h>
-
-#include "mem/cache.h"
 #include "util/params.h"
 
 /* From this many times FI_BRAID_STRIPE_MIN, the lanes repay a registration. */
 #define REPAYS_REGISTRATION 16
 
-int braid_lending_open(struct braid_conn *conn, struct braid_cm_data *cm_data,
-		       struct braid_error *error)
+int braid_rndv_open(struct braid_conn *conn)
 {
-	struct braid_domain *domain = conn->ep->domain;
-	struct braid_lending *lending = calloc(1, sizeof(*lending));
+	const struct braid_device *device = conn->ep->device;
+	struct braid_rndv *rndv = calloc(1, sizeof(*rndv));
 
-	if (!lending)
-		return braid_error_set(error, FI_ENOMEM,
-				       "no memory for a mailbox");
-	lending->mr = braid_cache_register(
-		&domain->device, &lending->mailbox, sizeof(lending->mailbox),
-		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-			IBV_ACCESS_REMOTE_READ);
-	if (!lending->mr) {
-		int ret = braid_device_error(error, domain->device.id.name,
-					     "a mailbox");
+	if (!rndv)
+		return braid_refuse(FI_ENOMEM, "no memory for a mailbox");
+	rndv->mr =
+		braid_cache_register(device, &rndv->mailbox,
+				     sizeof(rndv->mailbox), BRAID_PEER_ACCESS);
+	if (!rndv->mr) {
+		int ret = braid_device_refuse(device, "a mailbox");
 
-		free(lending);
+		free(rndv);
 		return ret;
 	}
-	conn->lending = lending;
-	cm_data->features |= BRAID_FEATURE_MAILBOX;
-	cm_data->addr = (uintptr_t)&lending->mailbox;
-	cm_data->key = lending->mr->rkey;
+	rndv->conn = conn;
+	conn->cm.local.features |= BRAID_FEATURE_MAILBOX;
+	conn->cm.local.addr = (uintptr_t)&rndv->mailbox;
+	conn->cm.local.key = rndv->mr->rkey;
+	braid_msg_of_conn(conn)->rndv = rndv;
 	return 0;
 }
 
 /* The count is cumulative, so a late or repeated one does no harm. */
-static void take_ack(struct braid_lending *lending, uint64_t count)
+static void take_ack(struct braid_rndv *rndv, uint64_t count)
 {
-	if (count > lending->acked && count <= lending->announced)
-		lending->acked = count;
+	if (count > rndv->acked && count <= rndv->announced)
+		rndv->acked = count;
 }
 
 static bool ack_received(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
-	struct braid_lending *lending = ctrl->lane->conn->lending;
+	struct braid_rndv *rndv = braid_msg_of_conn(ctrl->lane->conn)->rndv;
 
-	if (braid_wc_ok(wc) && wc->wc_flags & IBV_WC_WITH_IMM)
-		take_ack(lending,
-			 lending->acked + (uint32_t)(be32toh(wc->imm_data) -
-						     (uint32_t)lending->acked));
+	if (wc->status == IBV_WC_SUCCESS && wc->wc_flags & IBV_WC_WITH_IMM)
+		take_ack(rndv, rndv->acked + (uint32_t)(be32toh(wc->imm_data) -
+							(uint32_t)rndv->acked));
 	return false;
 }
 
-static const struct braid_ctrl_kind ack_receive = { true, ack_received };
-
-/* One for each slot, so that an acknowledgement never has to wait. */
+/* Each side lane gets one for each slot, so that no acknowledgement waits. */
 static bool post_ack_receives(struct braid_conn *conn)
 {
-	for (unsigned int i = 1; i < conn->width; i++) {
+	static const struct braid_ctrl_kind kind = { true, ack_received };
+
+	for (unsigned int i = 0; i < conn->width; i++) {
 		struct braid_lane *lane = conn->lanes[i];
 
-		while (lane && lane->usable &&
+		while (lane != conn->ordered && braid_lane_is_active(lane) &&
+		       braid_conn_is_open(conn) &&
 		       lane->receives < BRAID_MAILBOX_SLOTS) {
-			struct braid_ctrl *ctrl =
-				braid_ctrl_get(lane, &ack_receive);
+			struct braid_ctrl *ctrl = braid_ctrl_get(lane, &kind);
 
 			if (!ctrl)
 				return false;
-			braid_ctrl_receive(ctrl);
+			braid_ctrl_post_receive(ctrl);
 		}
 	}
 	return true;
 }
 
-bool braid_lend_is_possible(struct braid_conn *conn)
+/* Whether both ends have a mailbox, and there is a side lane to gain from it.
+ */
+static bool is_possible(struct braid_rndv *rndv)
 {
-	if (!conn->lending ||
-	    !(conn->greeting.features & BRAID_FEATURE_MAILBOX) ||
-	    conn->usable == 1)
+	if (!rndv ||
+	    !(rndv->conn->cm.remote.features & BRAID_FEATURE_MAILBOX) ||
+	    braid_conn_active_lanes(rndv->conn) == 1)
 		return false;
-	conn->lending->lends = post_ack_receives(conn) || conn->lending->lends;
-	return conn->lending->lends;
+	rndv->takes_acks |= post_ack_receives(rndv->conn);
+	return rndv->takes_acks;
 }
 
-bool braid_lend_can_announce(struct braid_conn *conn)
+bool braid_rndv_can_announce(struct braid_conn *conn)
 {
-	return braid_lend_is_possible(conn) &&
-	       conn->lending->announced - conn->lending->returned <
-		       BRAID_MAILBOX_SLOTS;
+	struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
+
+	return is_possible(rndv) &&
+	       rndv->announced - rndv->completed < BRAID_MAILBOX_SLOTS;
 }
 
 static bool repays_registration(const struct braid_op *op)
@@ -98,73 +94,102 @@ static bool repays_registration(const struct braid_op *op)
 	return op->striped.len / REPAYS_REGISTRATION >= braid_params.stripe_min;
 }
 
-bool braid_lend_pays(const struct braid_conn *conn, const struct braid_op *op)
+/* Whether a send is long enough to gain more than its key will cost. */
+static bool pays(const struct braid_op *op)
 {
-	bool windows = !conn->transport->windows.unusable;
+	bool windows = !op->conn->ep->worker->windows->unusable;
 
-	if (op->striped.len < braid_params.stripe_min)
-		return false;
 	for (size_t i = 0; i < op->striped.local.count; i++)
 		windows &= op->regions[i] != NULL;
 	return windows || repays_registration(op);
 }
 
-static struct braid_loan *loan_at(struct braid_lending *lending, uint64_t count)
+static struct braid_rndv_send *send_at(struct braid_rndv *rndv, uint64_t count)
 {
-	return &lending->loans[count % BRAID_MAILBOX_SLOTS];
+	return &rndv->sends[count % BRAID_MAILBOX_SLOTS];
 }
 
-static bool is_busy(const struct braid_loan *loan)
+static bool is_busy(const struct braid_rndv_send *send)
 {
 	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++)
-		if (loan->windows[i] && loan->windows[i]->busy)
+		if (send->windows[i] && send->windows[i]->busy)
 			return true;
 	return false;
 }
 
-bool braid_lend_is_busy(const struct braid_conn *conn)
+bool braid_rndv_is_busy(struct braid_conn *conn)
 {
-	for (size_t i = 0; i < BRAID_MAILBOX_SLOTS && conn->lending; i++)
-		if (is_busy(&conn->lending->loans[i]))
+	const struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
+
+	for (size_t i = 0; rndv && i < BRAID_MAILBOX_SLOTS; i++)
+		if (is_busy(&rndv->sends[i]))
 			return true;
 	return false;
 }
 
-static void window_done(struct braid_window *window, bool success)
+enum braid_op_stage braid_rndv_start_send(struct braid_conn *conn,
+					  struct braid_op *op)
 {
-	braid_conn_pump(window->user);
+	struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
+	struct braid_rndv_send *send;
+
+	if (op->striped.len < braid_params.stripe_min || !pays(op) ||
+	    !is_possible(rndv))
+		return BRAID_OP_READY;
+	if (!braid_rndv_can_announce(conn))
+		return BRAID_OP_WAITING;
+
+	send = send_at(rndv, rndv->announced);
+	for (size_t i = 0; i < op->striped.local.count; i++)
+		if (op->regions[i])
+			send->windows[i] =
+				braid_window_open(conn, op->regions[i],
+						  &op->striped.local.pieces[i]);
+	send->op = op;
+	op->waits++;
+	conn->pulled_sends++;
+	return BRAID_OP_ANNOUNCING;
 }
 
-/* `shut` says that the windows have no keys any more. */
-static void clear(struct braid_loan *loan, bool shut)
+/* With `revoked`, the windows are known to have no keys any more. */
+static void drop_keys(struct braid_rndv_send *send, bool revoked)
 {
 	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++) {
-		if (loan->regions[i])
-			ibv_dereg_mr(loan->regions[i]);
-		if (loan->windows[i])
-			braid_window_put(loan->windows[i], !shut);
+		if (send->regions[i])
+			ibv_dereg_mr(send->regions[i]);
+		if (send->windows[i])
+			braid_window_put(send->windows[i], !revoked);
 	}
-	*loan = (struct braid_loan){ 0 };
+	*send = (struct braid_rndv_send){ 0 };
+}
+
+static void end_send(struct braid_rndv_send *send, bool revoked)
+{
+	if (!send->op)
+		return;
+	send->op->waits--;
+	send->op->conn->pulled_sends--;
+	drop_keys(send, revoked);
 }
 
 /* Where a window has failed or cannot be had, a registration does the same. */
-static bool register_rest(struct braid_conn *conn, struct braid_loan *loan,
-			  const struct braid_span *source)
+static bool register_rest(struct braid_rndv_send *send)
 {
-	struct braid_domain *domain = conn->ep->domain;
+	const struct braid_device *device = send->op->conn->ep->device;
+	const struct braid_span *source = &send->op->striped.local;
 
 	for (size_t i = 0; i < source->count; i++) {
-		if (loan->regions[i] ||
-		    (loan->windows[i] && loan->windows[i]->mw))
+		if (send->regions[i] ||
+		    (send->windows[i] && send->windows[i]->mw))
 			continue;
-		if (!repays_registration(loan->op))
+		if (!repays_registration(send->op))
 			return false;
-		loan->regions[i] = braid_cache_register(
-			&domain->device, braid_ptr(source->pieces[i].addr),
+		send->regions[i] = braid_cache_register(
+			device, braid_ptr(source->pieces[i].addr),
 			source->pieces[i].len, IBV_ACCESS_REMOTE_READ);
-		if (!loan->regions[i]) {
+		if (!send->regions[i]) {
 			braid_device_refuse(
-				&domain->device,
+				device,
 				"a key for a large send, which takes one lane instead,");
 			return false;
 		}
@@ -172,145 +197,87 @@ static bool register_rest(struct braid_conn *conn, struct braid_loan *loan,
 	return true;
 }
 
-void braid_lend_start(struct braid_conn *conn, struct braid_op *op)
+/* A send that turns out to get no key goes whole after all. */
+bool braid_rndv_announce(struct braid_conn *conn, struct braid_op *op)
 {
-	struct braid_loan *loan =
-		loan_at(conn->lending, conn->lending->announced);
-
-	for (size_t i = 0; i < op->striped.local.count; i++) {
-		struct braid_window *window = NULL;
-
-		if (op->regions[i])
-			window = braid_window_open(
-				&conn->transport->windows, &conn->route_seen,
-				op->regions[i], &op->striped.local.pieces[i]);
-		if (window) {
-			window->done = window_done;
-			window->user = conn;
-		}
-		loan->windows[i] = window;
-	}
-	loan->op = op;
-	op->waits++;
-	conn->loans++;
-}
-
-static void end_loan(struct braid_conn *conn, struct braid_loan *loan,
-		     bool shut)
-{
-	loan->op->waits--;
-	conn->loans--;
-	clear(loan, shut);
-}
-
-static bool notice_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
-{
-	return false;
-}
-
-static const struct braid_ctrl_kind notice_kind = { false, notice_done };
-
-bool braid_lend_announce(struct braid_conn *conn, struct braid_op *op)
-{
-	struct braid_lending *lending = conn->lending;
-	struct braid_loan *loan = loan_at(lending, lending->announced);
-	struct braid_msg_rts rts = { .number = lending->empties_sent + 1,
+	struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
+	static const struct braid_ctrl_kind kind = { false, NULL };
+	size_t slot = rndv->announced % BRAID_MAILBOX_SLOTS;
+	struct braid_rndv_send *send = &rndv->sends[slot];
+	const struct braid_span *source = &op->striped.local;
+	struct braid_msg_rts rts = { .number = conn->empty_requests + 1,
 				     .len = op->striped.len };
-	size_t slot =
-		offsetof(struct braid_mailbox, slots) +
-		(size_t)(loan - lending->loans) * sizeof(struct braid_wire_rts);
-	struct ibv_sge sge = { (uintptr_t)op->data,
-			       sizeof(struct braid_wire_rts), op->lkey };
-	struct ibv_send_wr wr = {
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_RDMA_WRITE,
-		.wr.rdma = { conn->greeting.addr + slot, conn->greeting.key },
-	};
 	struct braid_ctrl *ctrl;
 
-	if (is_busy(loan))
+	if (is_busy(send))
 		return false;
-	if (loan->op && !register_rest(conn, loan, &op->striped.local)) {
-		end_loan(conn, loan, false);
+	if (send->op && !register_rest(send)) {
+		end_send(send, false);
 		op->bare = false;
-		op->settles = true;
+		op->flushes = true;
 		return true;
 	}
-	ctrl = braid_ctrl_get(&conn->first, &notice_kind);
+	ctrl = braid_ctrl_get(conn->ordered, &kind);
 	if (!ctrl)
 		return false;
-	for (size_t i = 0; loan->op && i < op->striped.local.count; i++)
-		braid_span_add(&rts.source, op->striped.local.pieces[i].addr,
-			       op->striped.local.pieces[i].len,
-			       loan->regions[i] ? loan->regions[i]->rkey
-						: loan->windows[i]->mw->rkey);
+
+	for (size_t i = 0; send->op && i < source->count; i++)
+		braid_span_add(&rts.source, source->pieces[i].addr,
+			       source->pieces[i].len,
+			       send->regions[i] ? send->regions[i]->rkey
+						: send->windows[i]->mw->rkey);
 	braid_msg_rts_encode(&rts, (struct braid_wire_rts *)op->data);
-	braid_ctrl_post(ctrl, &wr);
-	lending->announced++;
+	braid_ctrl_post_write(ctrl,
+			      (struct ibv_sge){ (uintptr_t)op->data,
+						sizeof(struct braid_wire_rts),
+						op->lkey },
+			      offsetof(struct braid_mailbox, slots) +
+				      slot * sizeof(struct braid_wire_rts));
+	rndv->announced++;
 	return true;
 }
 
 /* A send completes only when the peer can no longer read its buffer. */
-static void take_back(struct braid_conn *conn)
+void braid_rndv_progress(struct braid_conn *conn)
 {
-	struct braid_lending *lending = conn->lending;
+	struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
 
-	for (; lending->shut < lending->acked; lending->shut++) {
-		struct braid_loan *loan = loan_at(lending, lending->shut);
+	if (!rndv)
+		return;
+	braid_rndv_acknowledge(rndv);
 
+	take_ack(rndv, le64toh(__atomic_load_n(&rndv->mailbox.acked,
+					       __ATOMIC_ACQUIRE)));
+	for (; rndv->revoked < rndv->acked; rndv->revoked++)
 		for (size_t i = 0; i < BRAID_IOV_LIMIT; i++)
-			if (loan->windows[i])
-				braid_window_shut(loan->windows[i]);
-	}
-	for (; lending->returned < lending->shut; lending->returned++) {
-		struct braid_loan *loan = loan_at(lending, lending->returned);
+			if (send_at(rndv, rndv->revoked)->windows[i])
+				braid_window_revoke(send_at(rndv, rndv->revoked)
+							    ->windows[i]);
+	while (rndv->completed < rndv->revoked &&
+	       !is_busy(send_at(rndv, rndv->completed)))
+		end_send(send_at(rndv, rndv->completed++), true);
+	if (rndv->completed == rndv->announced || !braid_conn_is_open(conn))
+		return;
 
-		if (is_busy(loan))
-			return;
-		if (loan->op)
-			end_loan(conn, loan, true);
-	}
+	/* With no side lane, the acknowledgement is a WRITE, which wakes
+	 * nobody. */
+	post_ack_receives(conn);
+	if (braid_conn_active_lanes(conn) == 1)
+		braid_conn_retry(conn);
 }
 
-void braid_lend_pump(struct braid_conn *conn)
+void braid_rndv_close(struct braid_conn *conn)
 {
-	struct braid_lending *lending = conn->lending;
+	struct braid_rndv *rndv = braid_msg_of_conn(conn)->rndv;
 
-	if (lending->returned != lending->announced) {
-		take_ack(lending,
-			 le64toh(__atomic_load_n(&lending->mailbox.acked,
-						 __ATOMIC_ACQUIRE)));
-		take_back(conn);
-	}
-	if (!conn->open)
+	if (!rndv)
 		return;
-	if (lending->returned != lending->announced) {
-		post_ack_receives(conn);
-
-		/* With no side lane, an acknowledgement is a write that wakes
-		 * nobody. */
-		if (conn->usable == 1)
-			braid_transport_retry(conn->transport);
-	}
-	if (lending->told != lending->released)
-		braid_borrow_acknowledge(conn);
-}
-
-void braid_lending_close(struct braid_conn *conn)
-{
-	struct braid_lending *lending = conn->lending;
-
-	if (!lending)
-		return;
-	take_ack(lending, le64toh(lending->mailbox.acked));
-	for (; lending->returned < lending->acked; lending->returned++)
-		if (loan_at(lending, lending->returned)->op)
-			end_loan(conn, loan_at(lending, lending->returned),
-				 false);
+	braid_msg_of_conn(conn)->rndv = NULL;
+	take_ack(rndv, le64toh(rndv->mailbox.acked));
+	while (rndv->completed < rndv->acked)
+		end_send(send_at(rndv, rndv->completed++), false);
 	for (size_t i = 0; i < BRAID_MAILBOX_SLOTS; i++)
-		clear(&lending->loans[i], false);
-	ibv_dereg_mr(lending->mr);
-	free(lending);
-	conn->lending = NULL;
+		drop_keys(&rndv->sends[i], false);
+	ibv_dereg_mr(rndv->mr);
+	free(rndv);
 }

@@ -84,12 +84,12 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 	struct braid_op *op;
 	int ret;
 
-	if (!conn->open)
+	if (conn->state == BRAID_CONN_CONNECTING)
 		braid_conn_sync(conn);
-	if (!msg->started || conn->purged)
+	if (!msg->started || conn->state >= BRAID_CONN_PURGING)
 		return braid_refuse(FI_EOPBADSTATE,
 				    "the endpoint is not connected");
-	if (request->flags & FI_REMOTE_CQ_DATA && ep->domain->device.iwarp)
+	if (request->flags & FI_REMOTE_CQ_DATA && ep->device->iwarp)
 		return braid_refuse(FI_EBADFLAGS,
 				    "iWARP has no remote CQ data");
 	if (request->flags & FI_REMOTE_CQ_DATA && request->flags & FI_RMA &&
@@ -271,10 +271,9 @@ void braid_msg_choose_transmit(struct braid_msg_ep *msg)
 {
 	struct braid_ep *ep = &msg->ep;
 
-	if (!braid_ep_allows_fast(ep, FI_INJECT_COMPLETE |
-					      (ep->domain->device.iwarp
-						       ? 0
-						       : FI_TRANSMIT_COMPLETE)))
+	if (!braid_ep_allows_fast(
+		    ep, FI_INJECT_COMPLETE |
+				(ep->device->iwarp ? 0 : FI_TRANSMIT_COMPLETE)))
 		return;
 	if ((ep->tx.op_flags | ep->tx.always) & FI_COMPLETION) {
 		ep->msg_ops.send = fast_send;

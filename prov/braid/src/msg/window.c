@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A domain's type 1 memory windows, and the QP that binds them. */
+/* A worker's type 1 memory windows, and the QP that binds them. */
 #include "msg/window.h"
 
 #include "device/qp.h"
@@ -31,7 +31,10 @@ static void request_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		give_up(window->windows, ibv_wc_status_str(wc->status));
 		destroy_key(window);
 	}
-	window->done(window, wc->status == IBV_WC_SUCCESS);
+	if (window->conn)
+		braid_conn_schedule(window->conn, 0);
+	else
+		braid_bufpool_put(&window->windows->bufpool, window);
 }
 
 static void init_window(struct braid_bufpool *bufpool, void *object,
@@ -47,26 +50,40 @@ static const struct braid_bufpool_kind window_kind = { "memory windows", 8,
 						       BRAID_BUDGET_RECEIVE,
 						       false, init_window };
 
-/* The completions say it all. */
+/* Whatever goes wrong with the QP shows in its completions too. */
 static void ignore_event(struct braid_observer *observer,
 			 const struct ibv_async_event *event)
 {
 }
 
-void braid_windows_init(struct braid_windows *windows,
-			struct braid_worker *worker)
+int braid_windows_get(struct braid_worker *worker)
 {
 	size_t most =
 		braid_min(MOST_WINDOWS, (size_t)worker->device->attr.max_qp_wr);
+	struct braid_windows *windows = worker->windows;
+
+	if (windows) {
+		windows->users++;
+		return 0;
+	}
+	windows = worker->windows = calloc(1, sizeof(*windows));
+	if (!windows)
+		return braid_refuse(FI_ENOMEM, "no memory for connections");
+	windows->users = 1;
 
 	braid_bufpool_init(&windows->bufpool, &window_kind, worker,
 			   sizeof(struct braid_window),
 			   most - most % window_kind.per_slab);
 	windows->observer.notify = ignore_event;
+	return 0;
 }
 
-void braid_windows_fini(struct braid_windows *windows)
+void braid_windows_put(struct braid_worker *worker)
 {
+	struct braid_windows *windows = worker->windows;
+
+	if (--windows->users)
+		return;
 	if (windows->qp) {
 		braid_control_lock();
 		ibv_destroy_qp(windows->qp);
@@ -76,11 +93,14 @@ void braid_windows_fini(struct braid_windows *windows)
 	while (windows->bufpool.pool.free)
 		destroy_key(braid_pool_pop(&windows->bufpool.pool));
 	braid_bufpool_fini(&windows->bufpool);
+	free(windows);
+	worker->windows = NULL;
 }
 
-/* Only a QP that is ready to send takes requests, so it needs some address. */
+/* Only a QP that is ready to send takes requests, so it borrows a lane's route.
+ */
 static int start_qp(struct braid_windows *windows,
-		    const struct braid_route *route, struct braid_error *error)
+		    const struct braid_cm_lane *lane, struct braid_error *error)
 {
 	static const struct {
 		enum ibv_qp_state state;
@@ -104,12 +124,13 @@ static int start_qp(struct braid_windows *windows,
 		.qp_type = IBV_QPT_RC,
 		.cap = { (uint32_t)windows->bufpool.limit, 1, 1, 1, 0 },
 	};
-	struct ibv_qp_attr attr = {
-		.pkey_index = route->pkey_index,
-		.port_num = route->ah.port_num,
-		.ah_attr = route->ah,
-		.path_mtu = IBV_MTU_256,
-	};
+	struct ibv_qp_attr attr = { .path_mtu = IBV_MTU_256 };
+
+	braid_control_lock();
+	attr.ah_attr = lane->route.ah;
+	attr.pkey_index = lane->route.pkey_index;
+	braid_control_unlock();
+	attr.port_num = attr.ah_attr.port_num;
 
 	windows->qp = braid_qp_create(worker->device, &init, error);
 	if (!windows->qp)
@@ -142,18 +163,18 @@ static bool post(struct braid_window *window, uint64_t addr, uint64_t len,
 	return !ret;
 }
 
-struct braid_window *braid_window_open(struct braid_windows *windows,
-				       const struct braid_route *route,
+struct braid_window *braid_window_open(struct braid_conn *conn,
 				       struct ibv_mr *mr,
 				       const struct braid_piece *piece)
 {
+	struct braid_windows *windows = conn->ep->worker->windows;
 	struct braid_window *window;
 	struct braid_error error;
 
 	if (windows->unusable || !braid_within(piece->addr, piece->len,
 					       (uintptr_t)mr->addr, mr->length))
 		return NULL;
-	if (!windows->qp && start_qp(windows, route, &error)) {
+	if (!windows->qp && start_qp(windows, &conn->ordered->cm, &error)) {
 		give_up(windows, error.data);
 		return NULL;
 	}
@@ -161,6 +182,7 @@ struct braid_window *braid_window_open(struct braid_windows *windows,
 	if (!window)
 		return NULL;
 	window->mr = mr;
+	window->conn = conn;
 	if (!window->mw)
 		window->mw = ibv_alloc_mw(mr->pd, IBV_MW_TYPE_1);
 	if (!window->mw)
@@ -171,23 +193,17 @@ struct braid_window *braid_window_open(struct braid_windows *windows,
 	return NULL;
 }
 
-void braid_window_shut(struct braid_window *window)
+void braid_window_revoke(struct braid_window *window)
 {
 	if (window->mw)
 		post(window, 0, 0, 0);
-}
-
-static void put_when_idle(struct braid_window *window, bool success)
-{
-	braid_window_put(window, false);
 }
 
 void braid_window_put(struct braid_window *window, bool revoke)
 {
 	if (revoke)
 		destroy_key(window);
-	if (window->busy)
-		window->done = put_when_idle;
-	else
+	window->conn = NULL;
+	if (!window->busy)
 		braid_bufpool_put(&window->windows->bufpool, window);
 }

@@ -10,12 +10,12 @@
 #ifndef BRAID_MSG_WINDOW_H
 #define BRAID_MSG_WINDOW_H
 
-#include "cm/lane.h"
-#include "util/log.h"
-#include "worker/bufpool.h"
+#include "transport/conn.h"
 
+/* Those of one worker. */
 struct braid_windows {
 	struct braid_bufpool bufpool;
+	unsigned int users;
 	struct ibv_qp *qp;
 	bool unusable;
 	struct braid_observer observer;
@@ -25,30 +25,26 @@ struct braid_window {
 	void *next_free;
 	struct braid_wr wr;
 	struct braid_windows *windows;
-	struct ibv_mw *mw;
+	struct ibv_mw *mw; /* NULL after a failure */
 	struct ibv_mr *mr;
 	bool busy; /* a request is under way */
 
-	/* Called when one has ended.  After a failure the window has no key. */
-	void (*done)(struct braid_window *window, bool success);
-	void *user;
+	struct braid_conn
+		*conn; /* scheduled when one ends; NULL once given back */
 };
 
-void braid_windows_init(struct braid_windows *windows,
-			struct braid_worker *worker);
-void braid_windows_fini(struct braid_windows *windows);
+/* The first use makes worker->windows, and the last ends it. */
+int braid_windows_get(struct braid_worker *worker);
+void braid_windows_put(struct braid_worker *worker);
 
-/*
- * Starts to make a piece remotely readable; NULL if no window can.  `route` is
- * any that works.  The caller sets `done` and `user`.
- */
-struct braid_window *braid_window_open(struct braid_windows *windows,
-				       const struct braid_route *route,
+/* Starts to make a piece readable for the connection's peer; NULL if no window
+ * can. */
+struct braid_window *braid_window_open(struct braid_conn *conn,
 				       struct ibv_mr *mr,
 				       const struct braid_piece *piece);
 
 /* Revokes the key of an idle window, which is busy until that is done. */
-void braid_window_shut(struct braid_window *window);
+void braid_window_revoke(struct braid_window *window);
 
 /* Gives it back.  With `revoke`, a key that it may still have ends at once. */
 void braid_window_put(struct braid_window *window, bool revoke);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What RDM endpoints offer, and how they open, fail and close. */
 #include <limits.h>
-#include <stdlib.h>
 #include <sys/random.h>
 
 #include "rdm/arith.h"
@@ -29,7 +28,7 @@ const char *braid_rdm_lacks(const struct braid_device *device)
 
 static const char *describe(struct fi_info *offer,
 			    const struct braid_device *device,
-			    const struct braid_port_addr *port_addr)
+			    const struct braid_port_addr *local)
 {
 	offer->caps = BRAID_CLASS_FLAGS | FI_SEND | FI_RECV | FI_READ |
 		      FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
@@ -68,7 +67,7 @@ static void purge_conns(struct braid_rdm_ep *rdm,
 	braid_rdm_adopt_conns(rdm);
 	braid_control_lock();
 	braid_list_for_each(pos, &rdm->conns)
-		braid_conn_disconnect(&conn_of(pos)->base, error);
+		braid_cm_disconnect(&conn_of(pos)->base.cm, error);
 	braid_control_unlock();
 	while (!braid_list_empty(&rdm->conns))
 		braid_conn_purge(&conn_of(rdm->conns.next)->base);
@@ -80,7 +79,7 @@ static void abandon(struct braid_task *task)
 		container_of(task, struct braid_rdm_ep, abandon);
 	struct braid_error error;
 
-	braid_async_lost_error(&rdm->ep.domain->device, &error);
+	braid_async_lost_error(rdm->ep.device, &error);
 	purge_conns(rdm, &error);
 	braid_rdm_fail_receives(rdm, &error);
 }
@@ -113,11 +112,11 @@ static int rdm_enable(struct braid_ep *ep)
 	if (ret)
 		return ret;
 	braid_control_lock();
-	rdm->rdm_data.port = braid_addr_port(&rdm->addr);
+	rdm->local.port = braid_addr_port(&rdm->addr);
 	ret = braid_cm_id_listen(&rdm->listener, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	braid_rdm_choose_transmit(rdm);
 	braid_rdm_choose_receive(rdm);
 	return 0;
@@ -129,7 +128,7 @@ static bool owes_nothing(void *arg)
 	bool owes = false;
 
 	braid_list_for_each(pos, &rdm->conns)
-		owes |= braid_conn_owes(&conn_of(pos)->base) ||
+		owes |= braid_conn_holds_inject(&conn_of(pos)->base) ||
 			braid_rdm_conn_owes(conn_of(pos));
 	return !owes;
 }
@@ -149,6 +148,10 @@ static void rdm_close(struct braid_ep *ep)
 	purge_conns(rdm, &error);
 	braid_rx_pool_close(rdm);
 	braid_unexpected_drop(rdm);
+	for (size_t i = 0; i < ep->peers.size; i++)
+		if (ep->peers.slots[i])
+			braid_peer_put(ep->peers.slots[i]);
+	braid_map_fini(&rdm->peers);
 	braid_rdm_queue_fini(&rdm->own);
 	braid_bufpool_fini(&rdm->bounces);
 	braid_pool_fini(&rdm->transfer_pool);
@@ -167,7 +170,7 @@ static size_t rdm_peers(struct braid_ep *ep)
 	braid_rdm_adopt_conns(rdm);
 	braid_list_for_each(pos, &rdm->conns)
 		count += braid_conn_sync(&conn_of(pos)->base) &&
-			 conn_of(pos)->base.open;
+			 braid_conn_is_open(&conn_of(pos)->base);
 	return count;
 }
 
@@ -192,7 +195,7 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 	if (braid_ep_bind_address(ep, &rdm->listener, RDMA_PS_TCP,
 				  braid_rdm_conn_listen, source, dest,
 				  &rdm->addr, &error))
-		return braid_refuse(error.code, "%s", error.data);
+		return braid_error_refuse(&error);
 	return 0;
 }
 
@@ -218,10 +221,15 @@ static const struct braid_ep_ops ep_ops = {
 	.lane_stats = rdm_lane_stats,
 };
 
+static void forget_peer(struct braid_peers *peers, void *peer)
+{
+	braid_peer_put(peer);
+}
+
 static void init(struct braid_rdm_ep *rdm)
 {
 	rdm->ep.max_size = SSIZE_MAX;
-	rdm->ep.peers.forget = braid_rdm_conn_forget;
+	rdm->ep.peers.forget = forget_peer;
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
 	braid_bounces_init(rdm);
@@ -230,8 +238,7 @@ static void init(struct braid_rdm_ep *rdm)
 	braid_list_init(&rdm->conns);
 	braid_list_init(&rdm->fresh);
 	braid_task_init(&rdm->abandon, abandon);
-	braid_async_observe(&rdm->ep.domain->device, &rdm->observer,
-			    on_device_event);
+	braid_async_observe(rdm->ep.device, &rdm->observer, on_device_event);
 }
 
 static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
@@ -255,9 +262,11 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 	init(rdm);
 	ret = locate(ep, &source, &dest);
 	if (!ret)
-		ret = braid_transport_get(domain, &rdm->transport);
-	if (!ret && getrandom(&rdm->rdm_data.incarnation,
-			      sizeof(rdm->rdm_data.incarnation), 0) < 0)
+		ret = braid_transport_get(ep->worker);
+	if (!ret)
+		rdm->transport = ep->worker->transport;
+	if (!ret && getrandom(&rdm->local.incarnation,
+			      sizeof(rdm->local.incarnation), 0) < 0)
 		ret = braid_refuse(FI_EIO, "cannot draw a random number: %s",
 				   fi_strerror(errno));
 	if (ret) {

@@ -96,7 +96,7 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 		return write_small(conn, request);
 	if (has_data && !(news = braid_packet_load(conn, &wrote, &unused)))
 		return -FI_EAGAIN;
-	transfer = braid_transfer_new(conn, BRAID_TRANSFER_LOCAL, ended);
+	transfer = braid_transfer_new(conn, ended);
 	ret = transfer ? prepare_local(transfer, request, &op) : -FI_ENOMEM;
 	if (ret) {
 		if (transfer)

@@ -2,8 +2,6 @@
 /* The searches of tag matching, and its hash table. */
 #include "rdm/match.h"
 
-#include <stdlib.h>
-
 static void table_init(struct braid_ordered_table *table)
 {
 	*table = (struct braid_ordered_table){ .buckets = &table->lone_bucket };

@@ -2,10 +2,8 @@
 /* Encodes and decodes RDM packets.  All is little-endian. */
 #include "rdm/packet.h"
 
-#include <endian.h>
-#include <string.h>
-
 #include "api/atomic.h"
+#include "util/debug.h"
 
 struct extension {
 	uint64_t key, len;
@@ -152,6 +150,18 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 		return atomic_fits(packet);
 	return packet->payload_len ==
 	       (shapes[packet->type].payload ? packet->len : 0);
+}
+
+void braid_packet_trace(const void *who, const char *verb, const void *bytes,
+			size_t len)
+{
+	struct braid_packet_header header;
+
+	memcpy(&header, bytes, sizeof(header));
+	braid_trace(
+		"%p %s packet: type %u, flags %#x, id %u, word %#llx, %zu bytes",
+		who, verb, header.type, header.flags, le32toh(header.id),
+		(unsigned long long)le64toh(header.tag), len);
 }
 
 void braid_rdm_cm_data_encode(const struct braid_rdm_cm_data *rdm_data,

@@ -6,7 +6,7 @@
 #ifndef BRAID_RDM_PACKET_H
 #define BRAID_RDM_PACKET_H
 
-#include "cm/wire.h"
+#include "mem/span.h"
 
 #define BRAID_EAGER_SIZE 16384
 #define BRAID_ATOMIC_SIZE 4096
@@ -73,6 +73,10 @@ struct braid_packet {
 
 /* Writes all but the payload, and returns its size. */
 size_t braid_packet_encode(const struct braid_packet *packet, void *to);
+
+/* Only a debug build logs this.  `who` tells the connections apart. */
+void braid_packet_trace(const void *who, const char *verb, const void *bytes,
+			size_t len);
 
 /* False if the bytes are no packet.  The payload points into them. */
 bool braid_packet_decode(struct braid_packet *packet, const void *from,

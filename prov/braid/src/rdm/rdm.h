@@ -9,7 +9,8 @@
 #include "mem/cache.h"
 #include "rdm/match.h"
 #include "rdm/packet.h"
-#include "transport/conn.h"
+#include "rdm/peer.h"
+#include "transport/life.h"
 
 /* Orders between RMA and other operations, which take different paths. */
 #define BRAID_RDM_RMA_ORDER                                                    \
@@ -43,50 +44,52 @@ struct braid_rdm_queue {
 	struct braid_map claimed; /* by context */
 	struct braid_list claims;
 	size_t unexpected; /* bytes */
-	size_t senders; /* connections that have some of those bytes */
-	struct braid_list
-		paused; /* connections whose peers were told to pause */
+	size_t senders; /* peers that have a part in those bytes */
+	struct braid_list paused; /* connections that were sent PAUSE */
 };
 
-/* A connection to one peer.  It outlives its purge while messages name it. */
+/* The connection with one peer.  Either thread may make it; the worker adopts
+ * it. */
 struct braid_rdm_conn {
 	struct braid_conn base;
 	struct braid_rdm_ep *rdm;
-	bool paused; /* by the peer */
+	struct braid_peer *peer;
+	uint32_t serial; /* among that peer's connections; 0 until it is adopted
+			  */
 	struct braid_map_node by_qp;
-	fi_addr_t source; /* as of this generation of the address vector: */
-	uint64_t generation;
-	fi_addr_t slot; /* in ep.peers, or FI_ADDR_NOTAVAIL */
-	bool adopted, gone;
-	unsigned int users;
-	struct braid_list pausing;
-	size_t unexpected; /* its part of the queue's */
+	bool widened; /* its side lanes have been asked for */
+	bool paused; /* the peer has sent PAUSE */
 	bool deaf; /* a packet was lost, so those behind it are dropped */
+	struct braid_list pausing; /* in the queue's `paused` */
 
 	struct braid_list transfers;
 	size_t awaiting; /* operations that the peer's software must answer */
 	/* Subsets of `awaiting`: RMA and atomics; RMA above the eager size. */
 	size_t awaiting_rma, awaiting_large_rma;
-	size_t unmatched; /* and the offers of sends */
-	bool warned; /* of the peer's limit on those */
-	struct braid_list
-		backlog; /* packets that had no operation to carry them */
-	size_t backlog_count;
-	size_t backlog_loaded; /* those with a payload */
+	/* More subsets: sends that wait for their match; the injects among
+	 * them. */
+	size_t unmatched, held_injects;
+	bool warned; /* of an old peer's limit on unmatched sends */
+
+	struct braid_list backlog; /* packets that found no tx buffer */
+	size_t backlog_count,
+		backlog_loaded; /* all, and those with a payload */
 	struct braid_list streams; /* transfers with DATA to send */
-	bool resuming;
-	size_t held_injects; /* offers whose bytes the provider has copied */
-	bool owes; /* for braid_progress_owe() */
+	bool owes; /* for braid_worker_owe() */
 	size_t bounces_left; /* for the provider's own packets */
 	size_t spare_bounces; /* for the application's */
 
-	/* Under the control lock; the address and the number never change. */
-	union braid_addr peer;
-	uint32_t qp_num;
-	struct braid_list entry; /* `fresh` until the worker adopts it */
-	struct braid_map_node by_name;
-	bool named, answering;
-	struct braid_rdm_cm_data rdm_data; /* the peer's */
+	struct braid_list entry; /* in `conns`, or first in `fresh` */
+
+	/* Under the control lock. */
+	struct {
+		union braid_addr peer;
+		struct braid_map_node by_name;
+		bool to_self; /* the accepting end of a call to the own address
+			       */
+		bool answering; /* it is accepted, and not up yet */
+		struct braid_rdm_cm_data remote;
+	} control;
 };
 
 struct braid_rdm_ep {
@@ -100,6 +103,7 @@ struct braid_rdm_ep {
 	struct braid_rdm_queue own;
 
 	struct braid_transport *transport;
+	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
 	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool;
@@ -107,16 +111,16 @@ struct braid_rdm_ep {
 	uint32_t last_id;
 	struct braid_list conns;
 	struct fi_braid_lane_stats
-		past[FI_BRAID_MAX_LANES]; /* of been purged connections */
+		past[FI_BRAID_MAX_LANES]; /* of closed ones */
 	struct braid_task abandon;
 	union braid_addr addr;
 
 	/* Under the control lock. */
 	struct braid_cm_id listener;
-	struct braid_map by_name;
-	struct braid_list fresh;
-	size_t answering; /* connections that are accepted and not up */
-	struct braid_rdm_cm_data rdm_data;
+	struct braid_map by_name; /* the connections that are not down */
+	struct braid_list fresh; /* those that the worker has not adopted */
+	size_t answering; /* those that are accepted and not up */
+	struct braid_rdm_cm_data local;
 	struct braid_observer observer;
 };
 
@@ -149,24 +153,36 @@ static inline void braid_buffers_set(struct braid_buffers *buffers,
 	}
 }
 
-/* connection.c */
+/* Ends a connection at a packet that cannot be taken, and ignores those behind
+ * it. */
+static inline void braid_rdm_conn_abort(struct braid_rdm_conn *conn, int code,
+					const char *why)
+{
+	struct braid_error error;
+
+	braid_error_format(&error, code, "%s", why);
+	conn->deaf = true;
+	braid_conn_set_failed(&conn->base, &error);
+}
+
+#define braid_rdm_conn_violation(conn, what)                                   \
+	braid_rdm_conn_abort(conn, EPROTO, "the peer has sent " what)
+#define braid_rdm_conn_out_of_memory(conn)                                     \
+	braid_rdm_conn_abort(conn, FI_ENOMEM,                                  \
+			     "no memory for what the peer has sent")
+
+/* conn.c.  Finds the connection with an address, or starts one. */
 int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 		       struct braid_rdm_conn **out);
-void braid_rdm_conn_put(struct braid_rdm_conn *conn);
-fi_addr_t braid_rdm_conn_source(struct braid_rdm_conn *conn);
-void braid_rdm_conn_forget(struct braid_peers *peers, void *peer);
 
 /* Takes over the connections that the control thread has accepted. */
 void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
-
-/* Ends a connection whose peer has sent what it must not. */
-void braid_rdm_conn_violation(struct braid_rdm_conn *conn, const char *what);
 
 /* The handler of the endpoint's listener. */
 void braid_rdm_conn_listen(struct braid_cm_id *cm,
 			   const struct rdma_cm_event *event);
 
-/* inbox.c */
+/* rx_pool.c */
 int braid_rx_pool_open(struct braid_rdm_ep *rdm);
 void braid_rx_pool_close(struct braid_rdm_ep *rdm);
 
@@ -189,10 +205,19 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 struct braid_unexpected {
 	struct braid_arrived arrived;
 	struct braid_map_node claim;
-	struct braid_rdm_conn *conn;
+	struct braid_peer *peer;
+	uint32_t serial; /* of the connection that brought it */
 	struct braid_packet packet;
 	char bytes[];
 };
+
+/* NULL if the connection that brought the message has closed. */
+static inline struct braid_rdm_conn *braid_unexpected_conn(
+	const struct braid_unexpected *message)
+{
+	return message->serial == message->peer->serial ? message->peer->conn
+							: NULL;
+}
 
 void braid_unexpected_add(struct braid_rdm_conn *conn,
 			  struct braid_matcher *matcher,
@@ -215,7 +240,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
 void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm);
 
-/* direct.c.  -FI_ENOKEY if the device cannot reach the local memory. */
+/* hw_rma.c.  -FI_ENOKEY if the device cannot reach the local memory. */
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 			 const struct braid_request *request);
 

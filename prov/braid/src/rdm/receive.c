@@ -61,32 +61,25 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 	};
 }
 
-static fi_addr_t reported_source(struct braid_rdm_conn *conn)
-{
-	return conn->rdm->ep.caps & FI_SOURCE ? braid_rdm_conn_source(conn)
-					      : FI_ADDR_NOTAVAIL;
-}
-
 /* The last completion of a multi-receive says that its buffer is free. */
-static void complete(struct braid_rdm_conn *conn,
-		     struct braid_rdm_receive *receive,
+static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
 		     struct fi_cq_tagged_entry entry, size_t sent,
 		     const struct braid_error *error)
 {
-	struct braid_ep *ep = &conn->rdm->ep;
-	fi_addr_t source = reported_source(conn);
+	struct braid_ep *ep = peer->ep;
+	fi_addr_t source = braid_peer_reported_source(peer);
 	bool multi = receive->flags & FI_MULTI_RECV;
 
 	if (!multi || (!--receive->users && receive->retired)) {
 		entry.flags |= receive->flags & FI_MULTI_RECV;
-		braid_pool_put(&conn->rdm->queue->receives, receive);
+		braid_pool_put(&braid_rdm_of(ep)->queue->receives, receive);
 	}
 	if (error)
 		braid_ep_received(ep, entry, source, error, 0);
 	else if (ep->caps & FI_SOURCE_ERR && source == FI_ADDR_NOTAVAIL &&
 		 sent == entry.len)
 		braid_ep_stranger(ep, entry,
-				  &(struct braid_name){ .addr = conn->peer });
+				  &(struct braid_name){ .addr = peer->addr });
 	else
 		braid_ep_delivered(ep, entry, source, sent);
 }
@@ -94,7 +87,7 @@ static void complete(struct braid_rdm_conn *conn,
 static void rndv_done(struct braid_transfer *transfer,
 		      const struct braid_error *error)
 {
-	complete(transfer->conn, transfer->receive, transfer->result,
+	complete(transfer->conn->peer, transfer->receive, transfer->result,
 		 transfer->sent, error);
 }
 
@@ -114,10 +107,10 @@ static bool carve(struct braid_rdm_receive *receive,
 }
 
 /*
- * `posted_in` is NULL if the receive is on no list.  Returns whether it takes
- * more messages; if not, it may be gone.
+ * `conn` is NULL if it has closed, and `posted_in` if the receive is on no
+ * list.  Returns whether it takes more messages; if not, it may be gone.
  */
-static bool deliver(struct braid_rdm_conn *conn,
+static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 		    const struct braid_packet *packet,
 		    struct braid_rdm_receive *receive,
 		    struct braid_matcher *posted_in)
@@ -136,9 +129,14 @@ static bool deliver(struct braid_rdm_conn *conn,
 	if (!(packet->flags & BRAID_PACKET_RTS)) {
 		braid_iov_scatter(buffers.iov, buffers.count, 0,
 				  packet->payload, entry.len);
-		complete(conn, receive, entry, packet->len, NULL);
-	} else if ((transfer = braid_transfer_new(conn, BRAID_TRANSFER_LOCAL,
-						  rndv_done))) {
+		complete(peer, receive, entry, packet->len, NULL);
+	} else if (!conn) {
+		braid_error_format(
+			&error, peer->last_error,
+			"the connection with %s ended while it still had the message's bytes",
+			braid_addr_text(&peer->addr).s);
+		complete(peer, receive, entry, entry.len, &error);
+	} else if ((transfer = braid_transfer_new(conn, rndv_done))) {
 		transfer->buffers = buffers;
 		transfer->len = entry.len;
 		transfer->sent = packet->len;
@@ -149,7 +147,7 @@ static bool deliver(struct braid_rdm_conn *conn,
 		braid_rdm_conn_out_of_memory(conn);
 		braid_error_format(&error, FI_ENOMEM,
 				   "no memory for a large receive");
-		complete(conn, receive, entry, entry.len, &error);
+		complete(peer, receive, entry, entry.len, &error);
 	}
 	return more;
 }
@@ -162,11 +160,11 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 	uint64_t tag = tagged ? packet->tag : 0;
 	struct braid_posted *posted = braid_match_posted(
 		matcher, tag,
-		matcher->directed ? braid_rdm_conn_source(conn)
+		matcher->directed ? braid_peer_source(conn->peer)
 				  : FI_ADDR_UNSPEC);
 
 	if (posted)
-		deliver(conn, packet, receive_of(posted), matcher);
+		deliver(conn->peer, conn, packet, receive_of(posted), matcher);
 	else
 		braid_unexpected_add(conn, matcher, packet, tag);
 	if (packet->flags & BRAID_PACKET_ACK)
@@ -191,15 +189,15 @@ static struct braid_posted wanted_by(const struct braid_ep *ep,
 static void report_seen(struct braid_unexpected *message,
 			const struct braid_request *request)
 {
-	struct braid_rdm_conn *conn = message->conn;
+	struct braid_rdm_conn *conn = braid_unexpected_conn(message);
 	struct fi_cq_tagged_entry entry = describe(
 		&message->packet, request->context, request->flags | FI_PEEK);
 
-	braid_ep_received(&conn->rdm->ep, entry, reported_source(conn), NULL,
-			  0);
+	braid_ep_received(message->peer->ep, entry,
+			  braid_peer_reported_source(message->peer), NULL, 0);
 	if (!(request->flags & FI_DISCARD))
 		return;
-	if (message->packet.flags & BRAID_PACKET_RTS)
+	if (conn && message->packet.flags & BRAID_PACKET_RTS)
 		braid_packet_reply(conn, message->packet.id, BRAID_REPLY_OK);
 	braid_unexpected_free(message);
 }
@@ -233,7 +231,6 @@ static void peek(struct braid_ep *ep, const struct braid_request *request)
 static int check(const struct braid_ep *ep, const struct braid_request *request)
 {
 	uint64_t flags = request->flags;
-	struct braid_error error;
 
 	if (flags & FI_TAGGED ? flags & FI_MULTI_RECV
 			      : flags & (FI_PEEK | FI_CLAIM | FI_DISCARD))
@@ -246,10 +243,7 @@ static int check(const struct braid_ep *ep, const struct braid_request *request)
 	if (flags & FI_MULTI_RECV && request->count != 1)
 		return braid_refuse(FI_EINVAL,
 				    "a multi-receive has one buffer");
-	if (!ep->domain->device.lost)
-		return 0;
-	braid_async_lost_error(&ep->domain->device, &error);
-	return braid_refuse(FI_ENODEV, "%s", error.data);
+	return braid_async_check(ep->device);
 }
 
 static ssize_t redeem(struct braid_rdm_queue *queue,
@@ -268,7 +262,8 @@ static ssize_t redeem(struct braid_rdm_queue *queue,
 	if (request->flags & FI_DISCARD) {
 		report_seen(message, request);
 	} else {
-		deliver(message->conn, &message->packet, receive, NULL);
+		deliver(message->peer, braid_unexpected_conn(message),
+			&message->packet, receive, NULL);
 		braid_unexpected_free(message);
 	}
 	return 0;
@@ -305,7 +300,8 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 		return redeem(queue, request, receive);
 	while (more && (message = braid_unexpected_find(
 				matcher, &receive->posted, true))) {
-		more = deliver(message->conn, &message->packet, receive, NULL);
+		more = deliver(message->peer, braid_unexpected_conn(message),
+			       &message->packet, receive, NULL);
 		braid_unexpected_free(message);
 	}
 	if (more)

@@ -104,7 +104,7 @@ static BRAID_INLINE struct braid_rdm_receive *match(
 		posted = braid_match_exact(matcher, tag, FI_ADDR_UNSPEC);
 	else
 		posted = braid_match_posted(matcher, tag,
-					    braid_rdm_conn_source(conn));
+					    braid_peer_source(conn->peer));
 	return posted ? container_of(posted, struct braid_rdm_receive, posted)
 		      : NULL;
 }
@@ -146,11 +146,19 @@ static BRAID_INLINE bool arrive_fast(struct braid_rdm_ep *rdm,
 	return true;
 }
 
+static void trace(const struct buffer *buffer, const struct ibv_wc *wc)
+{
+	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS)
+		braid_packet_trace(conn_at(buffer->rdm, wc->qp_num), "receives",
+				   buffer->bytes, wc->byte_len);
+}
+
 static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct buffer *buffer = container_of(wr, struct buffer, wr);
 	struct braid_rdm_ep *rdm = buffer->rdm;
 
+	trace(buffer, wc);
 	if (braid_likely(arrive_fast(rdm, buffer, wc)))
 		recycle(rdm, buffer);
 	else
@@ -159,6 +167,7 @@ static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
 
 static void general_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
+	trace(container_of(wr, struct buffer, wr), wc);
 	arrive(container_of(wr, struct buffer, wr), wc);
 }
 

@@ -105,6 +105,7 @@ static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
 {
 	const struct braid_atomic *atomic = request->atomic;
 
+	braid_transfer_enter(transfer, BRAID_TRANSFER_ASKED);
 	transfer->buffers.count = 0;
 	if (request->flags & FI_SEND)
 		packet->flags |= BRAID_PACKET_ACK;
@@ -128,15 +129,16 @@ static bool awaits_too_much(struct braid_rdm_conn *conn)
 {
 	if (conn->awaiting < BRAID_AWAITING_LIMIT)
 		return false;
-	if (!conn->base.open)
+	if (!braid_conn_is_open(&conn->base))
 		return true;
-	if (conn->base.greeting.features & BRAID_FEATURE_MANY_RTS)
+	if (conn->base.cm.remote.features & BRAID_FEATURE_MANY_RTS)
 		return conn->awaiting - conn->unmatched >= BRAID_AWAITING_LIMIT;
 
 	if (conn->unmatched == conn->awaiting && !conn->warned) {
 		braid_warn(
 			"%s runs an older braid, which holds at most %d unmatched sends: more wait until it receives one",
-			braid_addr_text(&conn->peer).s, BRAID_AWAITING_LIMIT);
+			braid_addr_text(&conn->peer->addr).s,
+			BRAID_AWAITING_LIMIT);
 		conn->warned = true;
 	}
 	return true;
@@ -151,7 +153,7 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 
 	if (awaits_too_much(conn))
 		return -FI_EAGAIN;
-	transfer = braid_transfer_new(conn, BRAID_TRANSFER_ASKED, answered);
+	transfer = braid_transfer_new(conn, answered);
 	if (!transfer)
 		return -FI_ENOMEM;
 	packet.id = transfer->id;
@@ -253,10 +255,11 @@ static BRAID_INLINE struct braid_rdm_conn *fast_conn(struct fid_ep *fid,
 						     const void *buf,
 						     size_t len, fi_addr_t peer)
 {
-	struct braid_rdm_conn *conn =
+	const struct braid_peer *known =
 		braid_ep_try(fid)
 			? braid_peers_get(&braid_ep_of(fid)->peers, peer)
 			: NULL;
+	struct braid_rdm_conn *conn = known ? known->conn : NULL;
 
 	if (!conn || conn->paused || !braid_conn_ready(&conn->base) ||
 	    len > BRAID_INJECT_SIZE ||
@@ -284,6 +287,9 @@ static BRAID_INLINE ssize_t fast_post(struct braid_rdm_conn *conn,
 					      .tag = htole64(tag),
 					      .data = htole64(data) };
 	braid_copy(packet.payload, buf, len);
+	if (BRAID_DEBUG)
+		braid_packet_trace(conn, "sends", &packet,
+				   sizeof(packet.header) + len);
 	base->wr.send_flags = IBV_SEND_INLINE |
 			      (flags & FI_COMPLETION ? IBV_SEND_SIGNALED
 						     : braid_conn_pace(base));

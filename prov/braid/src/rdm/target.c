@@ -4,9 +4,6 @@
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
-/* How long closing a region waits for a peer that is in the middle of it. */
-#define REVOKE_MS 1000
-
 static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 				const struct braid_packet *packet,
 				uint64_t access, char **buf)
@@ -33,7 +30,7 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 }
 
 /*
- * `mr` is NULL if it has been closed meanwhile.  An atomic that fetches is a
+ * `mr` is NULL for a write by the device.  An atomic that fetches is a
  * read for the endpoint's counters, and may be a write for the region's.
  */
 static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
@@ -46,10 +43,8 @@ static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
 	atomic_thread_fence(memory_order_release);
 	if (entry.flags & FI_REMOTE_CQ_DATA)
 		braid_ep_received(ep, entry,
-				  ep->caps & FI_SOURCE
-					  ? braid_rdm_conn_source(conn)
-					  : FI_ADDR_NOTAVAIL,
-				  NULL, 0);
+				  braid_peer_reported_source(conn->peer), NULL,
+				  0);
 	braid_cntr_count(ep->cntrs[entry.flags & FI_REMOTE_READ
 					   ? BRAID_COUNT_REMOTE_READ
 					   : BRAID_COUNT_REMOTE_WRITE],
@@ -65,39 +60,17 @@ static void served(struct braid_transfer *transfer,
 		report(transfer->conn, transfer->hold.mr, transfer->result);
 }
 
-struct revocation {
-	struct braid_rdm_conn *conn;
-	uint32_t id;
-};
-
-static bool is_over(void *arg)
-{
-	const struct revocation *revocation = arg;
-
-	return revocation->conn->gone ||
-	       !braid_transfer_find(revocation->conn, revocation->id);
-}
-
 /* Only the end of the connection stops a READ that the device is serving. */
-static void revoke(struct braid_mr_hold *hold)
+static void revoke_access(struct braid_mr_hold *hold)
 {
-	struct braid_transfer *transfer =
-		container_of(hold, struct braid_transfer, hold);
-	struct revocation revocation = { transfer->conn, transfer->id };
-	struct braid_rdm_conn *conn = transfer->conn;
+	struct braid_conn *conn =
+		&container_of(hold, struct braid_transfer, hold)->conn->base;
 	struct braid_error error;
 
-	conn->users++;
-	braid_worker_linger(conn->rdm->ep.worker, is_over, &revocation,
-			    REVOKE_MS);
-	if (!is_over(&revocation)) {
-		braid_error_format(
-			&error, FI_EACCES,
-			"a region was closed while the peer was using it");
-		braid_conn_set_failed(&conn->base, &error);
-		braid_conn_purge(&conn->base);
-	}
-	braid_rdm_conn_put(conn);
+	braid_error_format(&error, FI_EACCES,
+			   "a region was closed while the peer was using it");
+	braid_conn_set_failed(conn, &error);
+	braid_conn_purge(conn);
 }
 
 static struct braid_transfer *serve(struct braid_rdm_conn *conn,
@@ -105,8 +78,7 @@ static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 				    struct braid_mr *mr, char *buf,
 				    uint64_t access)
 {
-	struct braid_transfer *transfer =
-		braid_transfer_new(conn, BRAID_TRANSFER_LOCAL, served);
+	struct braid_transfer *transfer = braid_transfer_new(conn, served);
 
 	if (!transfer) {
 		braid_rdm_conn_out_of_memory(conn);
@@ -117,7 +89,7 @@ static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 	};
 	transfer->len = packet->len;
 	transfer->result = describe(packet, FI_RMA | access);
-	transfer->hold.revoke = revoke;
+	transfer->hold.revoke = revoke_access;
 	braid_mr_hold(&transfer->hold, mr);
 	return transfer;
 }

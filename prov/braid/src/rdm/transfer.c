@@ -2,11 +2,34 @@
 /* Offers, pulls, streams and replies. */
 #include "rdm/transfer.h"
 
+#include "transport/stripe.h"
 #include "util/iov.h"
 #include "util/params.h"
 
+#define IN(state) BRAID_IN(BRAID_TRANSFER_##state)
+#define ROW(to, from)                                                          \
+	[BRAID_TRANSFER_##to] = { "transfer: " #to, from, BRAID_TRANSFER_##to }
+
+/* Indexed by the state that is entered.  A transfer can end in any. */
+/* clang-format off */
+static const struct braid_transition transitions[] = {
+	ROW(ASKED,	IN(LOCAL)),
+	ROW(RTS_SENT,	IN(LOCAL)),
+	ROW(STREAMING,	IN(RTS_SENT)),
+	ROW(PULLING,	IN(LOCAL) | IN(ASKED)),
+	ROW(COLLECTING,	IN(LOCAL) | IN(ASKED)),
+};
+/* clang-format on */
+
+void braid_transfer_enter(struct braid_transfer *transfer,
+			  enum braid_transfer_state state)
+{
+	transfer->state =
+		braid_fsm_take(&transitions[state], transfer->state, transfer);
+}
+
 struct braid_transfer *braid_transfer_new(
-	struct braid_rdm_conn *conn, enum braid_transfer_state state,
+	struct braid_rdm_conn *conn,
 	void (*end)(struct braid_transfer *transfer,
 		    const struct braid_error *error))
 {
@@ -23,22 +46,13 @@ struct braid_transfer *braid_transfer_new(
 	braid_map_add(&rdm->transfers, &transfer->node, transfer->id);
 	braid_list_add(&conn->transfers, &transfer->entry);
 	braid_list_init(&transfer->streaming);
+	braid_conn_watch(&conn->base);
 	transfer->conn = conn;
-	transfer->state = state;
+	transfer->state = BRAID_TRANSFER_LOCAL;
 	transfer->end = end;
 	transfer->len = transfer->moved = 0;
 	transfer->large = false;
 	return transfer;
-}
-
-void braid_rdm_conn_out_of_memory(struct braid_rdm_conn *conn)
-{
-	struct braid_error error;
-
-	braid_error_format(&error, FI_ENOMEM,
-			   "no memory for what the peer has sent");
-	conn->deaf = true;
-	braid_conn_set_failed(&conn->base, &error);
 }
 
 static void put_cache_entries(struct braid_transfer *transfer)
@@ -83,6 +97,16 @@ static bool region_serves(const struct braid_mr *mr, enum braid_use use)
 	       mr->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
 }
 
+static void widen(struct braid_rdm_conn *conn)
+{
+	if (conn->widened)
+		return;
+	conn->widened = true;
+	braid_control_lock();
+	braid_cm_widen(&conn->base.cm);
+	braid_control_unlock();
+}
+
 bool braid_transfer_register(struct braid_transfer *transfer,
 			     enum braid_use use, struct braid_span *span)
 {
@@ -115,7 +139,7 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 		left -= len;
 	}
 	if (transfer->len >= braid_params.stripe_min)
-		braid_conn_widen(&transfer->conn->base);
+		widen(transfer->conn);
 	return true;
 }
 
@@ -123,7 +147,7 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 void braid_transfer_make_rts(struct braid_transfer *transfer,
 			     struct braid_packet *packet)
 {
-	transfer->state = BRAID_TRANSFER_RTS_SENT;
+	braid_transfer_enter(transfer, BRAID_TRANSFER_RTS_SENT);
 	packet->flags |= BRAID_PACKET_RTS;
 	packet->len = transfer->len;
 	packet->payload_len = 0;
@@ -152,25 +176,20 @@ void braid_transfer_take(struct braid_transfer *transfer,
 			 const struct braid_packet *rts, uint32_t peer_id)
 {
 	struct braid_rdm_conn *conn = transfer->conn;
-	struct braid_error error;
 
 	transfer->peer_id = peer_id;
-	if (conn->gone) {
-		braid_conn_work_error(&conn->base, IBV_WC_SUCCESS, true,
-				      &error);
-		taken(transfer, &error);
-	} else if (!transfer->len) {
+	if (!transfer->len) {
 		taken(transfer, NULL);
 	} else if (rts->source.count &&
 		   braid_transfer_register(transfer, BRAID_USE_SINK,
 					   &transfer->striped.local)) {
-		transfer->state = BRAID_TRANSFER_PULLING;
+		braid_transfer_enter(transfer, BRAID_TRANSFER_PULLING);
 		transfer->striped.remote = rts->source;
 		transfer->striped.len = transfer->len;
 		transfer->striped.done = pulled;
 		braid_conn_pull(&conn->base, &transfer->striped);
 	} else {
-		transfer->state = BRAID_TRANSFER_COLLECTING;
+		braid_transfer_enter(transfer, BRAID_TRANSFER_COLLECTING);
 		braid_packet_send(
 			conn, &(struct braid_packet){ .type = BRAID_PACKET_CTS,
 						      .id = peer_id,
@@ -179,8 +198,7 @@ void braid_transfer_take(struct braid_transfer *transfer,
 	}
 }
 
-struct braid_transfer *braid_transfer_find(struct braid_rdm_conn *conn,
-					   uint64_t id)
+static struct braid_transfer *find(struct braid_rdm_conn *conn, uint64_t id)
 {
 	struct braid_map_node *node = braid_map_find(&conn->rdm->transfers, id);
 	struct braid_transfer *transfer =
@@ -192,7 +210,8 @@ struct braid_transfer *braid_transfer_find(struct braid_rdm_conn *conn,
 static void refused(struct braid_transfer *transfer,
 		    enum braid_reply_status status)
 {
-	struct braid_addr_text peer = braid_addr_text(&transfer->conn->peer);
+	struct braid_addr_text peer =
+		braid_addr_text(&transfer->conn->peer->addr);
 	struct braid_error error;
 
 	if (status == BRAID_REPLY_DENIED)
@@ -210,7 +229,7 @@ static void refused(struct braid_transfer *transfer,
 void braid_transfer_reply(struct braid_rdm_conn *conn,
 			  const struct braid_packet *packet)
 {
-	struct braid_transfer *transfer = braid_transfer_find(conn, packet->id);
+	struct braid_transfer *transfer = find(conn, packet->id);
 	bool asked = transfer && transfer->state == BRAID_TRANSFER_ASKED;
 	bool rts = packet->flags & BRAID_PACKET_RTS;
 
@@ -237,7 +256,7 @@ void braid_transfer_reply(struct braid_rdm_conn *conn,
 void braid_transfer_cts(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet)
 {
-	struct braid_transfer *transfer = braid_transfer_find(conn, packet->id);
+	struct braid_transfer *transfer = find(conn, packet->id);
 
 	if (!transfer || transfer->state != BRAID_TRANSFER_RTS_SENT ||
 	    !packet->len || packet->len > transfer->len) {
@@ -246,17 +265,17 @@ void braid_transfer_cts(struct braid_rdm_conn *conn,
 		return;
 	}
 	put_cache_entries(transfer);
-	transfer->state = BRAID_TRANSFER_STREAMING;
+	braid_transfer_enter(transfer, BRAID_TRANSFER_STREAMING);
 	transfer->peer_id = (uint32_t)packet->own_id;
 	transfer->len = packet->len;
 	braid_list_add(&conn->streams, &transfer->streaming);
-	braid_rdm_conn_progress(conn);
+	braid_conn_schedule(&conn->base, 0);
 }
 
 void braid_transfer_data(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet)
 {
-	struct braid_transfer *transfer = braid_transfer_find(conn, packet->id);
+	struct braid_transfer *transfer = find(conn, packet->id);
 
 	if (!transfer || transfer->state != BRAID_TRANSFER_COLLECTING ||
 	    packet->offset != transfer->moved ||

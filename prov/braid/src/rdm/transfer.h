@@ -15,13 +15,14 @@
 #define BRAID_AWAITING_LIMIT 16384
 
 enum braid_transfer_state {
-	BRAID_TRANSFER_LOCAL, /* the peer's software has no part in it */
-	BRAID_TRANSFER_ASKED, /* a reply ends it, with `len` bytes, or offers
-				 them */
+	BRAID_TRANSFER_LOCAL, /* the peer's software has no part in it, so far
+			       */
+	BRAID_TRANSFER_ASKED, /* the reply has its `len` bytes, or is their RTS
+			       */
 	BRAID_TRANSFER_RTS_SENT, /* a reply ends it; a CTS may come first */
-	BRAID_TRANSFER_STREAMING,
+	BRAID_TRANSFER_STREAMING, /* it sends DATA packets */
 	BRAID_TRANSFER_PULLING,
-	BRAID_TRANSFER_COLLECTING, /* DATA packets */
+	BRAID_TRANSFER_COLLECTING, /* it receives DATA packets */
 };
 
 struct braid_transfer {
@@ -50,9 +51,12 @@ struct braid_transfer {
 	char injected[BRAID_INJECT_SIZE];
 };
 
+void braid_transfer_enter(struct braid_transfer *transfer,
+			  enum braid_transfer_state state);
+
 /* NULL, with a warning, for lack of memory. */
 struct braid_transfer *braid_transfer_new(
-	struct braid_rdm_conn *conn, enum braid_transfer_state state,
+	struct braid_rdm_conn *conn,
 	void (*end)(struct braid_transfer *transfer,
 		    const struct braid_error *error));
 
@@ -74,17 +78,11 @@ void braid_transfer_make_rts(struct braid_transfer *transfer,
 void braid_transfer_take(struct braid_transfer *transfer,
 			 const struct braid_packet *rts, uint32_t peer_id);
 
-struct braid_transfer *braid_transfer_find(struct braid_rdm_conn *conn,
-					   uint64_t id);
-
 void braid_transfer_reply(struct braid_rdm_conn *conn,
 			  const struct braid_packet *packet);
 void braid_transfer_cts(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet);
 void braid_transfer_data(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet);
-
-/* For a transfer that the provider must start and has no memory for. */
-void braid_rdm_conn_out_of_memory(struct braid_rdm_conn *conn);
 
 #endif

@@ -6,8 +6,6 @@
  */
 #include "rdm/tx.h"
 
-#include <stdlib.h>
-
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -59,13 +57,19 @@ void braid_txbuf_put(struct braid_rdm_conn *conn, struct braid_op *op)
 	braid_conn_put_op(&conn->base, op);
 }
 
-/* If this fails the connection does, and whoever waits hears of that. */
+static bool has_waiting(const struct braid_rdm_conn *conn)
+{
+	return conn->backlog_count || !braid_list_empty(&conn->streams);
+}
+
+/* A packet fails only with its connection, and whoever waits hears of that. */
 static void quiet_done(struct braid_op *op, const struct braid_error *error)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
 
 	braid_txbuf_unload(conn, op);
-	braid_rdm_conn_progress(conn);
+	if (has_waiting(conn))
+		braid_conn_schedule(&conn->base, 0);
 }
 
 static void reported_done(struct braid_op *op, const struct braid_error *error)
@@ -133,6 +137,9 @@ static struct braid_op *load_packet(struct braid_rdm_conn *conn, size_t *quota,
 	struct braid_op *op =
 		get_txbuf(conn, quota, size + packet->payload_len, &bytes);
 
+	if (op && BRAID_DEBUG)
+		braid_packet_trace(conn, "sends", head,
+				   size + packet->payload_len);
 	if (op)
 		*payload = mempcpy(bytes, head, size);
 	return op;
@@ -143,11 +150,6 @@ struct braid_op *braid_packet_load(struct braid_rdm_conn *conn,
 				   char **payload)
 {
 	return load_packet(conn, application_quota(conn), packet, payload);
-}
-
-static bool is_dying(const struct braid_rdm_conn *conn)
-{
-	return conn->base.failed || conn->base.purged;
 }
 
 /* A peer that has stopped reading must not get all of the domain's operations.
@@ -181,7 +183,7 @@ static void defer(struct braid_rdm_conn *conn,
 	conn->backlog_count++;
 	conn->backlog_loaded += waiting->loaded = packet->payload_len != 0;
 	braid_rdm_conn_note_debt(conn);
-	braid_transport_retry(conn->base.transport);
+	braid_conn_retry(&conn->base);
 }
 
 void braid_packet_send(struct braid_rdm_conn *conn,
@@ -190,7 +192,7 @@ void braid_packet_send(struct braid_rdm_conn *conn,
 	struct braid_op *op = NULL;
 	char *payload;
 
-	if (is_dying(conn))
+	if (braid_conn_has_failed(&conn->base))
 		return;
 	if (!conn->backlog_count && has_room(conn))
 		op = load_packet(conn, &conn->bounces_left, packet, &payload);
@@ -225,11 +227,12 @@ static void drop_first_waiting(struct braid_rdm_conn *conn)
 	braid_rdm_conn_note_debt(conn);
 }
 
-void braid_rdm_conn_drop_backlog(struct braid_rdm_conn *conn)
+void braid_rdm_drop_backlog(struct braid_rdm_conn *conn)
 {
 	if (conn->backlog_count)
 		braid_warn("dropping %zu unsent answers to %s",
-			   conn->backlog_count, braid_addr_text(&conn->peer).s);
+			   conn->backlog_count,
+			   braid_addr_text(&conn->peer->addr).s);
 	while (conn->backlog_count)
 		drop_first_waiting(conn);
 }
@@ -245,6 +248,9 @@ static struct braid_op *load_waiting(struct braid_rdm_conn *conn)
 	if (!op)
 		return NULL;
 	memcpy(bytes, first_waiting(conn)->bytes, first_waiting(conn)->size);
+	if (BRAID_DEBUG)
+		braid_packet_trace(conn, "sends", bytes,
+				   first_waiting(conn)->size);
 	drop_first_waiting(conn);
 	return op;
 }
@@ -276,21 +282,18 @@ static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 	return op;
 }
 
-void braid_rdm_conn_progress(struct braid_rdm_conn *conn)
+void braid_rdm_send_waiting(struct braid_conn *base)
 {
-	if (conn->resuming)
-		return;
-	conn->resuming = true;
-	while ((conn->backlog_count || !braid_list_empty(&conn->streams)) &&
-	       !is_dying(conn)) {
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+
+	while (has_waiting(conn) && !braid_conn_has_failed(base)) {
 		struct braid_op *op = conn->backlog_count ? load_waiting(conn)
 							  : load_stream(conn);
 
 		if (!op) {
-			braid_transport_retry(conn->base.transport);
+			braid_conn_retry(base);
 			break;
 		}
-		braid_conn_submit(&conn->base, op);
+		braid_conn_submit(base, op);
 	}
-	conn->resuming = false;
 }

@@ -50,8 +50,8 @@ void braid_packet_reply(struct braid_rdm_conn *conn, uint32_t id,
 			enum braid_reply_status status);
 
 /* Sends what has had to wait: the backlog, then the bytes of streams. */
-void braid_rdm_conn_progress(struct braid_rdm_conn *conn);
-void braid_rdm_conn_drop_backlog(struct braid_rdm_conn *conn);
+void braid_rdm_send_waiting(struct braid_conn *base);
+void braid_rdm_drop_backlog(struct braid_rdm_conn *conn);
 
 /* Whether the connection holds what only progress at this end can deliver. */
 static inline bool braid_rdm_conn_owes(const struct braid_rdm_conn *conn)

@@ -4,7 +4,6 @@
  * senders that have a large part in that are told to pause: they then only
  * offer, and keep the bytes.  So any message can still be matched.
  */
-#include <stdlib.h>
 
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -44,17 +43,18 @@ void braid_unexpected_add(struct braid_rdm_conn *conn,
 		braid_rdm_conn_out_of_memory(conn);
 		return;
 	}
-	message->conn = conn;
+	message->peer = conn->peer;
+	message->serial = conn->serial;
 	message->packet = *packet;
 	message->packet.payload = message->bytes;
 	braid_copy(message->bytes, packet->payload, packet->payload_len);
-	conn->users++;
+	conn->peer->users++;
 	braid_match_arrive(matcher, &message->arrived, tag);
-	queue->senders += !conn->unexpected;
+	queue->senders += !conn->peer->unexpected;
 	queue->unexpected += size_of(packet);
-	conn->unexpected += size_of(packet);
+	conn->peer->unexpected += size_of(packet);
 	if (queue->unexpected > braid_params.unexpected_size &&
-	    conn->unexpected > light_load(queue) &&
+	    conn->peer->unexpected > light_load(queue) &&
 	    !braid_list_linked(&conn->pausing)) {
 		braid_list_add(&queue->paused, &conn->pausing);
 		braid_packet_send(conn, &(struct braid_packet){
@@ -64,17 +64,17 @@ void braid_unexpected_add(struct braid_rdm_conn *conn,
 
 void braid_unexpected_free(struct braid_unexpected *message)
 {
-	struct braid_rdm_conn *conn = message->conn;
-	struct braid_rdm_queue *queue = conn->rdm->queue;
+	struct braid_peer *peer = message->peer;
+	struct braid_rdm_queue *queue = braid_rdm_of(peer->ep)->queue;
 
 	queue->unexpected -= size_of(&message->packet);
-	conn->unexpected -= size_of(&message->packet);
-	queue->senders -= !conn->unexpected;
+	peer->unexpected -= size_of(&message->packet);
+	queue->senders -= !peer->unexpected;
 	free(message);
-	if (braid_list_linked(&conn->pausing) &&
-	    conn->unexpected <= light_load(queue) / 2)
-		resume(conn);
-	braid_rdm_conn_put(conn);
+	if (peer->conn && braid_list_linked(&peer->conn->pausing) &&
+	    peer->unexpected <= light_load(queue) / 2)
+		resume(peer->conn);
+	braid_peer_put(peer);
 	while (!braid_list_empty(&queue->paused) &&
 	       queue->unexpected <= braid_params.unexpected_size / 2)
 		resume(container_of(queue->paused.next, struct braid_rdm_conn,
@@ -83,7 +83,7 @@ void braid_unexpected_free(struct braid_unexpected *message)
 
 static fi_addr_t source_of(struct braid_arrived *arrived)
 {
-	return braid_rdm_conn_source(message_of(arrived)->conn);
+	return braid_peer_source(message_of(arrived)->peer);
 }
 
 struct braid_unexpected *braid_unexpected_find(
@@ -102,7 +102,7 @@ struct braid_unexpected *braid_unexpected_find(
 
 void braid_unexpected_claim(struct braid_unexpected *message, void *context)
 {
-	struct braid_rdm_queue *queue = message->conn->rdm->queue;
+	struct braid_rdm_queue *queue = braid_rdm_of(message->peer->ep)->queue;
 
 	braid_map_add(&queue->claimed, &message->claim, (uintptr_t)context);
 	braid_list_add(&queue->claims, &message->arrived.in_order);
@@ -137,7 +137,7 @@ static size_t drop_from(struct braid_rdm_ep *rdm, struct braid_list *list,
 		struct braid_unexpected *message = container_of(
 			pos, struct braid_unexpected, arrived.in_order);
 
-		if (message->conn->rdm != rdm)
+		if (message->peer->ep != &rdm->ep)
 			continue;
 		if (matcher)
 			braid_match_take(matcher, &message->arrived);

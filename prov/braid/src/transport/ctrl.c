@@ -2,11 +2,14 @@
 /* Posts control requests, and decides what a failed one means. */
 #include "transport/ctrl.h"
 
-static struct braid_bufpool *bufpool_of(const struct braid_lane *lane,
-					const struct braid_ctrl_kind *kind)
+#include "transport/timers.h"
+
+static struct braid_bufpool *pool_of(const struct braid_lane *lane,
+				     const struct braid_ctrl_kind *kind)
 {
-	return kind->receive ? &lane->conn->transport->ack_receives
-			     : &lane->conn->transport->ctrls;
+	struct braid_transport *transport = lane->conn->transport;
+
+	return kind->receive ? &transport->ctrl_receives : &transport->ctrls;
 }
 
 struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
@@ -16,9 +19,9 @@ struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
 
 	if (!kind->receive && !braid_lane_has_room(lane))
 		return NULL;
-	ctrl = braid_bufpool_get(bufpool_of(lane, kind));
+	ctrl = braid_bufpool_get(pool_of(lane, kind));
 	if (!ctrl) {
-		braid_transport_retry(lane->conn->transport);
+		braid_conn_retry(lane->conn);
 		return NULL;
 	}
 	ctrl->kind = kind;
@@ -28,170 +31,200 @@ struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
 
 void braid_ctrl_put(struct braid_ctrl *ctrl)
 {
-	braid_bufpool_put(bufpool_of(ctrl->lane, ctrl->kind), ctrl);
+	braid_bufpool_put(pool_of(ctrl->lane, ctrl->kind), ctrl);
 }
 
-/* A refusal fails the connection, whose purge then ends the control request. */
-static void enlist(struct braid_ctrl *ctrl, int ret)
+/* `ret` is the result of posting the request. */
+static bool enlist(struct braid_ctrl *ctrl, int ret)
 {
 	struct braid_lane *lane = ctrl->lane;
 
-	braid_list_add(ret ? &lane->refused : &lane->busy, &ctrl->entry);
 	if (ret) {
-		lane->usable = false;
+		braid_ctrl_put(ctrl);
 		braid_conn_refused(lane->conn, NULL, ret);
-	} else if (ctrl->kind->receive) {
+		return false;
+	}
+	braid_list_add(&lane->busy, &ctrl->entry);
+	if (ctrl->kind->receive) {
 		lane->receives++;
 	} else {
 		ctrl->seq = ++lane->posted;
-		lane->aside++;
+		lane->ctrls_posted++;
 		lane->ctrls++;
 	}
+	return true;
 }
 
-void braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
+bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
 {
 	struct ibv_send_wr *bad;
 
 	wr->wr_id = (uintptr_t)&ctrl->wr;
 	wr->send_flags |= IBV_SEND_SIGNALED;
-	enlist(ctrl, ibv_post_send(ctrl->lane->qp, wr, &bad));
+	return enlist(ctrl, ibv_post_send(ctrl->lane->qp, wr, &bad));
 }
 
-void braid_ctrl_post_uncounted(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
-{
-	braid_ctrl_post(ctrl, wr);
-	ctrl->lane->probes += !ctrl->lane->conn->failed;
-}
-
-void braid_ctrl_receive(struct braid_ctrl *ctrl)
+void braid_ctrl_post_receive(struct braid_ctrl *ctrl)
 {
 	struct ibv_recv_wr *bad, wr = { .wr_id = (uintptr_t)&ctrl->wr };
 
 	enlist(ctrl, ibv_post_recv(ctrl->lane->qp, &wr, &bad));
 }
 
-/* Not an empty READ, which a device may answer without touching memory. */
-void braid_ctrl_flush(struct braid_ctrl *ctrl)
+static bool post_rdma(struct braid_ctrl *ctrl, enum ibv_wr_opcode opcode,
+		      struct ibv_sge sge, size_t offset)
 {
-	const struct braid_conn *conn = ctrl->lane->conn;
-	struct ibv_sge sink = { (uintptr_t)&conn->transport->sink,
-				sizeof(conn->transport->sink),
-				conn->transport->sink_mr->lkey };
+	const struct braid_cm_data *remote = &ctrl->lane->conn->cm.remote;
 	struct ibv_send_wr wr = {
-		.sg_list = &sink,
+		.sg_list = &sge,
 		.num_sge = 1,
-		.opcode = IBV_WR_RDMA_READ,
-		.wr.rdma = { conn->greeting.addr, conn->greeting.key },
+		.opcode = opcode,
+		.wr.rdma = { remote->addr + offset, remote->key },
 	};
 
-	braid_ctrl_post_uncounted(ctrl, &wr);
+	return braid_ctrl_post(ctrl, &wr);
 }
 
-static bool barrier_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
+bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
+			   size_t offset)
+{
+	return post_rdma(ctrl, IBV_WR_RDMA_WRITE, from, offset);
+}
+
+bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
+			  size_t offset)
+{
+	ctrl->word = htole64(value);
+	return braid_ctrl_post_write(ctrl,
+				     (struct ibv_sge){ (uintptr_t)&ctrl->word,
+						       sizeof(ctrl->word),
+						       ctrl->lkey },
+				     offset);
+}
+
+/* A flush is not an empty READ, which a device may answer without touching
+ * memory. */
+void braid_ctrl_post_flush(struct braid_ctrl *ctrl)
+{
+	struct braid_lane *lane = ctrl->lane;
+	const struct ibv_mr *sink = lane->conn->transport->sink_mr;
+
+	lane->uncounted +=
+		post_rdma(ctrl, IBV_WR_RDMA_READ,
+			  (struct ibv_sge){ (uintptr_t)sink->addr,
+					    sizeof(uint64_t), sink->lkey },
+			  0);
+}
+
+static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
 	struct braid_conn *conn = ctrl->lane->conn;
 
-	if (braid_wc_ok(wc))
-		conn->settled = ctrl->seq;
-	else if (wc && wc->status != IBV_WC_WR_FLUSH_ERR)
-		conn->barrier_status = wc->status;
+	if (wc->status == IBV_WC_SUCCESS)
+		conn->flush.placed = ctrl->seq;
+	else if (wc->status != IBV_WC_WR_FLUSH_ERR)
+		conn->flush.status = wc->status;
 	return false;
 }
 
-static const struct braid_ctrl_kind barrier = { false, barrier_done };
-
-void braid_conn_settle(struct braid_conn *conn)
+void braid_ctrl_send_flush(struct braid_conn *conn)
 {
+	static const struct braid_ctrl_kind kind = { false, flush_done };
+	struct braid_lane *lane = conn->ordered;
 	struct braid_ctrl *ctrl;
 
-	conn->settle_due &= braid_plain_posted(conn) != conn->barrier_plain;
-	conn->probe_due &= conn->settled >= conn->barrier_seq;
-	if (!conn->settle_due && !conn->probe_due)
+	if (braid_lane_ops_posted(lane) == conn->flush.ops)
+		conn->waits &= ~BRAID_WAIT_FLUSH;
+	if (conn->flush.placed < conn->flush.seq)
+		conn->waits &= ~BRAID_WAIT_PROBE;
+	if (!(conn->waits & (BRAID_WAIT_FLUSH | BRAID_WAIT_PROBE)) ||
+	    !(ctrl = braid_ctrl_get(lane, &kind)))
 		return;
-	ctrl = braid_ctrl_get(&conn->first, &barrier);
-	if (!ctrl) {
-		conn->slow = true;
-		return;
-	}
-	braid_ctrl_flush(ctrl);
-	conn->settle_due = conn->probe_due = false;
-	conn->barrier_plain = braid_plain_posted(conn);
-	conn->barrier_seq = conn->first.posted;
+
+	braid_ctrl_post_flush(ctrl);
+	conn->waits &= ~(BRAID_WAIT_FLUSH | BRAID_WAIT_PROBE);
+	conn->flush.ops = braid_lane_ops_posted(lane);
+	conn->flush.seq = lane->posted;
 }
 
-bool braid_first_lane_is_clear(struct braid_conn *conn)
+/* A peer without RTR words gets a flush as the first message instead. */
+void braid_ctrl_send_rtr(struct braid_conn *conn)
+{
+	static const struct braid_ctrl_kind kind = { false, NULL };
+
+	for (unsigned int i = 0; i < conn->width; i++) {
+		struct braid_lane *lane = conn->lanes[i];
+		struct braid_ctrl *ctrl;
+
+		if (!lane || !lane->rtr_due ||
+		    !(ctrl = braid_ctrl_get(lane, &kind)))
+			continue;
+		lane->rtr_due = false;
+		if (conn->cm.remote.features & BRAID_FEATURE_RTR)
+			lane->uncounted += braid_ctrl_post_word(
+				ctrl, 1,
+				offsetof(struct braid_rtr_words, lanes) +
+					i * sizeof(uint64_t));
+		else
+			braid_ctrl_post_flush(ctrl);
+	}
+}
+
+bool braid_ordered_lane_is_clear(struct braid_conn *conn)
 {
 	if (!conn->ops->user_receives || conn->width == 1 ||
-	    !braid_plain_outstanding(conn))
+	    !braid_lane_ops_outstanding(conn->ordered))
 		return true;
-	conn->settle_due = true;
+	conn->waits |= BRAID_WAIT_FLUSH;
 	return false;
 }
 
-struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn)
-{
-	struct braid_lane *best = NULL;
-
-	for (unsigned int i = 1; i < conn->width; i++)
-		if (braid_lane_has_room(conn->lanes[i]) &&
-		    (!best || conn->lanes[i]->ctrls < best->ctrls))
-			best = conn->lanes[i];
-	return best;
-}
-
-/* Only a silent path is worth another try: an access error would repeat. */
+/* Only a side lane's silence is worth another try: an access error would
+ * repeat. */
 static void take_failure(struct braid_lane *lane, enum ibv_wc_status status)
 {
-	struct braid_conn *conn = lane->conn;
-
 	lane->errors += status != IBV_WC_WR_FLUSH_ERR;
-	if (!lane->index ||
+	if (lane == lane->conn->ordered ||
 	    (status != IBV_WC_WR_FLUSH_ERR && status != IBV_WC_RETRY_EXC_ERR)) {
-		braid_conn_fail_wc(conn, status, false);
-		return;
+		braid_conn_fail_wc(lane->conn, status, false);
+	} else if (braid_lane_is_active(lane)) {
+		braid_lane_fire(lane, BRAID_LANE_FAIL);
+		braid_task_post(lane->conn->ep->worker, &lane->conn->cm.task);
 	}
-	conn->usable -= lane->usable;
-	lane->usable = false;
-	lane->failed = true;
+}
+
+static void finish(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
+{
+	struct braid_lane *lane = ctrl->lane;
+
+	braid_list_del(&ctrl->entry);
+	if (ctrl->kind->receive)
+		lane->receives--;
+	else
+		lane->ctrls--;
+	braid_conn_schedule(lane->conn, 0);
+	if (!ctrl->kind->done || !ctrl->kind->done(ctrl, wc))
+		braid_ctrl_put(ctrl);
 }
 
 void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_ctrl *ctrl = container_of(wr, struct braid_ctrl, wr);
-	struct braid_lane *lane = ctrl->lane;
-	struct braid_conn *conn = lane->conn;
 
-	braid_list_del(&ctrl->entry);
-	if (ctrl->kind->receive) {
-		lane->receives--;
-	} else {
-		lane->ctrls--;
-		lane->reaped = ctrl->seq;
-	}
-	if (wc->status)
-		take_failure(lane, wc->status);
-	if (!lane->usable)
-		braid_task_post(conn->ep->worker, &conn->task);
-	if (!ctrl->kind->done(ctrl, wc))
-		braid_ctrl_put(ctrl);
-	braid_conn_pump(conn);
+	if (!ctrl->kind->receive)
+		ctrl->lane->reaped = ctrl->seq;
+	if (wc->status != IBV_WC_SUCCESS)
+		take_failure(ctrl->lane, wc->status);
+	finish(ctrl, wc);
 }
 
-void braid_ctrls_drop(struct braid_lane *lane)
+/* `reaped` stays: with no completion, nothing is known of the requests before.
+ */
+void braid_ctrl_flush_all(struct braid_lane *lane)
 {
-	struct braid_list *lists[] = { &lane->busy, &lane->refused,
-				       &lane->lost };
+	static const struct ibv_wc flushed = { .status = IBV_WC_WR_FLUSH_ERR };
 
-	for (size_t i = 0; i < count_of(lists); i++) {
-		while (!braid_list_empty(lists[i])) {
-			struct braid_ctrl *ctrl =
-				container_of(braid_list_pop(lists[i]),
-					     struct braid_ctrl, entry);
-
-			if (lists[i] == &lane->lost ||
-			    !ctrl->kind->done(ctrl, NULL))
-				braid_ctrl_put(ctrl);
-		}
-	}
+	while (!braid_list_empty(&lane->busy))
+		finish(container_of(lane->busy.next, struct braid_ctrl, entry),
+		       &flushed);
 }

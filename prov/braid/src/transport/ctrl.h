@@ -1,22 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A control request is any request that is not an operation's own.  Chunks are
- * signalled, and have queue slots and CQ entries that operations cannot take.
+ * A control request is any that is not an operation's own: a stripe, a flush,
+ * an RTS or an acknowledgement.  Each is signalled, and has a slot in its lane
+ * and an entry of the CQ that operations cannot take.
+ *
+ * A *flush* is a READ of a word that the peer's provider owns.  Its completion
+ * proves that all before it on that lane is in the peer's memory.
  */
 #ifndef BRAID_TRANSPORT_CTRL_H
 #define BRAID_TRANSPORT_CTRL_H
 
-#include "transport/internal.h"
+#include "transport/conn.h"
 
 struct braid_ctrl;
 
 struct braid_ctrl_kind {
 	bool receive;
-
 	/*
-	 * Returns whether the control request is still in use.  After a failure
-	 * the lane or the connection has been failed already; `wc` is NULL if
-	 * it never came.
+	 * Returns whether the request is still in use; may be NULL.  If it has
+	 * failed, its lane or the connection has been failed already.
 	 */
 	bool (*done)(struct braid_ctrl *ctrl, const struct ibv_wc *wc);
 };
@@ -27,54 +29,57 @@ struct braid_ctrl {
 	const struct braid_ctrl_kind *kind;
 	struct braid_lane *lane;
 	uint64_t seq;
+	uint64_t word; /* for the bytes of a WRITE */
 	uint32_t lkey; /* of `word` */
-	uint64_t word;
+
+	/* For a stripe. */
 	struct braid_striped *striped;
 	size_t offset, len;
 };
 
-static inline bool braid_wc_ok(const struct ibv_wc *wc)
-{
-	return wc && wc->status == IBV_WC_SUCCESS;
-}
-
 /* One slot stays free for the marker that drains the queue. */
 static inline bool braid_lane_has_room(const struct braid_lane *lane)
 {
-	return lane && lane->usable && lane->ctrls < BRAID_LANE_SLACK - 1;
+	return braid_lane_is_active(lane) && braid_conn_is_open(lane->conn) &&
+	       lane->ctrls < BRAID_CTRL_DEPTH - 1;
 }
 
-/* NULL if the lane is full or the buffer pool empty; a pump follows either way.
+/* NULL if the lane is full or the pool empty.  The connection then runs again.
  */
 struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
 				  const struct braid_ctrl_kind *kind);
 void braid_ctrl_put(struct braid_ctrl *ctrl);
 
-/* Both of these end in the kind's done(), even if the device refuses. */
-void braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr);
-void braid_ctrl_receive(struct braid_ctrl *ctrl);
+/*
+ * These end in the kind's done(), unless the device refuses: that fails the
+ * connection, and frees the request.  The first returns whether it was posted.
+ */
+bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr);
+void braid_ctrl_post_receive(struct braid_ctrl *ctrl);
+void braid_ctrl_post_flush(struct braid_ctrl *ctrl);
 
-/* braid_chunk_post(), for a request that the statistics leave out. */
-void braid_ctrl_post_uncounted(struct braid_ctrl *ctrl, struct ibv_send_wr *wr);
+/* Posts a WRITE of registered bytes into the words that the peer's CM data
+ * named. */
+bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
+			   size_t offset);
+/* The same, for one little-endian word. */
+bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
+			  size_t offset);
 
-/* A READ of the peer's word, which returns once all before it is placed. */
-void braid_ctrl_flush(struct braid_ctrl *ctrl);
-
-/* Posts such a flush on lane 0, if one is due. */
-void braid_conn_settle(struct braid_conn *conn);
+/* These two post what is due: the ordered lane's flush, and iWARP's RTRs. */
+void braid_ctrl_send_flush(struct braid_conn *conn);
+void braid_ctrl_send_rtr(struct braid_conn *conn);
 
 /*
- * A send on lane 0 may be waiting for a receive that the peer posts only once a
- * transfer is done, so no part of one may go behind it.  A pump follows false.
+ * Whether a part of a transfer may go on the ordered lane.  A send there may be
+ * waiting for a receive that the peer posts only once the transfer is done.  If
+ * this returns false, a flush becomes due, and its completion retries.
  */
-bool braid_first_lane_is_clear(struct braid_conn *conn);
-
-/* The side lane with the least work that has room; NULL if none has. */
-struct braid_lane *braid_idlest_side_lane(const struct braid_conn *conn);
+bool braid_ordered_lane_is_clear(struct braid_conn *conn);
 
 void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc);
 
-/* Ends the control requests of a lane whose QP has been destroyed. */
-void braid_ctrls_drop(struct braid_lane *lane);
+/* Ends the requests of a lane whose QP is destroyed, as a flush error would. */
+void braid_ctrl_flush_all(struct braid_lane *lane);
 
 #endif

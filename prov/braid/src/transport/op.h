@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The work that a connection carries: ordered operations and striped
- * operations. */
+/* The work that a connection carries: ordered operations, and striped
+ * transfers. */
 #ifndef BRAID_TRANSPORT_OP_H
 #define BRAID_TRANSPORT_OP_H
 
 #include "api/mr.h"
 #include "api/request.h"
-#include "cm/wire.h"
+#include "util/fsm.h"
 
 /* Room for an inject behind an RDM header. */
 #define BRAID_OP_DATA 256
 
-/* An RDMA READ or WRITE that is cut into stripes and dealt to the lanes. */
+/* An RDMA READ or WRITE that is cut into stripes and scheduled on the lanes. */
 struct braid_striped {
 	struct braid_span local, remote;
 	size_t len; /* no more than either span */
@@ -23,7 +23,7 @@ struct braid_striped {
 
 	struct braid_list entry;
 	struct braid_list redo; /* stripes of a lane that was lost */
-	size_t dealt;
+	size_t scheduled; /* bytes that have been made into stripes */
 	size_t pending; /* requests that have not succeeded yet */
 	uint32_t dirty; /* lanes whose writes are not known to be placed */
 	enum ibv_wc_status status;
@@ -37,24 +37,24 @@ enum braid_op_kind {
 	BRAID_OP_SWAP,
 };
 
-/* An operation passes these from the top, and leaves out those it can. */
 enum braid_op_stage {
-	BRAID_OP_WAITING = 1, /* for operations that it must follow */
-	BRAID_OP_STRIPING, /* as a striped operation */
-	BRAID_OP_ANNOUNCING, /* in the peer's mailbox */
-	BRAID_OP_READY, /* for its own request on lane 0 */
-	BRAID_OP_POSTED = 0,
+	BRAID_OP_POSTED, /* or in its pool */
+	BRAID_OP_WAITING, /* for the operations that it must follow */
+	BRAID_OP_STRIPING,
+	BRAID_OP_ANNOUNCING, /* MSG is sending its RTS */
+	BRAID_OP_READY, /* for its own request on the ordered lane */
 };
 
 /*
- * Operations complete in the order of their submission.  One in the buffer pool
- * has zeroes from `finish` to `settles`, and the fast path's callback in `wr`.
+ * Operations complete in the order of their submission.  While one is in its
+ * pool, the members from `finish` to `flushes` are zero and `wr` has the fast
+ * path's callback, so the fast path need not set them.
  */
 struct braid_op {
 	struct braid_op *next;
 	struct braid_wr wr;
 	struct braid_conn *conn;
-	uint64_t seq; /* of its request on lane 0 */
+	uint64_t seq; /* of its request on the ordered lane */
 	void *context;
 
 	/*
@@ -67,14 +67,14 @@ struct braid_op {
 	void (*finish)(struct braid_op *op, const struct braid_error *error);
 	enum braid_op_stage stage;
 	enum ibv_wc_status status;
-	unsigned int waits; /* for a striped operation or a loan */
-	bool bare; /* the bytes go another way than its own request */
-	bool settles; /* completes only when known to be placed */
+	unsigned int waits; /* for its stripes, or for the peer to pull */
+	bool bare; /* its bytes go another way than in its own request */
+	bool flushes; /* it completes only behind a flush */
 
 	enum braid_op_kind kind;
 	uint32_t imm;
 	uint32_t lkey; /* of `data` */
-	bool spare; /* of the hub's reserve */
+	bool spare; /* it is from the reserve */
 	uint64_t compare_add, swap;
 	void *user[2];
 	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* where windows can bind */
@@ -115,7 +115,7 @@ static inline bool braid_op_use_regions(struct braid_op *op,
 	return true;
 }
 
-/* Call once the length is set. */
+/* Sets the remote side.  The length must be set already. */
 static inline void braid_op_aim(struct braid_op *op, uint64_t addr,
 				uint32_t key)
 {

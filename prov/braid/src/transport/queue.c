@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * The ordered queue of a connection.  Most operations are one request on lane
- * 0, and the device keeps their order.  Work that leaves lane 0 starts only
- * when all before it there is placed, and holds back whatever must follow it.
- */
-#include "cm/rtr.h"
+/* Decides how and when each operation goes, posts it, and completes it. */
 #include "device/qp.h"
-#include "msg/rndv_send.h"
+#include "transport/queue.h"
+#include "transport/stripe.h"
+#include "transport/timers.h"
 #include "util/params.h"
 
 #define CHAIN 16
@@ -14,7 +11,63 @@
 #define ORDER_WAW (FI_ORDER_WAW | FI_ORDER_RMA_WAW)
 #define ORDER_RAR (FI_ORDER_RAR | FI_ORDER_RMA_RAR)
 
-/* Requests that go to lane 0 with one call. */
+#define SPARE_DIVISOR 128
+/* A write with CQ data takes two operations at once. */
+#define FEWEST_SPARE_OPS 2
+
+#define IN(stage) BRAID_IN(BRAID_OP_##stage)
+#define ROW(to, from)                                                          \
+	[BRAID_OP_##to] = { "operation: " #to, from, BRAID_OP_##to }
+
+/* Indexed by the stage that is entered.  A purge ends an operation in any. */
+/* clang-format off */
+static const struct braid_transition transitions[] = {
+	ROW(WAITING,	IN(POSTED)),
+	ROW(STRIPING,	IN(WAITING)),
+	ROW(ANNOUNCING,	IN(WAITING) | IN(STRIPING)),
+	ROW(READY,	IN(WAITING) | IN(ANNOUNCING)),
+	ROW(POSTED,	IN(READY) | IN(STRIPING)),
+};
+/* clang-format on */
+
+static BRAID_INLINE void enter(struct braid_op *op, enum braid_op_stage stage)
+{
+	braid_fsm_take(&transitions[stage], op->stage, op);
+	op->stage = stage;
+}
+
+/*
+ * A connection's share of the reserve shrinks as the reserve fills, so that
+ * hundreds of peers can stall before another is left with nothing.
+ */
+static size_t spare_share(const struct braid_transport *transport)
+{
+	size_t unused = transport->spare_ops.count +
+			transport->worker->room[BRAID_BUDGET_SPARE] -
+			transport->spare_ops_taken;
+
+	return braid_max(unused / SPARE_DIVISOR, FEWEST_SPARE_OPS);
+}
+
+struct braid_op *braid_conn_get_op(struct braid_conn *conn)
+{
+	struct braid_transport *transport = conn->transport;
+	struct braid_op *op = braid_bufpool_get(&transport->ops);
+
+	if (op)
+		return op;
+
+	/* Unsignalled operations come back only behind a signalled request. */
+	transport->short_of_ops = true;
+	braid_conn_retry(conn);
+	if (conn->spare_ops < spare_share(transport))
+		op = braid_bufpool_get(&transport->spare_ops);
+	conn->spare_ops += op != NULL;
+	transport->spare_ops_taken += op != NULL;
+	return op;
+}
+
+/* Requests that go to the ordered lane with one call. */
 struct chain {
 	size_t count;
 	struct ibv_send_wr wrs[CHAIN];
@@ -30,7 +83,7 @@ static void post_chain(struct braid_conn *conn, struct chain *chain)
 		return;
 	chain->wrs[chain->count - 1].next = NULL;
 	chain->count = 0;
-	ret = ibv_post_send(conn->first.qp, chain->wrs, &bad);
+	ret = ibv_post_send(conn->ordered->qp, chain->wrs, &bad);
 	if (ret)
 		braid_conn_refused(conn, bad, ret);
 }
@@ -61,8 +114,7 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 					  piece->key };
 	}
 	if (!wr->num_sge)
-		wr->num_sge = braid_no_bytes(&op->conn->ep->domain->device,
-					     wr->sg_list,
+		wr->num_sge = braid_no_bytes(op->conn->ep->device, wr->sg_list,
 					     op->conn->transport->sink_mr);
 	if (op->kind >= BRAID_OP_FETCH_ADD) {
 		wr->wr.atomic.remote_addr = remote->addr;
@@ -83,7 +135,7 @@ static unsigned int send_flags(struct braid_conn *conn,
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
-	/* Nobody fences a READ behind another, which siw would refuse. */
+	/* siw rejects IBV_SEND_FENCE on a READ, so it is left out. */
 	if (op->flags & FI_FENCE && op->kind != BRAID_OP_READ)
 		flags |= IBV_SEND_FENCE;
 	return flags |
@@ -98,62 +150,66 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	struct ibv_send_wr *wr = &chain->wrs[chain->count];
 	size_t len = op->bare ? 0 : op->striped.len;
 
-	if (braid_plain_outstanding(conn) >= conn->size)
+	if (braid_lane_ops_outstanding(conn->ordered) >= conn->size)
 		return false;
 	wr->next = wr + 1;
 	wr->sg_list = chain->sges[chain->count];
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
-	op->seq = ++conn->first.posted;
-	op->stage = BRAID_OP_POSTED;
-	conn->first.bytes += len;
-	conn->settle_due |= op->settles;
-	if (conn->lending && !len &&
+	op->seq = ++conn->ordered->posted;
+	enter(op, BRAID_OP_POSTED);
+	conn->ordered->bytes += len;
+	if (op->flushes)
+		conn->waits |= BRAID_WAIT_FLUSH;
+	if (!len &&
 	    (op->kind == BRAID_OP_SEND || op->flags & FI_REMOTE_CQ_DATA))
-		conn->lending->empties_sent++;
+		conn->empty_requests++;
 	if (++chain->count == CHAIN)
 		post_chain(conn, chain);
 	return true;
 }
 
-/* Whether work off lane 0 is under way that this operation must follow. */
+/* Whether work off the ordered lane is under way that this operation must
+ * follow. */
 static bool must_wait(const struct braid_conn *conn, const struct braid_op *op)
 {
 	uint64_t order = conn->ep->order;
 
 	if (op->flags & FI_FENCE || op->kind >= BRAID_OP_FETCH_ADD)
-		return conn->writes || conn->reads || conn->loans;
+		return conn->writes || conn->reads || conn->pulled_sends;
 	if (op->kind == BRAID_OP_SEND)
 		return conn->writes;
 	if (op->kind == BRAID_OP_WRITE)
-		return conn->loans ||
+		return conn->pulled_sends ||
 		       (conn->writes &&
 			(order & ORDER_WAW || op->flags & FI_REMOTE_CQ_DATA));
-	return conn->loans || conn->writes ||
+	return conn->pulled_sends || conn->writes ||
 	       (conn->reads && order & ORDER_RAR);
 }
 
 /* Some transfers are cut up for the device's limits, even on one lane. */
 static bool needs_stripes(struct braid_conn *conn, const struct braid_op *op)
 {
-	const struct ibv_device_attr *device = &conn->ep->domain->device.attr;
+	const struct ibv_device_attr *device = &conn->ep->device->attr;
 	size_t sges = (size_t)(op->kind == BRAID_OP_READ && device->max_sge_rd
 				       ? device->max_sge_rd
 				       : device->max_sge);
 
 	if (op->striped.local.count > sges ||
-	    op->striped.len > conn->ep->port_addr.port_attr.max_msg_sz)
+	    op->striped.len > conn->ep->local.port_attr.max_msg_sz)
 		return true;
-	return op->striped.len >= braid_params.stripe_min && conn->usable > 1 &&
+	return op->striped.len >= braid_params.stripe_min &&
+	       braid_conn_active_lanes(conn) > 1 &&
 	       (!(op->flags & FI_REMOTE_CQ_DATA) ||
-		braid_lend_can_announce(conn));
+		conn->ops->can_announce(conn));
 }
 
+/* Whether all that the ordered lane was given is in the peer's memory. */
 static bool is_placed(struct braid_conn *conn)
 {
-	if (braid_plain_posted(conn) == conn->barrier_plain)
-		return conn->settled >= conn->barrier_seq;
-	conn->settle_due = true;
+	if (braid_lane_ops_posted(conn->ordered) == conn->flush.ops)
+		return conn->flush.placed >= conn->flush.seq;
+	conn->waits |= BRAID_WAIT_FLUSH;
 	return false;
 }
 
@@ -171,7 +227,7 @@ static void op_striped_done(struct braid_striped *striped,
 
 static void start_stripes(struct braid_conn *conn, struct braid_op *op)
 {
-	op->stage = BRAID_OP_STRIPING;
+
 	op->waits++;
 	op->striped.write = op->kind == BRAID_OP_WRITE;
 	op->striped.done = op_striped_done;
@@ -180,39 +236,36 @@ static void start_stripes(struct braid_conn *conn, struct braid_op *op)
 }
 
 /* iWARP completes a request when its bytes have left, not when they arrive. */
-static bool needs_barrier(const struct braid_conn *conn,
-			  const struct braid_op *op)
+static bool needs_flush(const struct braid_conn *conn,
+			const struct braid_op *op)
 {
-	uint64_t levels =
-		FI_DELIVERY_COMPLETE |
-		(conn->ep->domain->device.iwarp ? FI_TRANSMIT_COMPLETE : 0);
+	uint64_t levels = FI_DELIVERY_COMPLETE |
+			  (conn->ep->device->iwarp ? FI_TRANSMIT_COMPLETE : 0);
 
 	return op->kind <= BRAID_OP_WRITE && op->flags & levels;
 }
 
-/* Chooses how an operation goes, if it may start. */
+/* Chooses how an operation goes.  False if it may not start yet. */
 static bool start(struct braid_conn *conn, struct braid_op *op)
 {
+	enum braid_op_stage stage = BRAID_OP_READY;
+
 	if (must_wait(conn, op))
 		return false;
-	op->stage = BRAID_OP_READY;
-	if (op->kind == BRAID_OP_SEND && braid_lend_pays(conn, op) &&
-	    braid_lend_is_possible(conn)) {
-		op->stage = braid_lend_can_announce(conn) ? BRAID_OP_ANNOUNCING
-							  : BRAID_OP_WAITING;
-		if (op->stage == BRAID_OP_ANNOUNCING)
-			braid_lend_start(conn, op);
-	} else if ((op->kind == BRAID_OP_WRITE || op->kind == BRAID_OP_READ) &&
-		   needs_stripes(conn, op)) {
-		op->stage = BRAID_OP_WAITING;
-		if (is_placed(conn))
-			start_stripes(conn, op);
-	}
-	if (op->stage == BRAID_OP_WAITING)
+	if (op->kind == BRAID_OP_SEND && conn->ops->start_send)
+		stage = conn->ops->start_send(conn, op);
+	else if ((op->kind == BRAID_OP_WRITE || op->kind == BRAID_OP_READ) &&
+		 needs_stripes(conn, op))
+		stage = is_placed(conn) ? BRAID_OP_STRIPING : BRAID_OP_WAITING;
+	if (stage == BRAID_OP_WAITING)
 		return false;
-	op->bare = op->stage != BRAID_OP_READY;
-	op->settles = !op->bare && needs_barrier(conn, op);
-	conn->involved += op->bare || op->settles;
+
+	enter(op, stage);
+	op->bare = stage != BRAID_OP_READY;
+	op->flushes = !op->bare && needs_flush(conn, op);
+	conn->compound += op->bare || op->flushes;
+	if (stage == BRAID_OP_STRIPING)
+		start_stripes(conn, op);
 	return true;
 }
 
@@ -224,29 +277,30 @@ static bool advance(struct braid_conn *conn, struct braid_op *op,
 		return false;
 	if (op->stage == BRAID_OP_STRIPING) {
 		if (!(op->flags & FI_REMOTE_CQ_DATA)) {
-			op->stage = BRAID_OP_POSTED;
+			enter(op, BRAID_OP_POSTED);
 			return true;
 		}
 		if (op->waits)
 			return false;
-		op->stage = BRAID_OP_ANNOUNCING;
+		enter(op, BRAID_OP_ANNOUNCING);
 	}
 	if (op->stage == BRAID_OP_ANNOUNCING) {
 		post_chain(conn, chain);
-		if (!braid_lend_announce(conn, op))
+		if (!conn->ops->announce(conn, op))
 			return false;
-		op->stage = BRAID_OP_READY;
+		enter(op, BRAID_OP_READY);
 	}
 	return add_request(conn, op, chain);
 }
 
-static void issue(struct braid_conn *conn)
+void braid_queue_issue(struct braid_conn *conn)
 {
 	struct chain chain;
 
 	chain.count = 0;
 	conn->chained = 0;
-	while (conn->next && conn->open && advance(conn, conn->next, &chain))
+	while (conn->next && braid_conn_is_open(conn) &&
+	       advance(conn, conn->next, &chain))
 		conn->next = conn->next->next;
 	post_chain(conn, &chain);
 }
@@ -256,7 +310,8 @@ static bool has_succeeded(const struct braid_conn *conn,
 {
 	return op->stage == BRAID_OP_POSTED && op->status == IBV_WC_SUCCESS &&
 	       !op->waits &&
-	       (op->settles ? conn->settled : conn->first.reaped) >= op->seq;
+	       (op->flushes ? conn->flush.placed : conn->ordered->reaped) >=
+		       op->seq;
 }
 
 static BRAID_INLINE void pop(struct braid_conn *conn, struct braid_op *op)
@@ -273,7 +328,7 @@ static void complete_first(struct braid_conn *conn,
 	struct braid_op *op = conn->head;
 
 	pop(conn, op);
-	conn->involved -= op->bare || op->settles;
+	conn->compound -= op->bare || op->flushes;
 	if (op->finish)
 		op->finish(op, error);
 	else
@@ -283,37 +338,14 @@ static void complete_first(struct braid_conn *conn,
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
 	op->waits = 0;
-	op->bare = op->settles = false;
+	op->bare = op->flushes = false;
 	braid_conn_put_op(conn, op);
 }
 
-/* A completion may submit more, so this must not run inside itself. */
-void braid_conn_pump(struct braid_conn *conn)
+void braid_queue_complete(struct braid_conn *conn)
 {
-	conn->pump_again = true;
-	if (conn->pumping)
-		return;
-	conn->pumping = true;
-	while (conn->pump_again) {
-		conn->pump_again = false;
-		if (conn->open && conn->rtr)
-			braid_rtr_send(conn);
-		if (conn->lending)
-			braid_lend_pump(conn);
-		if (conn->open && conn->next)
-			issue(conn);
-		if (conn->open && !braid_list_empty(&conn->striped_ops))
-			braid_striped_deal(conn);
-		if (conn->open && (conn->settle_due || conn->probe_due))
-			braid_conn_settle(conn);
-
-		while (conn->head && has_succeeded(conn, conn->head))
-			complete_first(conn, NULL);
-	}
-	conn->pumping = false;
-	conn->slow = !conn->open || conn->next || conn->involved ||
-		     conn->settle_due || !braid_list_empty(&conn->striped_ops);
-	braid_worker_owe(conn->ep->worker, &conn->owes, conn->next);
+	while (conn->head && has_succeeded(conn, conn->head))
+		complete_first(conn, NULL);
 }
 
 static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
@@ -322,27 +354,27 @@ static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
-	conn->first.reaped = op->seq;
+	conn->ordered->reaped = op->seq;
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->status = wc->status;
-		conn->first.errors += wc->status != IBV_WC_WR_FLUSH_ERR;
+		conn->ordered->errors += wc->status != IBV_WC_WR_FLUSH_ERR;
 		braid_conn_fail_wc(conn, wc->status, false);
 	}
-	braid_conn_pump(conn);
+	braid_conn_schedule(conn, 0);
 }
 
-/* An operation of the fast path has nothing to reset. */
+/* The completion of a fast call, whose operation has nothing to reset. */
 void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || op != conn->head ||
-			   conn->slow)) {
+			   conn->waits)) {
 		submitted_done(wr, wc);
 		return;
 	}
-	conn->first.reaped = op->seq;
+	conn->ordered->reaped = op->seq;
 	pop(conn, op);
 	braid_bufpool_put(&conn->transport->ops, op);
 	braid_ep_sent_fast(conn->ep, op->context, op->flags);
@@ -350,13 +382,13 @@ void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 {
-	struct braid_domain *domain = conn->ep->domain;
+	struct braid_worker *worker = conn->ep->worker;
 
 	op->next = NULL;
 	op->wr.done = submitted_done;
 	op->conn = conn;
 	op->seq = 0;
-	op->stage = BRAID_OP_WAITING;
+	enter(op, BRAID_OP_WAITING);
 	*conn->tail = op;
 	conn->tail = &op->next;
 	conn->credits--;
@@ -364,23 +396,22 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 		conn->next = op;
 
 	/* A chain that never ends goes out with the next progress. */
-	if (!(op->flags & FI_MORE) || domain->worker.automatic ||
-	    conn->credits <= 0 || ++conn->chained >= CHAIN) {
-		braid_conn_pump(conn);
+	if (!(op->flags & FI_MORE) || worker->automatic || conn->credits <= 0 ||
+	    ++conn->chained >= CHAIN) {
+		braid_conn_schedule(conn, 0);
 	} else {
-		conn->slow = true;
-		braid_task_post(&domain->worker, &conn->flush);
-		braid_worker_owe(&domain->worker, &conn->owes, true);
+		conn->waits |= BRAID_WAIT_WORK;
+		braid_task_post(worker, &conn->more);
+		braid_worker_owe(worker, &conn->owes, true);
 	}
 }
 
-/* A flush's failure is told by the first operation that it has held up. */
-void braid_conn_cancel_ops(struct braid_conn *conn)
+/* The first operation that a failed flush has held up reports that failure. */
+void braid_queue_cancel_all(struct braid_conn *conn)
 {
-	enum ibv_wc_status untold = conn->barrier_status;
+	enum ibv_wc_status untold = conn->flush.status;
 	struct braid_error error;
 
-	conn->pumping = true;
 	while (conn->head) {
 		if (has_succeeded(conn, conn->head)) {
 			complete_first(conn, NULL);

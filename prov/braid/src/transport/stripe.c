@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * Bulk transfers.  Each lane holds a few stripes and gets the next when one
- * completes, so a slow lane carries less and does not set the pace.  A write is
- * done when a READ has followed it on every lane that it used.
- */
-#include "transport/ctrl.h"
+/* Cuts transfers into stripes, and recovers those of a lost lane. */
+#include "transport/stripe.h"
 #include "util/params.h"
 
 #define STRIPES_IN_FLIGHT 3 /* on one lane */
@@ -19,7 +15,8 @@ static struct braid_striped *striped_of(struct braid_list *entry)
 
 static void finish_if_done(struct braid_striped *striped)
 {
-	if (striped->dealt < striped->len || striped->pending || striped->dirty)
+	if (striped->scheduled < striped->len || striped->pending ||
+	    striped->dirty)
 		return;
 	braid_list_del(&striped->entry);
 	striped->done(striped, NULL);
@@ -30,12 +27,13 @@ static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
 	struct braid_striped *striped = ctrl->striped;
 
-	if (braid_wc_ok(wc)) {
+	if (wc->status == IBV_WC_SUCCESS) {
 		striped->pending--;
 		finish_if_done(striped);
 		return false;
 	}
-	if (wc && !ctrl->lane->failed && striped->status == IBV_WC_SUCCESS &&
+	if (braid_lane_is_active(ctrl->lane) &&
+	    striped->status == IBV_WC_SUCCESS &&
 	    wc->status != IBV_WC_WR_FLUSH_ERR)
 		striped->status = wc->status;
 	braid_list_add(&ctrl->lane->lost, &ctrl->entry);
@@ -77,15 +75,16 @@ static void post_stripe(struct braid_ctrl *ctrl)
 
 	ctrl->lane->stripes++;
 	ctrl->lane->bytes += ctrl->len;
-	striped->dirty |= (uint32_t)striped->write << ctrl->lane->index;
+	striped->dirty |= (uint32_t)striped->write << ctrl->lane->cm.index;
 	braid_ctrl_post(ctrl, &wr);
 }
 
 static size_t stripe_size(const struct braid_conn *conn, size_t len)
 {
-	size_t share = (len + conn->usable - 1) / conn->usable;
+	size_t lanes = braid_conn_active_lanes(conn);
+	size_t share = (len + lanes - 1) / lanes;
 
-	if (conn->usable == 1 || len < braid_params.stripe_min)
+	if (lanes == 1 || len < braid_params.stripe_min)
 		return LARGEST_STRIPE;
 	return braid_min(braid_max(share / STRIPES_PER_LANE,
 				   braid_min(share, SMALLEST_STRIPE)),
@@ -94,11 +93,11 @@ static size_t stripe_size(const struct braid_conn *conn, size_t len)
 
 static bool has_stripes(const struct braid_striped *striped)
 {
-	return striped->dealt < striped->len ||
+	return striped->scheduled < striped->len ||
 	       !braid_list_empty(&striped->redo);
 }
 
-static bool deal_one(struct braid_striped *striped, struct braid_lane *lane)
+static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane)
 {
 	struct braid_ctrl *ctrl;
 
@@ -108,18 +107,19 @@ static bool deal_one(struct braid_striped *striped, struct braid_lane *lane)
 		ctrl->lane = lane;
 	} else {
 		size_t len = braid_min(stripe_size(lane->conn, striped->len),
-				       striped->len - striped->dealt);
+				       striped->len - striped->scheduled);
 
 		ctrl = braid_ctrl_get(lane, &stripe);
 		if (!ctrl)
 			return false;
-		len = braid_min(len,
-				piece_at(&striped->local, striped->dealt).len);
+		len = braid_min(
+			len, piece_at(&striped->local, striped->scheduled).len);
 		ctrl->len = braid_min(
-			len, piece_at(&striped->remote, striped->dealt).len);
-		ctrl->offset = striped->dealt;
+			len,
+			piece_at(&striped->remote, striped->scheduled).len);
+		ctrl->offset = striped->scheduled;
 		ctrl->striped = striped;
-		striped->dealt += ctrl->len;
+		striped->scheduled += ctrl->len;
 		striped->pending++;
 	}
 	post_stripe(ctrl);
@@ -136,7 +136,8 @@ static struct braid_lane *choose_lane(struct braid_conn *conn)
 		if (braid_lane_has_room(lane) &&
 		    lane->stripes <
 			    (best ? best->stripes : STRIPES_IN_FLIGHT) &&
-		    (i || braid_first_lane_is_clear(conn)))
+		    (lane != conn->ordered ||
+		     braid_ordered_lane_is_clear(conn)))
 			best = lane;
 	}
 	return best;
@@ -156,11 +157,11 @@ static void flush_dirty_lanes(struct braid_conn *conn,
 		ctrl->striped = striped;
 		striped->dirty &= ~(1U << i);
 		striped->pending++;
-		braid_ctrl_flush(ctrl);
+		braid_ctrl_post_flush(ctrl);
 	}
 }
 
-void braid_striped_deal(struct braid_conn *conn)
+void braid_striped_schedule(struct braid_conn *conn)
 {
 	bool room = true;
 
@@ -170,7 +171,7 @@ void braid_striped_deal(struct braid_conn *conn)
 		while (room && has_stripes(striped)) {
 			struct braid_lane *lane = choose_lane(conn);
 
-			room = lane && deal_one(striped, lane);
+			room = lane && schedule_one(striped, lane);
 		}
 		if (striped->dirty && !has_stripes(striped))
 			flush_dirty_lanes(conn, striped);
@@ -179,51 +180,51 @@ void braid_striped_deal(struct braid_conn *conn)
 
 void braid_striped_start(struct braid_conn *conn, struct braid_striped *striped)
 {
-	striped->dealt = striped->pending = striped->dirty = 0;
+	striped->scheduled = striped->pending = striped->dirty = 0;
 	striped->status = IBV_WC_SUCCESS;
 	braid_list_init(&striped->redo);
 	braid_list_add(&conn->striped_ops, &striped->entry);
 	finish_if_done(striped);
 }
 
-void braid_conn_pull(struct braid_conn *conn, struct braid_striped *striped)
-{
-	striped->write = false;
-	braid_striped_start(conn, striped);
-	braid_conn_pump(conn);
-}
-
 /*
  * What the peer's QP acknowledged before it stopped is in place, so those
- * stripes need no READ.  The caller holds the control lock: nothing completes
- * here, and a transfer that has nothing left to post gets a flush on lane 0.
+ * stripes need no flush.  A transfer gets one on the ordered lane all the same,
+ * since it may have nothing else left whose completion would end it.
  */
 void braid_striped_recover(struct braid_lane *lane)
 {
 	struct braid_conn *conn = lane->conn;
+	uint32_t lost = 1U << lane->cm.index;
 
 	while (!braid_list_empty(&lane->lost)) {
 		struct braid_ctrl *ctrl = container_of(
 			braid_list_pop(&lane->lost), struct braid_ctrl, entry);
 
-		ctrl->lane = &conn->first;
+		ctrl->lane = conn->ordered;
 		if (ctrl->kind == &stripe) {
 			braid_list_add(&ctrl->striped->redo, &ctrl->entry);
 			continue;
 		}
 		ctrl->striped->pending--;
-		ctrl->striped->dirty |= 1;
+		ctrl->striped->dirty |= lost;
 		braid_ctrl_put(ctrl);
 	}
-	braid_list_for_each(pos, &conn->striped_ops)
-		if (striped_of(pos)->dirty >> lane->index & 1)
-			striped_of(pos)->dirty = (striped_of(pos)->dirty &
-						  ~(1U << lane->index)) |
-						 1;
+	braid_list_for_each(pos, &conn->striped_ops) {
+		struct braid_striped *striped = striped_of(pos);
+
+		if (striped->dirty & lost)
+			striped->dirty = (striped->dirty & ~lost) |
+					 1U << conn->ordered->cm.index;
+	}
 }
 
 void braid_striped_cancel_all(struct braid_conn *conn)
 {
+	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
+		if (conn->lanes[i])
+			braid_striped_recover(conn->lanes[i]);
+
 	while (!braid_list_empty(&conn->striped_ops)) {
 		struct braid_striped *striped =
 			striped_of(braid_list_pop(&conn->striped_ops));

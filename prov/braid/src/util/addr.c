@@ -4,8 +4,6 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "util/log.h"
 #include "util/map.h"

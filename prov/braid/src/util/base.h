@@ -1,16 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Small definitions that every layer uses. */
+/* The parts of the C library, and the small definitions, that every layer uses.
+ */
 #ifndef BRAID_UTIL_BASE_H
 #define BRAID_UTIL_BASE_H
 
 #include <assert.h>
+#include <endian.h>
+#include <errno.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
+#include <unistd.h>
 
 #include "util/compat.h"
 

@@ -4,10 +4,7 @@
 
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 /* Opening a device takes two, and reads sysfs with more. */
 #define DESCRIPTORS_AT_ONCE 4

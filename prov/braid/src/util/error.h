@@ -3,9 +3,7 @@
 #ifndef BRAID_UTIL_ERROR_H
 #define BRAID_UTIL_ERROR_H
 
-#include "util/base.h"
-
-#include <errno.h>
+#include "util/log.h"
 
 #include <rdma/fi_ext_braid.h>
 
@@ -27,6 +25,11 @@ void braid_error_format(struct braid_error *error, int code, const char *fmt,
 #define braid_error_set(error, code_, ...)                                     \
 	(braid_error_format(error, code_, __VA_ARGS__),                        \
 	 braid_negate((error)->code))
+
+/* Logs an error that is in words, as why a call is refused.  Returns its
+ * negated code. */
+#define braid_error_refuse(error)                                              \
+	(braid_warn("%s", (error)->data), braid_negate((error)->code))
 
 /* Describes it by a fixed cause, with `size` bytes for the application. */
 void braid_error_cause(struct braid_error *error, int code,

@@ -5,7 +5,6 @@
 
 #include "util/base.h"
 
-#include <string.h>
 #include <sys/uio.h>
 
 /* SIZE_MAX if the sum overflows. */

@@ -2,11 +2,9 @@
 /* Revoking and restoring a lock's bias. */
 #include "util/lock.h"
 
-#include <errno.h>
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "util/log.h"
 

@@ -9,7 +9,6 @@
 #define BRAID_UTIL_LOCK_H
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "util/base.h"
 

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Hands log lines to libfabric, formatting only those that it will print. */
+#include "util/debug.h"
 #include "util/log.h"
 
-#include <errno.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 void braid_log(enum fi_log_level level, const char *func, int line,
 	       const char *fmt, ...)
@@ -20,4 +19,11 @@ void braid_log(enum fi_log_level level, const char *func, int line,
 	va_end(args);
 	fi_log(&braid_provider, level, FI_LOG_CORE, func, line, "%s\n", text);
 	errno = saved;
+}
+
+void braid_broken(const char *file, int line, const char *what)
+{
+	fprintf(stderr, "braid: %s:%d: broken invariant: %s\n", file, line,
+		what);
+	abort();
 }

@@ -2,8 +2,6 @@
 /* Growth, insertion and removal for the hash table. */
 #include "util/map.h"
 
-#include <stdlib.h>
-
 static struct braid_map_node **bucket_of(struct braid_map *map, uint64_t key)
 {
 	return map->buckets ? &map->buckets[braid_hash(key) & map->mask]

@@ -3,9 +3,6 @@
 #include "util/params.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include <rdma/fi_ext_braid.h>
 

@@ -2,9 +2,6 @@
 /* Slabs for object pools. */
 #include "util/pool.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #define CACHE_LINE 64
 
 struct braid_slab {

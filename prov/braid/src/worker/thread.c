@@ -3,7 +3,6 @@
 #include "worker/thread.h"
 
 #include <poll.h>
-#include <unistd.h>
 
 #include "util/thread.h"
 

@@ -4,7 +4,6 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include "mem/cache.h"
 #include "util/thread.h"
@@ -16,6 +15,17 @@
 /* Outside the budgets, for the markers with which queues are drained. */
 #define SPARE_ENTRIES 2
 #define LINGER_PAUSE_US 50
+
+void braid_worker_run_all(struct braid_worker *worker)
+{
+	while (!braid_list_empty(&worker->runnables)) {
+		struct braid_runnable *runnable =
+			container_of(braid_list_pop(&worker->runnables),
+				     struct braid_runnable, entry);
+
+		runnable->run(runnable);
+	}
+}
 
 void braid_task_init(struct braid_task *task,
 		     void (*run)(struct braid_task *task))
@@ -64,6 +74,7 @@ void braid_worker_run_tasks(struct braid_worker *worker)
 		unlist(worker, task);
 		pthread_mutex_unlock(&worker->task_lock);
 		task->run(task);
+		braid_worker_run(worker);
 		pthread_mutex_lock(&worker->task_lock);
 	}
 	pthread_mutex_unlock(&worker->task_lock);
@@ -211,6 +222,7 @@ int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
 		return worker->signal_fd;
 	braid_lock_init(&worker->lock, serial && !automatic);
 	braid_list_init(&worker->tasks);
+	braid_list_init(&worker->runnables);
 
 	ret = open_queue(worker);
 	if (ret)

@@ -18,10 +18,18 @@
 
 /* Every wr_id is the address of one of these. */
 struct braid_wr {
-	/* Must not poll: whatever has to drain the CQ goes in a task. */
+	/* Records what happened and schedules what follows.  Must not poll. */
 	void (*done)(struct braid_wr *wr, const struct ibv_wc *wc);
 };
 
+/* Work for the worker itself, done before it is left.  Must not poll. */
+struct braid_runnable {
+	struct braid_list entry;
+	void (*run)(struct braid_runnable *runnable);
+};
+
+/* Work that any thread may hand to the worker, for its next progress.  May
+ * poll. */
 struct braid_task {
 	struct braid_list entry;
 	void (*run)(struct braid_task *task);
@@ -41,6 +49,7 @@ struct braid_worker {
 	struct ibv_cq *hw_cq;
 	atomic_bool has_tasks;
 	struct braid_lock lock;
+	struct braid_list runnables;
 	bool automatic; /* its own thread makes all progress */
 	struct braid_device *device;
 	struct ibv_comp_channel *channel;
@@ -65,12 +74,22 @@ struct braid_worker {
 	/* What higher layers share among the worker's endpoints; NULL if none
 	 * does. */
 	struct braid_transport *transport;
+	struct braid_windows *windows;
 };
 
 /* With `serial`, the application makes its data calls one at a time. */
 int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
 		      bool automatic, bool serial);
 void braid_worker_close(struct braid_worker *worker);
+
+void braid_worker_run_all(struct braid_worker *worker);
+
+/* Runs the runnables, and those that they schedule in turn. */
+static BRAID_INLINE void braid_worker_run(struct braid_worker *worker)
+{
+	if (braid_unlikely(!braid_list_empty(&worker->runnables)))
+		braid_worker_run_all(worker);
+}
 
 /* For data transfer and completion calls, which obey the threading level. */
 static inline void braid_worker_enter(struct braid_worker *worker)
@@ -80,6 +99,7 @@ static inline void braid_worker_enter(struct braid_worker *worker)
 
 static inline void braid_worker_leave(struct braid_worker *worker)
 {
+	braid_worker_run(worker);
 	braid_lock_leave(&worker->lock);
 }
 
@@ -91,6 +111,7 @@ static inline void braid_worker_lock(struct braid_worker *worker)
 
 static inline void braid_worker_unlock(struct braid_worker *worker)
 {
+	braid_worker_run(worker);
 	pthread_mutex_unlock(&worker->lock.mutex);
 }
 
@@ -118,6 +139,7 @@ static BRAID_INLINE int braid_worker_poll(struct braid_worker *worker)
 
 			wr->done(wr, wc);
 		} while (++wc != end);
+		braid_worker_run(worker);
 	} else if (braid_unlikely(count)) {
 		braid_worker_broken(worker,
 				    "its completion queue cannot be read");

@@ -10,16 +10,16 @@ static struct braid_port_addr port_addr_of(const char *ip)
 {
 	union braid_addr addr = unit_addr(ip, NULL);
 	const struct braid_port_addr *found;
-	struct braid_port_addr port_addr = { 0 };
+	struct braid_port_addr local = { 0 };
 	struct braid_scan scan;
 
 	assert_int_equal(braid_scan_all(&scan, &error), 0);
 	found = braid_scan_find(&scan, &addr);
 	assert_non_null(found);
 	if (found)
-		port_addr = *found;
+		local = *found;
 	braid_scan_free(&scan);
-	return port_addr;
+	return local;
 }
 
 static void roce_takes_the_v2_gid_wherever_it_is(void **state)
@@ -44,15 +44,15 @@ static void roce_takes_the_v2_gid_wherever_it_is(void **state)
 
 static void infiniband_is_placed_by_binding(void **state)
 {
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 
 	sim_reset("apm");
-	port_addr = port_addr_of(SIM0_PORT2_ADDR);
-	assert_true(braid_port_addr_infiniband(&port_addr));
-	assert_int_equal(port_addr.port, 2);
-	assert_int_equal(port_addr.gid.raw[0], 0xfe);
-	assert_int_equal(port_addr.pkey, 0x8001);
-	assert_int_equal(port_addr.pkey_index, 1);
+	local = port_addr_of(SIM0_PORT2_ADDR);
+	assert_true(braid_port_addr_infiniband(&local));
+	assert_int_equal(local.port, 2);
+	assert_int_equal(local.gid.raw[0], 0xfe);
+	assert_int_equal(local.pkey, 0x8001);
+	assert_int_equal(local.pkey_index, 1);
 	assert_string_equal(port_addr_of(SIM1_ADDR).device.name, "sim1");
 }
 
@@ -72,9 +72,9 @@ static void active_ports_and_ipv4_come_first(void **state)
 	sim_reset("roce");
 	sim_set_port(0, 1, false);
 	assert_int_equal(braid_scan_all(&scan, &error), 0);
-	assert_int_equal(scan.port_addr_count, count_of(order));
+	assert_int_equal(scan.local_count, count_of(order));
 	for (size_t i = 0; i < count_of(order); i++)
-		assert_string_equal(braid_addr_text(&scan.port_addrs[i].addr).s,
+		assert_string_equal(braid_addr_text(&scan.locals[i].addr).s,
 				    order[i]);
 	braid_scan_free(&scan);
 }
@@ -104,7 +104,7 @@ static void failing_device_hides_no_other(void **state)
 
 		sim_fail_call(++nth);
 		if (!braid_scan_all(&scan, &error))
-			assert_in_range(scan.port_addr_count, 2, 4);
+			assert_in_range(scan.local_count, 2, 4);
 		failed = sim_failed_call();
 		braid_scan_free(&scan);
 		assert_null(sim_leak());
@@ -117,23 +117,22 @@ static void address_of_another_device_names_both(void **state)
 {
 	union braid_addr addr = unit_addr(SIM1_ADDR, NULL);
 	struct braid_device device;
-	struct braid_port_addr port_addr;
+	struct braid_port_addr local;
 
 	sim_reset("roce");
 	assert_int_equal(braid_device_open_name(&device, "sim0", &error), 0);
-	assert_int_equal(braid_check_source(&device, &addr, &port_addr, &error),
+	assert_int_equal(braid_check_source(&device, &addr, &local, &error),
 			 -FI_EDOMAIN);
 	assert_contains(braid_error_text(&error), SIM1_ADDR);
 	assert_contains(braid_error_text(&error), "sim0");
 	assert_contains(braid_error_text(&error), "sim1");
 
 	addr = unit_addr("192.0.2.99", NULL);
-	assert_int_equal(braid_check_source(&device, &addr, &port_addr, &error),
+	assert_int_equal(braid_check_source(&device, &addr, &local, &error),
 			 -FI_EADDRNOTAVAIL);
 	addr = unit_addr("::", NULL);
-	assert_int_equal(braid_check_source(&device, &addr, &port_addr, &error),
-			 0);
-	assert_string_equal(braid_addr_text(&port_addr.addr).s, SIM0_ADDR6);
+	assert_int_equal(braid_check_source(&device, &addr, &local, &error), 0);
+	assert_string_equal(braid_addr_text(&local.addr).s, SIM0_ADDR6);
 	braid_device_close(&device);
 	assert_null(sim_leak());
 }

@@ -2,7 +2,7 @@
 /* A mailbox notice that is accepted has pieces which add up to its length. */
 #include "fuzz.h"
 
-#include "cm/wire.h"
+#include "msg/wire.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

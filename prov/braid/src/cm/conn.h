@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The control thread's side of a connection: it makes and loses lanes whatever
+ * the application is doing, and posts a task to the worker after each change.
+ * The structure and all these calls are under the control lock.
+ *
+ * Lane 0 carries the connection's handshake.  The others, the *side lanes*,
+ * join later and are made again when they are lost.
+ */
+#ifndef BRAID_CM_CONN_H
+#define BRAID_CM_CONN_H
+
+#include "cm/lane.h"
+#include "cm/pace.h"
+
+#include "cm/source.h"
+#include "cm/token.h"
+
+/* A send queue's depth on a side lane, and what lane 0 keeps for control
+ * requests. */
+#define BRAID_CTRL_DEPTH 16
+/* A receive queue's depth on a side lane. */
+#define BRAID_SIDE_RECEIVES 8
+
+struct braid_cm_ops {
+	/* MSG lanes all join at the start; RDM's wait for braid_cm_widen(). */
+	enum braid_cm_data_kind kind;
+	void (*up)(struct braid_cm_conn *conn);
+	/* Comes once, last; conn->error says why. */
+	void (*down)(struct braid_cm_conn *conn, bool was_up);
+};
+
+enum braid_cm_state {
+	BRAID_CM_IDLE,
+	BRAID_CM_QUEUED, /* for its turn to call */
+	BRAID_CM_DIALING,
+	BRAID_CM_AWAITING, /* the peer has said that it is calling us */
+	BRAID_CM_JOINING, /* accepted, but some lanes are not up yet */
+	BRAID_CM_UP,
+	BRAID_CM_DOWN,
+};
+
+enum braid_cm_event {
+	BRAID_CM_DIAL,
+	BRAID_CM_TURN,
+	BRAID_CM_CROSSED,
+	BRAID_CM_ACCEPT,
+	BRAID_CM_JOINED,
+	BRAID_CM_DISCONNECT,
+};
+
+/*
+ * On iWARP the caller of a lane sends first (RFC 5044).  Its ready-to-receive
+ * message (RTR) is a WRITE to a word that the answering end polls: there, the
+ * lane is not up before it.
+ */
+struct braid_rtr {
+	struct braid_rtr_words words;
+	struct ibv_mr *mr;
+	struct braid_cm_conn *conn;
+	struct braid_timer timer;
+	size_t pause_ms;
+};
+
+struct braid_cm_conn {
+	/* These never change. */
+	const struct braid_cm_ops *ops;
+	const struct braid_cm_lane_handlers *lane_handlers;
+	struct braid_ep *ep;
+	size_t lane_size; /* of the worker's structure that a lane begins */
+	struct braid_task task;
+
+	enum braid_cm_state state;
+	bool active; /* this end has called lane 0 */
+	bool wide; /* its side lanes are wanted */
+	uint16_t source_port; /* of that call, once rdma_cm has chosen it */
+	/* The worker may read `remote` once it has seen the connection up. */
+	struct braid_cm_data local, remote;
+	struct braid_error error;
+
+	unsigned int lane_count;
+	struct braid_cm_lane *lanes[FI_BRAID_MAX_LANES];
+	struct braid_cm_lane
+		*fencing[FI_BRAID_MAX_LANES]; /* their forerunners */
+	uint32_t epochs[FI_BRAID_MAX_LANES]; /* attempts at each lane */
+	struct braid_path paths[1 + BRAID_OTHER_PORTS]; /* lane 0's first */
+	size_t path_count;
+	struct {
+		uint8_t port, path_bits;
+		uint16_t lid;
+	} alternate; /* this end's, for path migration */
+
+	struct braid_token token;
+	struct braid_rtr *rtr; /* iWARP only */
+	struct braid_turn turn;
+	struct braid_source *source;
+	struct braid_observer observer;
+	size_t backoff_ms; /* before the next reconnection of side lanes */
+	struct braid_timer timer, reconnect_timer;
+};
+
+static inline bool braid_cm_joins_at_once(const struct braid_cm_conn *conn)
+{
+	return conn->ops->kind == BRAID_CM_DATA_MSG;
+}
+
+static inline void braid_cm_tell_worker(struct braid_cm_conn *conn)
+{
+	braid_task_post(conn->ep->worker, &conn->task);
+}
+
+void braid_cm_fire(struct braid_cm_conn *conn, enum braid_cm_event event);
+
+/* Makes an idle lane with its QP; NULL if it cannot. */
+struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,
+					unsigned int index, struct ibv_srq *srq,
+					struct ibv_qp_cap cap,
+					struct braid_error *error);
+
+/* Takes a lane off its connection.  One that the worker has not adopted is
+ * freed. */
+void braid_cm_release_lane(struct braid_cm_lane *lane);
+
+/* Stops every lane.  Does nothing a second time. */
+void braid_cm_disconnect(struct braid_cm_conn *conn,
+			 const struct braid_error *error);
+
+#endif

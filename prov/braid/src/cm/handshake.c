@@ -1,0 +1,380 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Brings a connection up, and acts on the events of its lanes and its device.
+ */
+#include "cm/handshake.h"
+
+#include <sys/random.h>
+
+#include "cm/ports.h"
+#include "cm/reject.h"
+#include "util/params.h"
+
+#define LONGEST_RTR_PAUSE_MS 16
+
+/* Brings a joining connection up if the lanes that it needs have got this far.
+ */
+static void come_up_if(struct braid_cm_conn *conn,
+		       enum braid_cm_lane_state state)
+{
+	unsigned int needed =
+		braid_cm_joins_at_once(conn) ? conn->lane_count : 1;
+
+	if (conn->state != BRAID_CM_JOINING)
+		return;
+	for (unsigned int i = 0; i < needed; i++)
+		if (!conn->lanes[i] || conn->lanes[i]->state < state)
+			return;
+	braid_cm_fire(conn, BRAID_CM_JOINED);
+	braid_timer_stop(&conn->timer);
+
+	/* The task comes first, so that whoever acts on up()'s event finds it.
+	 */
+	braid_cm_tell_worker(conn);
+	conn->ops->up(conn);
+}
+
+/* What both ends do once lane 0's request is accepted. */
+static void start_joining(struct braid_cm_conn *conn,
+			  const struct braid_cm_data *remote)
+{
+	braid_cm_fire(conn, BRAID_CM_ACCEPT);
+	conn->remote = *remote;
+	conn->lane_count =
+		(unsigned int)braid_min(conn->ep->lanes, remote->lanes);
+	braid_timer_start(&conn->timer, braid_params.connect_ms);
+}
+
+static void lane_up(struct braid_cm_lane *lane)
+{
+	struct braid_cm_conn *conn = lane->conn;
+
+	if (lane->index)
+		braid_join_up(lane);
+	braid_migrate_start(lane);
+	come_up_if(conn, BRAID_CM_LANE_UP);
+
+	/* The peer waits for the RTR, and the application may only read its EQ.
+	 */
+	if (conn->rtr && lane->called)
+		braid_worker_insist(conn->ep->worker);
+	if (!lane->index && conn->wide &&
+	    (conn->active || !braid_cm_joins_at_once(conn)))
+		braid_join_dial(conn);
+}
+
+/* A caller without the feature sends a READ, of which this end sees nothing. */
+static void confirm_unless_rtr_is_due(struct braid_cm_lane *lane)
+{
+	struct braid_rtr *rtr = lane->conn->rtr;
+
+	if (rtr && lane->conn->remote.features & BRAID_FEATURE_RTR &&
+	    !__atomic_load_n(&rtr->words.lanes[lane->index],
+			     __ATOMIC_ACQUIRE)) {
+		braid_timer_start(&rtr->timer, rtr->pause_ms);
+		return;
+	}
+	braid_cm_lane_confirm(lane);
+	lane_up(lane);
+}
+
+static void poll_rtr(struct braid_timer *timer)
+{
+	struct braid_rtr *rtr = container_of(timer, struct braid_rtr, timer);
+	struct braid_cm_lane **lanes = rtr->conn->lanes;
+
+	rtr->pause_ms = braid_min(rtr->pause_ms + 1, LONGEST_RTR_PAUSE_MS);
+	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
+		if (lanes[i] && lanes[i]->state == BRAID_CM_LANE_ESTABLISHED)
+			confirm_unless_rtr_is_due(lanes[i]);
+}
+
+static int call(struct braid_cm_lane *lane, struct braid_error *error)
+{
+	struct braid_cm_conn *conn = lane->conn;
+	struct braid_cm_data request =
+		lane->index ? braid_join_request(lane) : conn->local;
+
+	if (!lane->index) {
+		conn->source_port = be16toh(rdma_get_src_port(lane->cm.id));
+		request.alternate_lid = braid_migrate_choose(conn);
+	}
+	return braid_cm_lane_call(lane, &request, error);
+}
+
+static void take_acceptance(struct braid_cm_conn *conn,
+			    const struct braid_cm_data *accept)
+{
+	start_joining(conn, accept);
+	braid_ports_pair(conn);
+	if (conn->lane_count > 1)
+		braid_token_publish(&conn->token, accept->token ^ 1);
+}
+
+/* Returns false if the outcome costs the lane. */
+static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
+		   struct braid_cm_news *news)
+{
+	struct braid_cm_conn *conn = lane->conn;
+
+	switch (outcome) {
+	case BRAID_OUTCOME_PENDING:
+		return true;
+	case BRAID_OUTCOME_ROUTED:
+		return !call(lane, &news->error);
+	case BRAID_OUTCOME_ACCEPTED:
+		if (!lane->index)
+			take_acceptance(conn, &news->accept);
+		lane_up(lane);
+		return true;
+	case BRAID_OUTCOME_ESTABLISHED:
+		confirm_unless_rtr_is_due(lane);
+		return true;
+	case BRAID_OUTCOME_CROSSED:
+	case BRAID_OUTCOME_UNANSWERED:
+		if (lane->index)
+			return false;
+		braid_cm_lane_withdraw(lane);
+		braid_cm_fire(conn, outcome == BRAID_OUTCOME_CROSSED
+					    ? BRAID_CM_CROSSED
+					    : BRAID_CM_DIAL);
+		return true;
+	case BRAID_OUTCOME_CLOSED:
+		/* A caller can connect, work and leave before this end hears of
+		 * it. */
+		if (!conn->active)
+			come_up_if(conn, BRAID_CM_LANE_ANSWERED);
+		return false;
+	default:
+		return false;
+	}
+}
+
+static void on_cm_event(struct braid_cm_id *id,
+			const struct rdma_cm_event *event)
+{
+	struct braid_cm_lane *lane = container_of(id, struct braid_cm_lane, cm);
+	enum braid_cm_outcome outcome;
+	struct braid_cm_news news = { .event = event };
+
+	if (event->event == RDMA_CM_EVENT_ADDR_CHANGE) {
+		braid_source_revalidate(lane->conn->source);
+	} else if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		braid_async_lose(lane->ep->device, "it is being removed");
+	} else if (event->event != RDMA_CM_EVENT_TIMEWAIT_EXIT) {
+		outcome = braid_cm_lane_step(lane, &news);
+		if (!act_on(lane, outcome, &news))
+			braid_cm_lose_lane(lane, &news.error,
+					   outcome == BRAID_OUTCOME_CLOSED);
+	}
+}
+
+static void on_qp_event(struct braid_observer *observer,
+			const struct ibv_async_event *event)
+{
+	struct braid_cm_lane *lane =
+		container_of(observer, struct braid_cm_lane, observer);
+	enum ibv_event_type type = event->event_type;
+	struct braid_error error;
+
+	if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+		lane->left_srq = true;
+	} else if (lane->state < BRAID_CM_LANE_ANSWERED ||
+		   lane->state > BRAID_CM_LANE_UP) {
+		return;
+	} else if (type == IBV_EVENT_PATH_MIG ||
+		   type == IBV_EVENT_PATH_MIG_ERR) {
+		braid_migrate_moved(lane, type == IBV_EVENT_PATH_MIG);
+	} else {
+		braid_error_format(&error, FI_EIO, "lane %u to %s failed: %s",
+				   lane->index, braid_addr_text(&lane->peer).s,
+				   ibv_event_type_str(type));
+		braid_cm_lose_lane(lane, &error, false);
+	}
+}
+
+static void on_device_event(struct braid_observer *observer,
+			    const struct ibv_async_event *event)
+{
+	struct braid_cm_conn *conn =
+		container_of(observer, struct braid_cm_conn, observer);
+	enum ibv_event_type type = event->event_type;
+	const struct braid_error *moved;
+	struct braid_error error;
+
+	if (type == IBV_EVENT_DEVICE_FATAL) {
+		braid_async_lost_error(conn->ep->device, &error);
+		braid_cm_disconnect(conn, &error);
+	} else if (type == IBV_EVENT_PORT_ERR ||
+		   type == IBV_EVENT_PORT_ACTIVE) {
+		braid_ports_changed(conn, (uint8_t)event->element.port_num,
+				    type == IBV_EVENT_PORT_ACTIVE);
+	} else if (type == IBV_EVENT_GID_CHANGE &&
+		   (moved = braid_source_moved(conn->source))) {
+		braid_cm_disconnect(conn, moved);
+	}
+}
+
+static void on_timeout(struct braid_timer *timer)
+{
+	struct braid_cm_conn *conn =
+		container_of(timer, struct braid_cm_conn, timer);
+	struct braid_error error;
+
+	braid_error_format(
+		&error, FI_ETIMEDOUT,
+		"connecting with %s timed out (see FI_BRAID_TIMEOUT)",
+		braid_addr_text(&conn->paths[0].peer).s);
+	braid_cm_disconnect(conn, &error);
+}
+
+/* The peer's time runs from the first call, through all that follow. */
+static void take_turn(struct braid_turn *turn)
+{
+	struct braid_cm_conn *conn =
+		container_of(turn, struct braid_cm_conn, turn);
+	struct braid_error error;
+
+	braid_cm_fire(conn, BRAID_CM_TURN);
+	if (!braid_list_linked(&conn->timer.entry))
+		braid_timer_start(&conn->timer,
+				  conn->ops->kind == BRAID_CM_DATA_MSG
+					  ? braid_params.accept_ms
+					  : braid_params.connect_ms);
+	if (braid_cm_lane_dial(conn->lanes[0], &conn->paths[0], &error))
+		braid_cm_disconnect(conn, &error);
+}
+
+void braid_cm_init(struct braid_cm_conn *conn, const struct braid_cm_ops *ops,
+		   struct braid_ep *ep, size_t lane_size)
+{
+	static const struct braid_cm_lane_handlers handlers = {
+		on_cm_event, on_qp_event, braid_join_on_timeout
+	};
+
+	conn->ops = ops;
+	conn->lane_handlers = &handlers;
+	conn->ep = ep;
+	conn->lane_size = lane_size;
+	conn->wide = braid_cm_joins_at_once(conn);
+	conn->path_count = 1;
+	conn->observer.notify = on_device_event;
+	conn->turn.take = take_turn;
+	braid_list_init(&conn->turn.entry);
+	braid_timer_init(&conn->timer, on_timeout);
+	braid_timer_init(&conn->reconnect_timer, braid_join_on_reconnect);
+}
+
+static int open_rtr(struct braid_cm_conn *conn, struct braid_error *error)
+{
+	struct braid_rtr *rtr = conn->rtr = calloc(1, sizeof(*rtr));
+
+	if (!rtr)
+		return braid_error_set(error, FI_ENOMEM,
+				       "no memory for a connection");
+	rtr->conn = conn;
+	rtr->pause_ms = 1;
+	braid_timer_init(&rtr->timer, poll_rtr);
+	rtr->mr = braid_cache_register(conn->ep->device, &rtr->words,
+				       sizeof(rtr->words), BRAID_PEER_ACCESS);
+	if (!rtr->mr)
+		return braid_device_error(error, conn->ep->device->id.name,
+					  "a connection's registration");
+	conn->local.features |= BRAID_FEATURE_RTR;
+	conn->local.addr = (uintptr_t)&rtr->words;
+	conn->local.key = rtr->mr->rkey;
+	return 0;
+}
+
+void braid_cm_fini(struct braid_cm_conn *conn)
+{
+	if (conn->rtr && conn->rtr->mr)
+		ibv_dereg_mr(conn->rtr->mr);
+	free(conn->rtr);
+	conn->rtr = NULL;
+}
+
+/* What a request and an acceptance have in common.  A crossed call does it
+ * twice. */
+static int prepare(struct braid_cm_conn *conn, const void *data, size_t len,
+		   struct braid_error *error)
+{
+	struct braid_device *device = conn->ep->device;
+
+	if (device->lost)
+		return braid_async_lost_error(device, error);
+	if (!conn->source)
+		conn->source = braid_source_join(device, &conn->paths[0].source,
+						 &conn->observer);
+	if (!conn->source)
+		return braid_error_set(error, FI_ENOMEM,
+				       "no memory for a connection");
+	if (device->iwarp && !conn->rtr && open_rtr(conn, error))
+		return -error->code;
+
+	conn->local.kind =
+		conn->active ? conn->ops->kind : BRAID_CM_DATA_ACCEPT;
+	conn->local.lanes = (uint8_t)conn->lane_count;
+	conn->local.data_len = (uint8_t)len;
+	if (len)
+		memcpy(conn->local.data, data, len);
+	if (conn->lane_count == 1)
+		return 0;
+	return braid_token_listen(
+		&conn->token, conn->paths[0].source.sa.sa_family,
+		braid_join_on_request, &conn->local.join_port, error);
+}
+
+void braid_cm_dial(struct braid_cm_conn *conn, const void *data, size_t len)
+{
+	struct braid_error error;
+
+	conn->active = true;
+	conn->lane_count = (unsigned int)conn->ep->lanes;
+	if (prepare(conn, data, len, &error))
+		braid_cm_disconnect(conn, &error);
+	else
+		braid_cm_fire(conn, BRAID_CM_DIAL);
+}
+
+static int draw_token(uint64_t *token, struct braid_error *error)
+{
+	if (getrandom(token, sizeof(*token), 0) != sizeof(*token))
+		return braid_error_set(error, errno,
+				       "cannot draw a random token: %s",
+				       fi_strerror(errno));
+	return 0;
+}
+
+void braid_cm_accept(struct braid_cm_conn *conn, struct braid_cm_id *request,
+		     const struct rdma_conn_param *asked,
+		     const struct braid_cm_data *remote, const void *data,
+		     size_t len)
+{
+	struct braid_path *path = &conn->paths[0];
+	struct braid_cm_data *accept = &conn->local;
+	struct braid_error error;
+
+	*path = (struct braid_path){ braid_cm_id_local(request->id),
+				     braid_cm_id_peer(request->id) };
+	if (braid_addr_is_link_local(&path->source))
+		path->source.in6.sin6_scope_id = path->peer.in6.sin6_scope_id =
+			conn->ep->local.ifindex;
+	conn->active = false;
+	conn->lanes[0]->port = request->id->port_num;
+	start_joining(conn, remote);
+	if (prepare(conn, data, len, &error) ||
+	    draw_token(&accept->token, &error)) {
+		braid_reject_error(request->id, BRAID_REJECT_BUSY, &error);
+		braid_cm_id_close(request);
+		braid_cm_disconnect(conn, &error);
+		return;
+	}
+
+	accept->alternate_lid = braid_migrate_choose(conn);
+	braid_ports_offer(conn, accept);
+	if (conn->lane_count > 1)
+		braid_token_publish(&conn->token, accept->token);
+	if (braid_cm_lane_answer(conn->lanes[0], request, asked, accept,
+				 &error))
+		braid_cm_disconnect(conn, &error);
+}

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The records of an endpoint's peers. */
+#include "rdm/peer.h"
+
+struct braid_peer *braid_peer_new(struct braid_ep *ep,
+				  const union braid_addr *addr)
+{
+	struct braid_peer *peer = malloc(sizeof(*peer));
+
+	if (peer)
+		*peer = (struct braid_peer){ .ep = ep,
+					     .last_error = FI_ECONNRESET,
+					     .users = 1,
+					     .addr = *addr };
+	return peer;
+}
+
+struct braid_peer *braid_peer_intern(struct braid_map *table,
+				     struct braid_peer *peer)
+{
+	uint64_t hash = braid_addr_hash(&peer->addr);
+
+	for (struct braid_map_node *node = braid_map_find(table, hash); node;
+	     node = braid_map_next(node)) {
+		struct braid_peer *known =
+			container_of(node, struct braid_peer, node);
+
+		if (!braid_addr_compare(&known->addr, &peer->addr)) {
+			free(peer);
+			known->users++;
+			return known;
+		}
+	}
+	peer->table = table;
+	braid_map_add(table, &peer->node, hash);
+	return peer;
+}
+
+void braid_peer_put(struct braid_peer *peer)
+{
+	if (--peer->users)
+		return;
+	if (peer->table)
+		braid_map_del(peer->table, &peer->node);
+	free(peer);
+}
+
+fi_addr_t braid_peer_source(struct braid_peer *peer)
+{
+	const struct braid_av *av = peer->ep->av;
+
+	if (peer->generation != av->generation) {
+		peer->generation = av->generation;
+		peer->source = braid_av_find(
+			av, &(struct braid_name){ .addr = peer->addr });
+	}
+	return peer->source;
+}

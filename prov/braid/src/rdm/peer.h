@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A peer is what an RDM endpoint remembers of another endpoint.  It is small,
+ * and outlives its connections while an address or an unexpected message names
+ * it.
+ */
+#ifndef BRAID_RDM_PEER_H
+#define BRAID_RDM_PEER_H
+
+#include "api/ep.h"
+
+struct braid_peer {
+	struct braid_rdm_conn *conn; /* the latest, until it has closed */
+	struct braid_ep *ep;
+	fi_addr_t source; /* its place in the address vector, as of `generation`
+			   */
+	uint64_t generation;
+	size_t unexpected; /* bytes of its messages that wait for a receive */
+	uint32_t serial; /* of its latest connection */
+	int last_error; /* with which a connection last closed */
+	unsigned int users;
+	struct braid_map *table; /* that it is in, or NULL */
+	struct braid_map_node node;
+	union braid_addr addr;
+};
+
+/* Any thread.  It has one user, and is in no table.  NULL for lack of memory.
+ */
+struct braid_peer *braid_peer_new(struct braid_ep *ep,
+				  const union braid_addr *addr);
+
+/* Trades a new peer for the table's with its address, or else adds it there. */
+struct braid_peer *braid_peer_intern(struct braid_map *table,
+				     struct braid_peer *peer);
+void braid_peer_put(struct braid_peer *peer);
+
+/* FI_ADDR_NOTAVAIL if it is not in the address vector. */
+fi_addr_t braid_peer_source(struct braid_peer *peer);
+
+/* The same for a completion, which has it only with FI_SOURCE. */
+static inline fi_addr_t braid_peer_reported_source(struct braid_peer *peer)
+{
+	return peer->ep->caps & FI_SOURCE ? braid_peer_source(peer)
+					  : FI_ADDR_NOTAVAIL;
+}
+
+#endif

@@ -1,0 +1,322 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The worker adopts lanes, recovers from lost ones, and purges a connection. */
+#include "transport/life.h"
+
+#include "device/qp.h"
+
+#include "transport/stripe.h"
+
+#define INLINE_WISH 220 /* fills a 256-byte request on mlx5 */
+#define DRAIN_MS 1000
+/* How long to wait for news of a stopped QP that not every device gives. */
+#define MAYBE_NEVER_MS 100
+
+const char *braid_conn_lacks(const struct braid_device *device)
+{
+	const struct ibv_device_attr *attr = &device->attr;
+
+	if (attr->max_qp_wr <= BRAID_CTRL_DEPTH || !attr->max_qp_rd_atom ||
+	    !attr->max_qp_init_rd_atom)
+		return "the device's queues are too short, or it has no RDMA READ";
+	return NULL;
+}
+
+void braid_conn_stats(const struct braid_conn *conn, unsigned int index,
+		      struct fi_braid_lane_stats *stats)
+{
+	const struct braid_lane *lane = conn->lanes[index];
+
+	stats->bytes += conn->past[index].bytes;
+	stats->operations += conn->past[index].operations;
+	stats->errors += conn->past[index].errors;
+	if (!lane)
+		return;
+	stats->bytes += lane->bytes;
+	stats->operations += lane->posted - lane->uncounted;
+	stats->errors += lane->errors;
+}
+
+/* With the control lock. */
+static struct braid_lane *adopt(struct braid_conn *conn,
+				struct braid_cm_lane *cm)
+{
+	struct braid_lane *lane = container_of(cm, struct braid_lane, cm);
+
+	cm->adopted = true;
+	lane->conn = conn;
+	lane->qp = cm->qp;
+	lane->rtr_due = conn->cm.rtr && cm->called;
+	braid_list_init(&lane->busy);
+	braid_list_init(&lane->lost);
+	return conn->lanes[cm->index] = lane;
+}
+
+/* With the control lock. */
+static void sync_lane(struct braid_conn *conn, unsigned int index)
+{
+	struct braid_cm_lane *latest = conn->cm.lanes[index];
+	struct braid_lane *lane = conn->lanes[index];
+	struct braid_error error;
+
+	if (!lane && latest && latest->state == BRAID_CM_LANE_UP)
+		lane = adopt(conn, latest);
+	if (!lane)
+		return;
+	if (lane->state == BRAID_LANE_FAILED &&
+	    lane->cm.state == BRAID_CM_LANE_UP) {
+		braid_wc_error(&error, conn->ep->device->id.name,
+			       IBV_WC_RETRY_EXC_ERR, false);
+		braid_cm_lose_lane(&lane->cm, &error, false);
+	}
+	if (lane->cm.state >= BRAID_CM_LANE_FENCING)
+		braid_lane_fire(lane, BRAID_LANE_FENCE);
+	if (lane->cm.state == BRAID_CM_LANE_DEAD)
+		braid_lane_fire(lane, BRAID_LANE_FENCE_DONE);
+	lane->port = lane->cm.port;
+}
+
+bool braid_conn_sync(struct braid_conn *conn)
+{
+	if (conn->state >= BRAID_CONN_PURGING)
+		return false;
+
+	braid_control_lock();
+	if (conn->state == BRAID_CONN_FAILED)
+		braid_cm_disconnect(&conn->cm, &conn->fault);
+	else if (conn->cm.state == BRAID_CM_DOWN)
+		braid_conn_set_failed(conn, &conn->cm.error);
+	if (conn->state == BRAID_CONN_CONNECTING &&
+	    conn->cm.state == BRAID_CM_UP) {
+		braid_conn_fire(conn, BRAID_CONN_UP);
+		conn->ordered->rtr_due = conn->cm.rtr && conn->cm.active;
+	}
+	conn->width = conn->cm.lane_count;
+	for (unsigned int i = 0; i < conn->width && braid_conn_is_open(conn);
+	     i++)
+		sync_lane(conn, i);
+	braid_control_unlock();
+	return !braid_conn_has_failed(conn);
+}
+
+/*
+ * Destroys a stopped lane's QP, and ends the control requests that it has not
+ * flushed: siw never flushes what was posted after the stop.  Some drivers
+ * discard the completions of a QP with it, and others leave them in the CQ.
+ */
+static void destroy_qp(struct braid_lane *lane)
+{
+	struct braid_worker *worker = lane->conn->ep->worker;
+
+	braid_worker_drain(worker);
+	braid_control_lock();
+	braid_cm_lane_close(&lane->cm);
+	braid_control_unlock();
+	braid_worker_drain(worker);
+	braid_ctrl_flush_all(lane);
+}
+
+/* Hands the lane's failed stripes to the ordered lane, and keeps its figures.
+ */
+static void free_lane(struct braid_lane *lane)
+{
+	struct braid_conn *conn = lane->conn;
+	unsigned int index = lane->cm.index;
+
+	braid_striped_recover(lane);
+	conn->past[index].bytes += lane->bytes;
+	conn->past[index].operations += lane->posted - lane->uncounted;
+	conn->past[index].errors += lane->errors;
+	conn->lanes[index] = NULL;
+	free(lane);
+}
+
+static void on_cm_change(struct braid_task *task)
+{
+	struct braid_conn *conn =
+		container_of(task, struct braid_conn, cm.task);
+
+	braid_conn_sync(conn);
+	if (conn->ops->synced)
+		conn->ops->synced(conn);
+	for (unsigned int i = 0; i < conn->width && braid_conn_is_open(conn);
+	     i++) {
+		if (!conn->lanes[i] ||
+		    conn->lanes[i]->state != BRAID_LANE_FENCED)
+			continue;
+		destroy_qp(conn->lanes[i]);
+		free_lane(conn->lanes[i]);
+		braid_conn_sync(conn);
+	}
+
+	if (braid_conn_has_failed(conn))
+		braid_conn_purge(conn);
+	else
+		braid_conn_schedule(conn, 0);
+}
+
+static void end_chain(struct braid_task *task)
+{
+	braid_conn_schedule(container_of(task, struct braid_conn, more), 0);
+}
+
+static void marker_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct braid_lane *lane =
+		container_of(wr, struct braid_conn, marker)->ordered;
+
+	lane->reaped = lane->posted;
+}
+
+void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
+		     struct braid_ep *ep, size_t size)
+{
+	const struct braid_device *device = ep->device;
+
+	memset(conn, 0, sizeof(*conn));
+	conn->ops = ops;
+	conn->ep = ep;
+	conn->transport = ep->worker->transport;
+	conn->size =
+		braid_min(size, braid_send_depth(device) - BRAID_CTRL_DEPTH);
+	conn->credits = (int)conn->size;
+	conn->waits = BRAID_WAIT_OPEN;
+	conn->tail = &conn->head;
+	conn->wr.sg_list = &conn->sge;
+	conn->wr.num_sge = 1;
+
+	/* Where a flush reports all requests, only its own completion clears
+	 * one. */
+	conn->until_signal = 1;
+	conn->signal_interval =
+		device->quirks & BRAID_QUIRK_FLUSHES_ALL
+			? 1
+			: (unsigned int)braid_min(BRAID_POLL_BATCH, conn->size);
+
+	conn->marker.done = marker_done;
+	conn->runnable.run = braid_conn_progress;
+	braid_list_init(&conn->runnable.entry);
+	braid_list_init(&conn->striped_ops);
+	braid_list_init(&conn->retrying);
+	braid_list_init(&conn->unsignalled);
+	braid_list_init(&conn->watched);
+	braid_task_init(&conn->more, end_chain);
+
+	braid_cm_init(&conn->cm, &ops->cm, ep, sizeof(struct braid_lane));
+	braid_task_init(&conn->cm.task, on_cm_change);
+	conn->cm.local.addr = (uintptr_t)&conn->transport->word;
+	conn->cm.local.key = conn->transport->word_mr->rkey;
+}
+
+int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
+		    size_t receives, struct braid_error *error)
+{
+	const struct braid_ep *ep = conn->ep;
+	struct ibv_qp_cap cap = {
+		.max_send_wr = (uint32_t)conn->size + BRAID_CTRL_DEPTH,
+		.max_recv_wr = srq ? 0 : (uint32_t)receives,
+		.max_send_sge = (uint32_t)braid_min(
+			ep->tx.iov_limit, (size_t)ep->device->attr.max_sge),
+		.max_recv_sge = srq ? 0 : (uint32_t)ep->rx.iov_limit,
+		.max_inline_data = INLINE_WISH,
+	};
+	struct braid_cm_lane *lane =
+		braid_cm_add_lane(&conn->cm, 0, srq, cap, error);
+
+	if (!lane)
+		return -error->code;
+	conn->ordered = adopt(conn, lane);
+	conn->inline_size = lane->max_inline;
+	return 0;
+}
+
+bool braid_conn_holds_inject(struct braid_conn *conn)
+{
+	const struct braid_op *op =
+		braid_conn_has_failed(conn) ? NULL : conn->head;
+
+	while (op && !(op->flags & FI_INJECT))
+		op = op->next;
+	if (op)
+		braid_conn_reap(conn);
+	return op != NULL;
+}
+
+/* A QP may hold a shared receive that has no completion yet. */
+static bool has_left_srq(const struct braid_lane *lane)
+{
+	return !lane->qp->srq || lane->cm.left_srq ||
+	       braid_now_ms() > lane->cm.stopped_ms + MAYBE_NEVER_MS;
+}
+
+static bool is_drained(void *arg)
+{
+	struct braid_conn *conn = arg;
+
+	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++) {
+		const struct braid_lane *lane = conn->lanes[i];
+
+		if (lane && (lane->reaped != lane->posted || lane->receives ||
+			     !has_left_srq(lane)))
+			return false;
+	}
+	return !conn->ops->drained || conn->ops->drained(conn);
+}
+
+/*
+ * A stopped QP flushes all that it has not done.  So the unsignalled requests
+ * that have no completion when a marker behind them has one succeeded.
+ */
+static void drain(struct braid_conn *conn)
+{
+	struct braid_worker *worker = conn->ep->worker;
+	struct braid_lane *lane = conn->ordered;
+	struct ibv_send_wr *bad, marker = {
+		.wr_id = (uintptr_t)&conn->marker,
+		.opcode = IBV_WR_RDMA_WRITE,
+		.send_flags = IBV_SEND_SIGNALED,
+	};
+
+	if (lane->reaped != lane->posted &&
+	    !ibv_post_send(lane->qp, &marker, &bad)) {
+		lane->posted++;
+		lane->ctrls_posted++;
+		lane->uncounted++;
+	}
+	braid_worker_until(worker, is_drained, conn,
+			   worker->device->iwarp ? MAYBE_NEVER_MS : DRAIN_MS);
+	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
+		if (conn->lanes[i])
+			destroy_qp(conn->lanes[i]);
+}
+
+void braid_conn_purge(struct braid_conn *conn)
+{
+	struct braid_error error;
+
+	if (conn->state >= BRAID_CONN_PURGING)
+		return;
+	braid_error_format(&error, FI_ECANCELED, "it was closed at this end");
+	braid_conn_set_failed(conn, &error);
+	braid_conn_sync(conn);
+	braid_conn_fire(conn, BRAID_CONN_PURGE);
+	if (conn->ordered)
+		drain(conn);
+
+	braid_striped_cancel_all(conn);
+	conn->ops->stopped(conn);
+	braid_queue_cancel_all(conn);
+	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
+		if (conn->lanes[i])
+			free_lane(conn->lanes[i]);
+	conn->ordered = NULL;
+
+	braid_list_del(&conn->runnable.entry);
+	braid_list_del(&conn->retrying);
+	braid_list_del(&conn->unsignalled);
+	braid_list_del(&conn->watched);
+	braid_task_cancel(conn->ep->worker, &conn->cm.task);
+	braid_task_cancel(conn->ep->worker, &conn->more);
+	braid_cm_fini(&conn->cm);
+	braid_conn_fire(conn, BRAID_CONN_PURGED);
+	conn->ops->closed(conn);
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Striped READs and WRITEs.  Each lane holds a few stripes and gets the next
+ * when one completes, so a slow lane carries less and does not set the pace.  A
+ * write is done when a flush has followed it on every lane that it used.
+ */
+#ifndef BRAID_TRANSPORT_STRIPE_H
+#define BRAID_TRANSPORT_STRIPE_H
+
+#include "transport/ctrl.h"
+
+/* The caller has set the public members.  An empty one is done at once. */
+void braid_striped_start(struct braid_conn *conn,
+			 struct braid_striped *striped);
+
+/* Starts a READ that keeps no order with the connection's operations. */
+static inline void braid_conn_pull(struct braid_conn *conn,
+				   struct braid_striped *striped)
+{
+	striped->write = false;
+	braid_conn_schedule(conn, 0);
+	braid_striped_start(conn, striped);
+}
+
+/* Gives stripes to the lanes that have room. */
+void braid_striped_schedule(struct braid_conn *conn);
+
+/* A lane is fenced and its QP destroyed: what it has lost is sent again. */
+void braid_striped_recover(struct braid_lane *lane);
+
+/* Fails them all, once the connection's QPs are destroyed. */
+void braid_striped_cancel_all(struct braid_conn *conn);
+
+#endif
