@@ -29,6 +29,16 @@ struct fi_braid_lane_stats fx_lane(struct fid_ep *ep, unsigned int lane)
 	return stats;
 }
 
+long fx_lane_tcp_port(struct fid_ep *ep, unsigned int lane)
+{
+	long port = fx_sh("rdma resource show cm_id lqpn %u | "
+			  "sed -n 's/.*src-addr [0-9.]*:\\([0-9]*\\).*/\\1/p'",
+			  fx_lane(ep, lane).qp_num);
+
+	CHECK(port);
+	return port;
+}
+
 long fx_count_qps(void)
 {
 	return fx_sh("qps=$(rdma resource show qp); "

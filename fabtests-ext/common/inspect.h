@@ -10,6 +10,9 @@ struct fi_braid_ep_ops *fx_braid_ops(struct fid_ep *ep);
 struct fi_braid_ep_info fx_ep_info(struct fid_ep *ep);
 struct fi_braid_lane_stats fx_lane(struct fid_ep *ep, unsigned int lane);
 
+/* An iWARP lane is a TCP connection.  This is its port at this end. */
+long fx_lane_tcp_port(struct fid_ep *ep, unsigned int lane);
+
 /* The RC QPs that exist on this host. */
 long fx_count_qps(void);
 

@@ -62,6 +62,27 @@ struct fi_info *fx_getinfo(const struct fx_config *config, const char *node,
 	return info;
 }
 
+bool fx_is_iwarp(const struct fi_info *info)
+{
+	return info->domain_attr->resource_mgmt == FI_RM_DISABLED;
+}
+
+bool fx_has_cq_data(const struct fi_info *info)
+{
+	return info->domain_attr->cq_data_size != 0;
+}
+
+bool fx_on_iwarp(void)
+{
+	struct fi_info *info =
+		fx_getinfo(&(struct fx_config){ 0 }, fx_env("BRAID_ADDR"), NULL,
+			   FI_SOURCE);
+	bool iwarp = fx_is_iwarp(info);
+
+	fi_freeinfo(info);
+	return iwarp;
+}
+
 struct fid_mr *fx_register(struct fx_side *side, void *buf, size_t len,
 			   uint64_t access)
 {

@@ -92,6 +92,17 @@ struct fi_info *fx_hints(const struct fx_config *config);
 struct fi_info *fx_getinfo(const struct fx_config *config, const char *node,
 			   const char *service, uint64_t flags);
 
+/*
+ * Whether a MSG entry has iWARP's ways: a send that finds no receive ends the
+ * connection, and a send or write may complete as soon as it has left.
+ * test_info_discovery holds both answers to the kind of the device.
+ */
+bool fx_is_iwarp(const struct fi_info *info);
+bool fx_has_cq_data(const struct fi_info *info);
+
+/* Whether the device of $BRAID_ADDR is such, for a case with no side open. */
+bool fx_on_iwarp(void);
+
 /* Opens everything but the endpoint. */
 void fx_open(struct fx_side *side, const struct fx_config *config);
 

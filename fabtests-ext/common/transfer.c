@@ -110,6 +110,17 @@ void fx_checked_read(struct fx_side *side, size_t len)
 	CHECK_PAYLOAD(side->buf, len, last_seed);
 }
 
+void fx_failed_write(struct fx_side *side)
+{
+	struct fx_request request = { .op = FX_WRITE, .len = 8 };
+
+	if (fx_is_iwarp(side->info))
+		request.flags = FI_TRANSMIT_COMPLETE;
+	side->peer_key++;
+	fx_post(side, &request);
+	CHECK(fx_next(side, side->tx_cq).err);
+}
+
 void fx_checked_exchange(struct fx_side *side, size_t len)
 {
 	fx_checked_send(side, len);

@@ -43,6 +43,9 @@ void fx_checked_send(struct fx_side *side, size_t len);
 void fx_checked_write(struct fx_side *side, size_t len);
 void fx_checked_read(struct fx_side *side, size_t len);
 
+/* Spoils side->peer_key, and expects a write with it to fail. */
+void fx_failed_write(struct fx_side *side);
+
 /* A checked send each way. */
 void fx_checked_exchange(struct fx_side *side, size_t len);
 

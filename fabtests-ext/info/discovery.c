@@ -5,6 +5,25 @@
 static const struct fx_config msg = { .type = FI_EP_MSG };
 static const struct fx_config dgram = { .type = FI_EP_DGRAM };
 
+static bool is_rnic(const struct fi_info *info)
+{
+	return fx_sh("grep RNIC /sys/class/infiniband/%s/node_type | wc -l",
+		     info->domain_attr->name);
+}
+
+/* Other cases check less where an entry has iWARP's limits. */
+static void check_iwarp_limits(const struct fi_info *info)
+{
+	bool rnic = is_rnic(info);
+
+	if (rnic)
+		CHECK(!fx_has_cq_data(info));
+	else
+		CHECK(info->domain_attr->cq_data_size >= 4);
+	if (info->ep_attr->type == FI_EP_MSG)
+		CHECK_EQ(fx_is_iwarp(info), rnic);
+}
+
 static void check_entry(const struct fi_info *info)
 {
 	CHECK_TEXT(info->fabric_attr->prov_name, "braid");
@@ -16,7 +35,7 @@ static void check_entry(const struct fi_info *info)
 	CHECK(info->nic->link_attr->mtu >= 256);
 	CHECK(info->tx_attr->size && info->rx_attr->size);
 	CHECK(info->tx_attr->inject_size <= info->ep_attr->max_msg_size);
-	CHECK(info->domain_attr->cq_data_size >= 4);
+	check_iwarp_limits(info);
 	CHECK_EQ(info->tx_attr->caps & ~info->caps, 0);
 	CHECK_EQ(info->rx_attr->caps & ~info->caps, 0);
 	CHECK(!info->dest_addr);
@@ -42,7 +61,8 @@ static void lists_every_address_and_type(void)
 	CHECK_OK(fi_getinfo(FX_API, NULL, NULL, 0, NULL, &list));
 	for (size_t i = 0; i < FX_COUNT(addrs); i++) {
 		check_entry(find(list, FI_EP_MSG, addrs[i]));
-		check_entry(find(list, FI_EP_DGRAM, addrs[i]));
+		if (!fx_on_iwarp())
+			check_entry(find(list, FI_EP_DGRAM, addrs[i]));
 	}
 	copy = fi_dupinfo(find(list, FI_EP_MSG, addrs[0]));
 	fi_freeinfo(list);
@@ -79,6 +99,8 @@ static void node_and_service(void)
 	resolve(&msg, fx_env("BRAID_ADDR"));
 	resolve(&msg, fx_env("BRAID_ADDR6"));
 	fx_need_braid();
+	if (fx_on_iwarp())
+		return;
 	resolve(&dgram, fx_env("BRAID_ADDR"));
 	resolve(&dgram, fx_env("BRAID_ADDR6"));
 }
@@ -195,8 +217,9 @@ static void impossible_hints_are_explained(void)
 static void own_entry_as_hints(void)
 {
 	const struct fx_config *configs[] = { &msg, &dgram };
+	size_t count = fx_on_iwarp() ? 1 : FX_COUNT(configs);
 
-	for (size_t i = 0; i < FX_COUNT(configs); i++) {
+	for (size_t i = 0; i < count; i++) {
 		struct fi_info *entry, *again;
 
 		entry = fx_getinfo(configs[i], fx_env("BRAID_ADDR"), NULL,

@@ -52,8 +52,10 @@ static void bind_late(enum fi_ep_type type)
 /* As Sandia OpenSHMEM does. */
 static void counters_bound_after_enabling(void)
 {
-	bind_late(FI_EP_RDM);
 	bind_late(FI_EP_MSG);
+	if (fx_on_iwarp())
+		return;
+	bind_late(FI_EP_RDM);
 	bind_late(FI_EP_DGRAM);
 }
 

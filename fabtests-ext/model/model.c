@@ -13,7 +13,7 @@
 struct player {
 	struct fx_remote remote;
 	size_t lanes;
-	bool delays_lane;
+	const char *slow_netdev; /* if set, the last lane is delayed there */
 	struct fx_side side;
 	unsigned long seed, round;
 	struct plan plan;
@@ -137,28 +137,54 @@ static void serve_round(struct player *player)
 		broken(player, PLAN_STEPS - 1, "stray bytes in the region");
 }
 
+/* Packets that a filter gives to 1:4 are late. */
+static void add_slow_band(const char *netdev)
+{
+	fx_sh("tc qdisc add dev %s root handle 1: prio bands 4", netdev);
+	fx_undo("tc qdisc delete dev %s root", netdev);
+	fx_sh("tc qdisc add dev %s parent 1:4 netem delay 30ms limit 10000",
+	      netdev);
+}
+
 /* A RoCE v2 packet names its destination QP in the word at byte 32. */
-static void delay_last_lane(struct player *player)
+static void delay_roce_lane(struct player *player)
 {
 	uint32_t own = fx_lane(player->side.ep, player->lanes - 1).qp_num,
 		 peers;
 
 	fx_remote_swap(&player->remote, &player->side, &own, &peers,
 		       sizeof(own));
-
-	fx_sh("tc qdisc add dev eth0 root handle 1: prio bands 4");
-	fx_undo("tc qdisc delete dev eth0 root");
-	fx_sh("tc qdisc add dev eth0 parent 1:4 netem delay 30ms limit 10000; "
-	      "tc filter add dev eth0 parent 1: protocol ip u32 "
+	add_slow_band(player->slow_netdev);
+	fx_sh("tc filter add dev %s parent 1: protocol ip u32 "
 	      "match ip protocol 17 0xff match ip dport 4791 0xffff "
 	      "match u32 %#x 0xffffff at 32 flowid 1:4",
-	      peers);
+	      player->slow_netdev, peers);
 }
 
-static void check_lane_was_delayed(void)
+/* Only what the lane's caller sends is delayed. */
+static void delay_tcp_lane(const struct player *player)
 {
-	CHECK(fx_sh("tc -s qdisc show dev eth0 parent 1:4 | "
-		    "awk '/Sent/ { print $2 }'") > PLAN_STRIPE_MIN);
+	long port = fx_lane_tcp_port(player->side.ep, player->lanes - 1);
+
+	add_slow_band(player->slow_netdev);
+	fx_sh("tc filter add dev %s parent 1: protocol ip u32 "
+	      "match ip protocol 6 0xff match ip sport %ld 0xffff flowid 1:4",
+	      player->slow_netdev, port);
+}
+
+static void delay_last_lane(struct player *player)
+{
+	if (fx_is_iwarp(player->side.info))
+		delay_tcp_lane(player);
+	else
+		delay_roce_lane(player);
+}
+
+static void check_lane_was_delayed(const struct player *player)
+{
+	CHECK(fx_sh("tc -s qdisc show dev %s parent 1:4 | "
+		    "awk '/Sent/ { print $2 }'",
+		    player->slow_netdev) > PLAN_STRIPE_MIN);
 }
 
 static void *play(void *argument)
@@ -174,20 +200,19 @@ static void *play(void *argument)
 					   .lanes = player->lanes,
 					   .buf_size = PLAN_REGION });
 	fx_remote_join(&player->remote, side);
-	if (player->delays_lane)
+	if (player->slow_netdev)
 		delay_last_lane(player);
 
 	for (; player->round < rounds; player->round++) {
-		plan_next_round(&player->plan,
-				side->info->tx_attr->inject_size);
+		plan_next_round(&player->plan, side->info);
 		if (player->remote.first)
 			initiate_round(player);
 		else
 			serve_round(player);
 		fx_remote_sync(&player->remote, side);
 	}
-	if (player->delays_lane && player->remote.first)
-		check_lane_was_delayed();
+	if (player->slow_netdev && player->remote.first)
+		check_lane_was_delayed(player);
 	fx_close(side);
 	close(player->remote.fd);
 	return NULL;
@@ -219,12 +244,18 @@ static void play_in_threads(size_t lanes)
 	CHECK_OK(pthread_join(target, NULL));
 }
 
+/* On a wire, or else on siw, whose packets cross lo. */
 static void play_delayed(size_t lanes)
 {
 	lower_stripe_threshold();
+	if (fx_on_iwarp()) {
+		players->slow_netdev = "lo";
+		play_in_threads(lanes);
+		return;
+	}
 	players->remote = fx_remote_meet();
 	players->lanes = lanes;
-	players->delays_lane = true;
+	players->slow_netdev = "eth0";
 	play(players);
 }
 

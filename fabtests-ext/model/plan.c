@@ -52,7 +52,8 @@ static bool overwrites_a_read(const struct plan *plan, size_t index)
 	return false;
 }
 
-static uint64_t draw_flags(struct plan *plan, size_t index, size_t inject_size)
+static uint64_t draw_flags(struct plan *plan, size_t index,
+			   const struct fi_info *info)
 {
 	static const uint64_t levels[] = { 0, FI_INJECT_COMPLETE,
 					   FI_TRANSMIT_COMPLETE,
@@ -67,14 +68,15 @@ static uint64_t draw_flags(struct plan *plan, size_t index, size_t inject_size)
 		flags |= FI_MORE;
 	if (request->op == FX_READ)
 		return flags;
-	if (!below(plan, 3))
+	if (!below(plan, 3) && fx_has_cq_data(info))
 		flags |= FI_REMOTE_CQ_DATA;
-	if (below(plan, 2) && request->len <= inject_size)
+	if (below(plan, 2) && request->len <= info->tx_attr->inject_size)
 		flags |= FI_INJECT;
 	return flags | levels[below(plan, FX_COUNT(levels))];
 }
 
-static void draw_step(struct plan *plan, size_t index, size_t inject_size)
+static void draw_step(struct plan *plan, size_t index,
+		      const struct fi_info *info)
 {
 	static const enum fx_op ops[] = { FX_SEND, FX_WRITE, FX_WRITE,
 					  FX_READ };
@@ -89,7 +91,7 @@ static void draw_step(struct plan *plan, size_t index, size_t inject_size)
 				   ? request->at
 				   : draw_target(plan, index, request->len);
 	request->iovs = 1 + below(plan, FX_IOVS);
-	request->flags = draw_flags(plan, index, inject_size);
+	request->flags = draw_flags(plan, index, info);
 	request->data = (uint32_t)fx_random(&plan->state);
 	step->seed = fx_random(&plan->state);
 	step->receive_iovs = 1 + below(plan, FX_IOVS);
@@ -109,10 +111,10 @@ static void apply_step(struct plan *plan, size_t index)
 	memset(plan->writer + request->peer_at, (int)index, request->len);
 }
 
-void plan_next_round(struct plan *plan, size_t inject_size)
+void plan_next_round(struct plan *plan, const struct fi_info *info)
 {
 	for (size_t index = 0; index < PLAN_STEPS; index++) {
-		draw_step(plan, index, inject_size);
+		draw_step(plan, index, info);
 		apply_step(plan, index);
 	}
 }

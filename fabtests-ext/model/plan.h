@@ -40,7 +40,7 @@ struct plan {
 };
 
 /* A round ends with a send.  It begins when the one before has completed. */
-void plan_next_round(struct plan *plan, size_t inject_size);
+void plan_next_round(struct plan *plan, const struct fi_info *info);
 
 bool plan_takes_receive(const struct plan_step *step);
 

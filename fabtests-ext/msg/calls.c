@@ -108,6 +108,8 @@ static void do_send(size_t len)
 	CHECK_OK(fi_send(a->ep, a->buf, len, a->desc, 0, a->buf));
 	received(len, false);
 	sent(FI_MSG | FI_SEND);
+	if (!fx_has_cq_data(a->info))
+		return;
 
 	memset(b->buf, 0, len);
 	fx_recv(b, 0, len);
@@ -131,33 +133,48 @@ static void do_sendv(size_t len)
 
 static void do_sendmsg(size_t len)
 {
+	bool with_data = fx_has_cq_data(a->info);
+
 	fx_post(b, &(struct fx_request){
 			   .op = FX_RECV, .len = SLOT, .iovs = FX_IOVS });
 	fx_post(a, &(struct fx_request){ .op = FX_SEND,
 					 .len = len,
 					 .iovs = 2,
-					 .flags = FI_REMOTE_CQ_DATA,
+					 .flags = with_data ? FI_REMOTE_CQ_DATA
+							    : 0,
 					 .data = CQ_DATA });
-	received(len, true);
+	received(len, with_data);
 	sent(FI_MSG | FI_SEND);
 }
 
-/* The buffer is overwritten before the receive is even posted. */
+static void before_inject(size_t len)
+{
+	memset(b->buf, 0, len);
+	if (fx_is_iwarp(a->info))
+		fx_recv(b, 0, SLOT);
+}
+
+/* Except on iWARP, the buffer is overwritten before the receive is posted. */
 static void injected(size_t len, bool with_data)
 {
 	memset(a->buf, 0, len);
-	memset(b->buf, 0, len);
-	fx_recv(b, 0, SLOT);
+	if (!fx_is_iwarp(a->info))
+		fx_recv(b, 0, SLOT);
 	received(len, with_data);
 	fx_fill(a->buf, len, len);
 }
 
 static void do_inject(size_t len)
 {
+	before_inject(len);
 	CHECK_OK(fi_inject(a->ep, a->buf, len, 0));
 	injected(len, false);
-	CHECK_OK(fi_injectdata(a->ep, a->buf, len, CQ_DATA, 0));
-	injected(len, true);
+	if (fx_has_cq_data(a->info)) {
+		before_inject(len);
+		CHECK_OK(fi_injectdata(a->ep, a->buf, len, CQ_DATA, 0));
+		injected(len, true);
+	}
+	before_inject(len);
 	fx_post(a, &(struct fx_request){ .op = FX_SEND,
 					 .len = len,
 					 .iovs = 2,
@@ -228,6 +245,8 @@ static void do_inject_write(size_t len)
 				 a->peer_key));
 	memset(a->buf, 0, len);
 	written(len);
+	if (!fx_has_cq_data(a->info))
+		return;
 
 	fx_fill(a->buf, len, len);
 	CHECK_OK(fi_inject_writedata(a->ep, a->buf, len, CQ_DATA, 0,

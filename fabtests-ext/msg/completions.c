@@ -221,9 +221,7 @@ static void selective_completion(void)
 	CHECK_PAYLOAD(a->buf + FX_LARGE, FX_LARGE, 1);
 	fx_expect_quiet(a);
 
-	a->peer_key++;
-	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = 8 });
-	CHECK(fx_next(a, a->tx_cq).err);
+	fx_failed_write(a);
 	fx_pair_close(&pair);
 }
 
@@ -249,9 +247,7 @@ static void counters(void)
 
 	CHECK_OK(fi_cntr_set(a->tx_cntr, 100));
 	CHECK_OK(fi_cntr_add(a->tx_cntr, 11));
-	a->peer_key++;
-	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = 8 });
-	CHECK(fx_next(a, a->tx_cq).err);
+	fx_failed_write(a);
 	CHECK_EQ(fi_cntr_readerr(a->tx_cntr), 1);
 	CHECK_EQ(fi_cntr_read(a->tx_cntr), 111);
 	fx_pair_close(&pair);

@@ -16,24 +16,35 @@ static const struct fx_config plain = { .lanes = 4 };
 static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
 
-/* The peer posts no receive, so none of these can complete. */
+/*
+ * The peer posts no receive, so none of these can complete.  On iWARP such a
+ * send would end the connection, so only receives are outstanding.
+ */
 static void post_outstanding(struct fx_side *side)
 {
 	for (size_t i = 0; i < OUTSTANDING; i++) {
 		fx_recv(side, i, 1);
-		fx_send(side, OUTSTANDING + i, i == 1 ? FX_LARGE : 8, i);
+		if (!fx_is_iwarp(side->info))
+			fx_send(side, OUTSTANDING + i, i == 1 ? FX_LARGE : 8,
+				i);
 	}
+}
+
+static void expect_failed_send(struct fx_side *side, size_t i)
+{
+	struct fi_cq_err_entry entry = fx_next(side, side->tx_cq);
+
+	CHECK(entry.op_context == side->buf + OUTSTANDING + i);
+	/* The oldest may be the one that finds the peer gone. */
+	CHECK(i ? entry.err == FI_ECANCELED : entry.err);
 }
 
 static void expect_one_end(struct fx_side *side)
 {
 	fx_expect_event(side, FI_SHUTDOWN);
 	for (size_t i = 0; i < OUTSTANDING; i++) {
-		struct fi_cq_err_entry entry = fx_next(side, side->tx_cq);
-
-		CHECK(entry.op_context == side->buf + OUTSTANDING + i);
-		/* The oldest may be the one that finds the peer gone. */
-		CHECK(i ? entry.err == FI_ECANCELED : entry.err);
+		if (!fx_is_iwarp(side->info))
+			expect_failed_send(side, i);
 		fx_expect(side, side->rx_cq, side->buf + i, FI_ECANCELED);
 	}
 	fx_expect_quiet(side);
@@ -158,9 +169,14 @@ static void completed_send_survives_close(void)
 
 	for (size_t i = 0; i < FX_COUNT(lens); i++) {
 		fx_pair_open(&pair, &plain);
-		fx_send(a, 0, lens[i], 1);
-		fx_expect_quiet(b);
-		fx_recv(b, 0, lens[i]);
+		if (fx_is_iwarp(a->info)) {
+			fx_recv(b, 0, lens[i]);
+			fx_send(a, 0, lens[i], 1);
+		} else {
+			fx_send(a, 0, lens[i], 1);
+			fx_expect_quiet(b);
+			fx_recv(b, 0, lens[i]);
+		}
 		fx_expect_tx(a, a->buf);
 		fx_close(a);
 		fx_expect_event(b, FI_SHUTDOWN);

@@ -97,7 +97,8 @@ static void expect_striped(void (*transfer)(struct fx_side *, size_t))
 static void bulk_uses_every_lane(void)
 {
 	open_pair(LANES, LANES);
-	expect_striped(fx_checked_send);
+	if (!fx_is_iwarp(a->info))
+		expect_striped(fx_checked_send);
 	expect_striped(fx_checked_write);
 	expect_striped(fx_checked_read);
 	fx_pair_close(&pair);
@@ -113,10 +114,10 @@ static void small_messages_stay_on_lane_0(void)
 	for (unsigned int lane = 1; lane < LANES; lane++)
 		CHECK_EQ(carried(lane), 0);
 
-	a->peer_key++;
-	fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = 8 });
-	CHECK(fx_next(a, a->tx_cq).err);
-	CHECK_EQ(fx_lane(a->ep, 0).errors, 1);
+	fx_failed_write(a);
+	/* siw only flushes the write, and a flush is not counted. */
+	if (!fx_is_iwarp(a->info))
+		CHECK_EQ(fx_lane(a->ep, 0).errors, 1);
 	fx_pair_close(&pair);
 }
 

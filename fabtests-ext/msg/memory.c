@@ -35,7 +35,10 @@ static void expect_denied(enum fx_op op, size_t len)
 							  : 0 });
 	entry = fx_next(a, a->tx_cq);
 	CHECK(entry.op_context == a->buf);
-	CHECK(fx_is_braid() ? entry.err == FI_EACCES : entry.err);
+	CHECK(entry.err);
+	/* siw reports a denied request as flushed, or as a local failure. */
+	if (fx_is_braid() && !fx_is_iwarp(a->info))
+		CHECK_EQ(entry.err, FI_EACCES);
 }
 
 static void send_only_region_is_not_readable(void)

@@ -3,7 +3,7 @@
 #include "../common/rdm.h"
 
 #define DOOMED_ADDR "203.0.113.1"
-#define DOOMED "doomed_rxe"
+#define DOOMED "doomed"
 #define WINDOW 4
 
 static struct fx_pair pair;
@@ -14,7 +14,8 @@ static void add_device(void)
 	fx_sh("ip link add doomed0 mtu 4200 up type dummy");
 	fx_undo("ip link delete doomed0");
 	fx_sh("ip address add " DOOMED_ADDR "/24 dev doomed0; "
-	      "rdma link add " DOOMED " type rxe netdev doomed0");
+	      "rdma link add " DOOMED " type %s netdev doomed0",
+	      fx_on_iwarp() ? "siw" : "rxe");
 	fx_await_domain(DOOMED_ADDR, DOOMED);
 }
 

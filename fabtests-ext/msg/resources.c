@@ -50,6 +50,12 @@ static void full_queues_push_back(void)
 	fx_pair_close(&pair);
 }
 
+/* How many of a stream's sends may be posted, after this many receives. */
+static size_t sendable(size_t count, size_t receives)
+{
+	return fx_is_iwarp(a->info) ? receives : count;
+}
+
 /* Reaps only when it has to, so that the CQs are as full as they can get. */
 static void stream(size_t count, size_t len)
 {
@@ -63,7 +69,8 @@ static void stream(size_t count, size_t len)
 	fx_fill(a->buf, count * len, len);
 	while (reaped[0] < count || reaped[1] < count) {
 		for (int i = 0; i < 2; i++)
-			while (posted[i] < count &&
+			while (posted[i] < (i ? sendable(count, posted[0])
+					      : count) &&
 			       !fx_try(sides[i], &(struct fx_request){
 							 .op = ops[i],
 							 .at = posted[i] * len,
@@ -160,7 +167,7 @@ static void shared_contexts(void)
 	fx_pair_close(&pair);
 }
 
-static atomic_size_t completions;
+static atomic_size_t completions, sends_begun, receives_posted;
 
 static void reap_any(void)
 {
@@ -172,20 +179,46 @@ static void reap_any(void)
 	}
 }
 
-static size_t threaded_length(size_t i)
+/*
+ * A message's number tells its thread and its place among that thread's.  It
+ * goes as CQ data, or where there is none, in the length.
+ */
+static size_t threaded_length(size_t number)
 {
-	return i % 100 ? WORD : FX_LARGE;
+	size_t mark = fx_has_cq_data(a->info) ? 0 : number;
+
+	return number / THREADS % 100 ? WORD + mark : FX_LARGE - mark;
 }
 
-/* Each thread's messages carry its number and their own, as CQ data. */
+static size_t number_of(const struct fi_cq_err_entry *entry)
+{
+	if (fx_has_cq_data(b->info))
+		return entry->data;
+	return entry->len < FX_LARGE / 2 ? entry->len - WORD
+					 : FX_LARGE - entry->len;
+}
+
+static void send_numbered(void *place, size_t number)
+{
+	size_t len = threaded_length(number), turn = sends_begun++;
+	double since = 0;
+
+	while (fx_is_iwarp(a->info) && turn >= receives_posted)
+		fx_idle(&since, "a receive to be posted");
+	if (fx_has_cq_data(a->info))
+		FX_POST(a, fi_senddata(a->ep, place, len, a->desc, number, 0,
+				       NULL));
+	else
+		FX_POST(a, fi_send(a->ep, place, len, a->desc, 0, NULL));
+}
+
 static void *send_from_thread(void *place)
 {
 	size_t at = (char *)place - a->buf, thread = at / FX_LARGE;
 
 	fx_fill(place, FX_LARGE, thread);
 	for (size_t i = 0; i < PER_THREAD; i++) {
-		FX_POST(a, fi_senddata(a->ep, place, threaded_length(i),
-				       a->desc, i * THREADS + thread, 0, NULL));
+		send_numbered(place, i * THREADS + thread);
 		reap_any();
 	}
 	return NULL;
@@ -200,18 +233,20 @@ static void thread_safe(void)
 	fx_pair_open(&pair, &(struct fx_config){ .threading = FI_THREAD_SAFE });
 	for (size_t i = 0; i < THREADS; i++) {
 		fx_recv(b, i * FX_LARGE, FX_LARGE);
+		receives_posted++;
 		CHECK_OK(pthread_create(&threads[i], NULL, send_from_thread,
 					a->buf + i * FX_LARGE));
 	}
 	for (size_t i = 0; i < total; i++) {
 		struct fi_cq_err_entry entry = fx_next(b, b->rx_cq);
-		size_t thread = entry.data % THREADS;
+		size_t number = number_of(&entry), thread = number % THREADS;
 
 		CHECK_EQ(entry.err, 0);
-		CHECK_EQ(entry.data / THREADS, next[thread]);
-		CHECK_EQ(entry.len, threaded_length(next[thread]++));
+		CHECK_EQ(number / THREADS, next[thread]++);
+		CHECK_EQ(entry.len, threaded_length(number));
 		CHECK_PAYLOAD(entry.op_context, entry.len, thread);
 		fx_recv(b, (char *)entry.op_context - b->buf, FX_LARGE);
+		receives_posted++;
 		reap_any();
 	}
 	for (size_t i = 0; i < THREADS; i++)

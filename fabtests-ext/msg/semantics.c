@@ -23,7 +23,12 @@ static struct fi_cq_err_entry send_too_much(size_t len)
 	fx_need_braid();
 	open_pair(0);
 	fx_recv(b, 0, len - SHORT_BY);
-	fx_send(a, 0, len, 1);
+	fx_fill(a->buf, len, 1);
+	fx_post(a, &(struct fx_request){ .op = FX_SEND,
+					 .len = len,
+					 .flags = fx_is_iwarp(a->info)
+							  ? FI_TRANSMIT_COMPLETE
+							  : 0 });
 	entry = fx_expect(b, b->rx_cq, b->buf, FI_ETRUNC);
 	CHECK_ZERO(b->buf + len - SHORT_BY, SHORT_BY);
 	return entry;
@@ -192,9 +197,15 @@ static void automatic_progress(void)
 
 	fx_recv(b, 0, 1);
 	fx_fill(a->buf, FX_LARGE, 2);
-	fx_post(a, &(struct fx_request){ .op = FX_WRITE,
-					 .len = FX_LARGE,
-					 .flags = FI_REMOTE_CQ_DATA });
+	if (fx_has_cq_data(a->info)) {
+		fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+						 .len = FX_LARGE,
+						 .flags = FI_REMOTE_CQ_DATA });
+	} else {
+		fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+						 .len = FX_LARGE });
+		fx_send(a, FX_LARGE, 0, 0);
+	}
 	CHECK_EQ(fx_next(b, b->rx_cq).err, 0);
 	CHECK_PAYLOAD(b->buf, FX_LARGE, 2);
 	fx_pair_close(&pair);

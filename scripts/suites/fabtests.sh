@@ -24,22 +24,32 @@ rule() {
 	return 1
 }
 
+# fabtest_command LAYER STACK KIND TEST
+fabtest_command() {
+	local command
+
+	printf -v command 'PATH=%q:%s FI_PROVIDER=%q fabtest %s %s %s' "$upstream/bin" \
+		"\$PATH" "$2" "$3" "$4" "$(rule append "$1" "$4" || true)"
+	command=${command//GOOD_ADDR/\$BRAID_ADDR}
+	printf %s "${command//SERVER_ADDR/\$BRAID_ADDR}"
+}
+
 # add_fabtest core|rxm|rxd KIND TEST
 add_fabtest() {
 	local when=full stack=$provider reason command
 
 	[[ $1 == core ]] || stack+=";ofi_$1"
 	! rule omit "$1" "$3" >/dev/null || return 0
+	if wanted full "$suite/siw/$stack/$3" && rule siw "$1" "$3" >/dev/null; then
+		add_case full siw "siw/$stack/$3" "$(fabtest_command "$1" "$stack" "$2" "$3") || exit 1"
+	fi
 	! rule quick "$1" "$3" >/dev/null || when=quick
 	wanted "$when" "$suite/$stack/$3" || return 0
 	if reason=$(rule exclude "$1" "$3"); then
 		skip_case "$when" "$stack/$3" "$reason"
 		return
 	fi
-	printf -v command 'PATH=%q:%s FI_PROVIDER=%q fabtest %s %s %s' "$upstream/bin" \
-		"\$PATH" "$stack" "$2" "$3" "$(rule append "$1" "$3" || true)"
-	command=${command//GOOD_ADDR/\$BRAID_ADDR}
-	command=${command//SERVER_ADDR/\$BRAID_ADDR}
+	command=$(fabtest_command "$1" "$stack" "$2" "$3")
 	if [[ $when == quick ]] || { [[ $provider == braid ]] &&
 		rule require "$1" "$3" && ! rule optional "$1" "$3"; } >/dev/null; then
 		command+=" || exit 1"
