@@ -4,7 +4,6 @@
 
 #include <glob.h>
 #include <ifaddrs.h>
-#include <string.h>
 #include <sys/resource.h>
 
 #include <rdma/rdma_cma.h>
@@ -36,7 +35,7 @@ static char *soft_roce_command(void)
 	return command;
 }
 
-static bool surveyed(const struct braid_scan *scan, const char *name)
+static bool scanned(const struct braid_scan *scan, const char *name)
 {
 	for (size_t i = 0; i < scan->device_count; i++)
 		if (!strcmp(scan->devices[i].device.id.name, name))
@@ -75,7 +74,7 @@ static void check_devices(struct doctor_report *report, bool have_verbs)
 				"there is no RDMA device; load the card's driver (such as mlx5_ib or irdma), or add a Soft-RoCE device"),
 			soft_roce_command());
 	for (size_t i = 0; have_verbs && i < found.gl_pathc; i++)
-		if (!surveyed(&report->scan, basename(found.gl_pathv[i])))
+		if (!scanned(&report->scan, basename(found.gl_pathv[i])))
 			report_hidden(report, basename(found.gl_pathv[i]));
 	globfree(&found);
 }

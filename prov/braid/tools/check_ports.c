@@ -2,8 +2,6 @@
 /* Checks each port's link, its addresses and the bond that it is in. */
 #include "doctor.h"
 
-#include <string.h>
-
 #include "sysfs.h"
 #include "words.h"
 

@@ -3,9 +3,6 @@
 #include "doctor.h"
 
 #include <dlfcn.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "sysfs.h"
 #include "words.h"

@@ -6,8 +6,6 @@
  */
 #include "doctor.h"
 
-#include <stdlib.h>
-
 #include "device/route.h"
 #include "sysfs.h"
 #include "words.h"
@@ -74,7 +72,7 @@ static void report_setting(struct doctor_report *report, const char *id,
 	free(assignment);
 }
 
-/* The netdev by which the site's packets to a neighbour leave; 0 if unknown. */
+/* The netdev by which packets leave `local` for a neighbour; 0 if unknown. */
 static unsigned int egress(const struct braid_port_addr *local)
 {
 	union braid_addr subnet =

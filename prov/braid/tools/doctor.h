@@ -36,8 +36,7 @@ struct doctor_report {
 
 	const char *peer_name; /* NULL if no peer was given */
 	union braid_addr peer;
-	const struct braid_port_addr
-		*way; /* NULL if nothing reaches the peer */
+	const struct braid_port_addr *way; /* NULL if the peer is unreachable */
 };
 
 /* report.c.  These end the program when memory runs out. */
@@ -54,12 +53,12 @@ void doctor_add_port(struct doctor_report *report,
 size_t doctor_problem_count(const struct doctor_report *report);
 void doctor_report_free(struct doctor_report *report);
 
-/* The port's site after `site`, or its first after NULL; NULL at the end. */
+/* The port's address after `local`, or after NULL its first; else NULL. */
 const struct braid_port_addr *doctor_next_port_addr(
 	const struct doctor_report *report, const struct doctor_port *port,
 	const struct braid_port_addr *local);
 
-/* survey.c: fills in the sites and ports that the FI_BRAID_* lists allow. */
+/* scan.c: finds the ports and addresses that the FI_BRAID_* lists allow. */
 int doctor_scan(struct doctor_report *report, struct braid_error *error);
 
 /* check_*.c: each adds its findings. */

@@ -4,8 +4,6 @@
 
 #include <err.h>
 #include <getopt.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "util/log.h"
 

@@ -3,8 +3,6 @@
 #include "doctor.h"
 
 #include <locale.h>
-#include <stdio.h>
-#include <string.h>
 #include <wchar.h>
 
 #include "words.h"

@@ -2,9 +2,6 @@
 /* Prints a report for people: a table, the way to the peer, the findings. */
 #include "doctor.h"
 
-#include <stdio.h>
-#include <string.h>
-
 #include "words.h"
 
 enum {
@@ -31,7 +28,7 @@ static const struct row heading = { { "DEVICE", "PORT", "STATE", "LINK",
 #define set_cell(row, column, ...)                                             \
 	snprintf((row).cell[column], sizeof((row).cell[column]), __VA_ARGS__)
 
-/* `site` is NULL for a port that has no address. */
+/* `local` is NULL for a port that has no address. */
 static struct row make_row(const struct doctor_port *port,
 			   const struct braid_port_addr *local)
 {

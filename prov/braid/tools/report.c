@@ -4,8 +4,6 @@
 
 #include <err.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 static void *grow(void *array, size_t count, size_t size)
 {

@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Takes the provider's survey, and adds what the provider has no use for: the
+ * Takes the provider's scan, and adds what the provider has no use for: the
  * ports without an address, and the netdev and bond under each port.
  */
 #include "doctor.h"
 
 #include <glob.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "sysfs.h"
 #include "util/params.h"
@@ -23,7 +20,7 @@ static bool allows_netdev(const char *name)
 	return braid_list_allows(getenv("FI_BRAID_IFACE"), name);
 }
 
-static void drop_unlisted_sites(struct braid_scan *scan)
+static void drop_unlisted_addrs(struct braid_scan *scan)
 {
 	size_t kept = 0;
 
@@ -105,7 +102,7 @@ int doctor_scan(struct doctor_report *report, struct braid_error *error)
 
 	if (ret)
 		return ret == -FI_ENODEV ? 0 : ret;
-	drop_unlisted_sites(scan);
+	drop_unlisted_addrs(scan);
 	qsort(scan->devices, scan->device_count, sizeof(*scan->devices),
 	      compare_devices);
 	for (size_t i = 0; i < scan->device_count; i++) {

@@ -4,10 +4,6 @@
 
 #include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 static bool read_line(char *line, size_t size, const char *path)
 {

@@ -4,8 +4,6 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
-#include <stdio.h>
-#include <string.h>
 
 static bool is_plain(const char *text)
 {

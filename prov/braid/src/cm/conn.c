@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The states of a connection on the control thread, and the ownership of its
- * lanes. */
+/* A connection's states on the control thread, and its hold on its lanes. */
 #include "cm/conn.h"
 
 #define IN(state) BRAID_IN(BRAID_CM_##state)
@@ -18,7 +17,7 @@ static const struct braid_transition transitions[] = {
 };
 /* clang-format on */
 
-/* A connection has a turn, or waits for one, only in two states. */
+/* A connection waits for its turn while QUEUED, and has it while DIALING. */
 void braid_cm_fire(struct braid_cm_conn *conn, enum braid_cm_event event)
 {
 	conn->state = braid_fsm_take(&transitions[event], conn->state, conn);

@@ -12,12 +12,10 @@
 
 #include "cm/lane.h"
 #include "cm/pace.h"
-
 #include "cm/source.h"
 #include "cm/token.h"
 
-/* A send queue's depth on a side lane, and what lane 0 keeps for control
- * requests. */
+/* A side lane's send queue, and lane 0's reserve for control requests. */
 #define BRAID_CTRL_DEPTH 16
 /* A receive queue's depth on a side lane. */
 #define BRAID_SIDE_RECEIVES 8
@@ -26,7 +24,7 @@ struct braid_cm_ops {
 	/* MSG lanes all join at the start; RDM's wait for braid_cm_widen(). */
 	enum braid_cm_data_kind kind;
 	void (*up)(struct braid_cm_conn *conn);
-	/* Comes once, last; conn->error says why. */
+	/* down() is the last call, and comes once; conn->error says why. */
 	void (*down)(struct braid_cm_conn *conn, bool was_up);
 };
 
@@ -73,15 +71,15 @@ struct braid_cm_conn {
 	enum braid_cm_state state;
 	bool active; /* this end has called lane 0 */
 	bool wide; /* its side lanes are wanted */
-	uint16_t source_port; /* of that call, once rdma_cm has chosen it */
+	uint16_t source_port; /* of lane 0's call, once rdma_cm has chosen it */
 	/* The worker may read `remote` once it has seen the connection up. */
 	struct braid_cm_data local, remote;
 	struct braid_error error;
 
 	unsigned int lane_count;
 	struct braid_cm_lane *lanes[FI_BRAID_MAX_LANES];
-	struct braid_cm_lane
-		*fencing[FI_BRAID_MAX_LANES]; /* their forerunners */
+	/* Lost lanes whose peer may still place bytes. */
+	struct braid_cm_lane *fencing[FI_BRAID_MAX_LANES];
 	uint32_t epochs[FI_BRAID_MAX_LANES]; /* attempts at each lane */
 	struct braid_path paths[1 + BRAID_OTHER_PORTS]; /* lane 0's first */
 	size_t path_count;
@@ -117,8 +115,7 @@ struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,
 					struct ibv_qp_cap cap,
 					struct braid_error *error);
 
-/* Takes a lane off its connection.  One that the worker has not adopted is
- * freed. */
+/* Detaches a lane, and frees it unless the worker has adopted it. */
 void braid_cm_release_lane(struct braid_cm_lane *lane);
 
 /* Stops every lane.  Does nothing a second time. */

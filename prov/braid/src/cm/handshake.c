@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Brings a connection up, and acts on the events of its lanes and its device.
- */
+/* Brings a connection up, and acts on its lanes' and its device's events. */
 #include "cm/handshake.h"
 
 #include <sys/random.h>
@@ -11,8 +10,7 @@
 
 #define LONGEST_RTR_PAUSE_MS 16
 
-/* Brings a joining connection up if the lanes that it needs have got this far.
- */
+/* Brings a joining connection up if its needed lanes have reached `state`. */
 static void come_up_if(struct braid_cm_conn *conn,
 		       enum braid_cm_lane_state state)
 {
@@ -27,8 +25,7 @@ static void come_up_if(struct braid_cm_conn *conn,
 	braid_cm_fire(conn, BRAID_CM_JOINED);
 	braid_timer_stop(&conn->timer);
 
-	/* The task comes first, so that whoever acts on up()'s event finds it.
-	 */
+	/* Whoever acts on up()'s event must find the task posted. */
 	braid_cm_tell_worker(conn);
 	conn->ops->up(conn);
 }
@@ -53,8 +50,7 @@ static void lane_up(struct braid_cm_lane *lane)
 	braid_migrate_start(lane);
 	come_up_if(conn, BRAID_CM_LANE_UP);
 
-	/* The peer waits for the RTR, and the application may only read its EQ.
-	 */
+	/* The peer awaits the RTR, even if the application reads no CQ. */
 	if (conn->rtr && lane->called)
 		braid_worker_insist(conn->ep->worker);
 	if (!lane->index && conn->wide &&
@@ -62,7 +58,7 @@ static void lane_up(struct braid_cm_lane *lane)
 		braid_join_dial(conn);
 }
 
-/* A caller without the feature sends a READ, of which this end sees nothing. */
+/* A caller without BRAID_FEATURE_RTR sends a READ, which goes unseen here. */
 static void confirm_unless_rtr_is_due(struct braid_cm_lane *lane)
 {
 	struct braid_rtr *rtr = lane->conn->rtr;
@@ -139,8 +135,7 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 					    : BRAID_CM_DIAL);
 		return true;
 	case BRAID_OUTCOME_CLOSED:
-		/* A caller can connect, work and leave before this end hears of
-		 * it. */
+		/* A caller can come and go before ESTABLISHED arrives. */
 		if (!conn->active)
 			come_up_if(conn, BRAID_CM_LANE_ANSWERED);
 		return false;
@@ -293,8 +288,7 @@ void braid_cm_fini(struct braid_cm_conn *conn)
 	conn->rtr = NULL;
 }
 
-/* What a request and an acceptance have in common.  A crossed call does it
- * twice. */
+/* Prepares a request or an acceptance; both, in turn, if calls cross. */
 static int prepare(struct braid_cm_conn *conn, const void *data, size_t len,
 		   struct braid_error *error)
 {

@@ -164,8 +164,7 @@ struct braid_cm_data braid_join_request(const struct braid_cm_lane *lane)
 	};
 }
 
-/* Whether a lane that is there, or on its way, stays in spite of the peer's
- * call. */
+/* Whether an existing or dialling lane stays in spite of the peer's call. */
 static bool wins_tie(const struct braid_cm_lane *lane, uint32_t epoch)
 {
 	if (lane->state <= BRAID_CM_LANE_CALLING)

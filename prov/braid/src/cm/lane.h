@@ -19,8 +19,7 @@ enum braid_cm_lane_state {
 	BRAID_CM_LANE_ANSWERED, /* the acceptance is out */
 	BRAID_CM_LANE_ESTABLISHED, /* but on iWARP the caller must send first */
 	BRAID_CM_LANE_UP,
-	BRAID_CM_LANE_FENCING, /* stopped here; the peer may still place bytes
-				*/
+	BRAID_CM_LANE_FENCING, /* stopped here, but maybe not at the peer */
 	BRAID_CM_LANE_DEAD, /* stopped at both ends */
 };
 
@@ -85,7 +84,7 @@ struct braid_cm_lane {
 /* The exponent by which a QP's tries together take up to FI_BRAID_TIMEOUT. */
 uint8_t braid_ack_timeout(void);
 
-/* Makes the QP of a zeroed lane whose first four members are set. */
+/* Makes the QP of a zeroed lane with `conn`, `ep`, `handlers` and `index`. */
 int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
 		       struct ibv_qp_cap cap, struct braid_error *error);
 

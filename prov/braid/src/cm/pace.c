@@ -49,7 +49,6 @@ static void forget_stalled(struct braid_timer *timer)
 
 void braid_turn_request(struct braid_turn *turn)
 {
-
 	if (pacer.calls < MOST_CALLS && braid_list_empty(&pacer.waiting)) {
 		give_turn(turn);
 		return;

@@ -91,8 +91,7 @@ static bool query_active(const struct braid_cm_conn *conn, uint8_t port,
 	       attr->link_layer != IBV_LINK_LAYER_ETHERNET;
 }
 
-/* Another port under the same subnet manager, or else another LID of this one.
- */
+/* The alternate is another port of the subnet, or else a second LID. */
 uint16_t braid_migrate_choose(struct braid_cm_conn *conn)
 {
 	const struct ibv_device_attr *device = &conn->ep->device->attr;

@@ -8,8 +8,7 @@
 
 #include "cm/join.h"
 
-/* The listener names its other ports, and the caller pairs them with its own.
- */
+/* The listener names its other ports; the caller pairs them with its own. */
 void braid_ports_offer(const struct braid_cm_conn *conn,
 		       struct braid_cm_data *accept);
 void braid_ports_pair(struct braid_cm_conn *conn);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Rejections, with their reason in the CM data. */
-
 #include "cm/reject.h"
 #include "util/log.h"
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Reading a connection request, and refusing it with a reason.  Under the
- * control lock. */
+/* Reads and rejects connection requests, under the control lock. */
 #ifndef BRAID_CM_REJECT_H
 #define BRAID_CM_REJECT_H
 
@@ -13,8 +12,7 @@ void braid_reject(struct rdma_cm_id *id, enum braid_reject_reason reason,
 void braid_reject_error(struct rdma_cm_id *id, enum braid_reject_reason reason,
 			const struct braid_error *error);
 
-/* Logs, rejects and closes a request that a listener's handler will not have.
- */
+/* Logs, rejects and closes a request that a listener does not want. */
 void braid_turn_away(struct rdma_cm_id *id, enum braid_reject_reason reason,
 		     const struct braid_error *error);
 

@@ -9,15 +9,14 @@
 #include "device/cm_id.h"
 #include "util/map.h"
 
-/* Zeroed at first. */
+/* A token starts zeroed. */
 struct braid_token {
 	struct braid_join_listener *listener;
 	struct braid_map_node node; /* its key is what the peer's joins carry */
 	bool published;
 };
 
-/* Has `handler` hear the joins for this address family, at the port that it
- * gives. */
+/* Has `handler` hear the joins of this address family, at `*port`. */
 int braid_token_listen(struct braid_token *token, sa_family_t family,
 		       braid_cm_id_handler *handler, uint16_t *port,
 		       struct braid_error *error);

@@ -75,8 +75,7 @@ static int check_header(const struct header *header, size_t len,
 		return braid_error_set(error, EPROTO,
 				       "the other end is not a braid endpoint");
 
-	/* Every version keeps a rejection's form, so that its reason is heard.
-	 */
+	/* A rejection has one form in all versions, so its reason is read. */
 	if (header->version != BRAID_WIRE_VERSION &&
 	    kind != BRAID_CM_DATA_REJECT)
 		return braid_error_set(

@@ -9,9 +9,9 @@
 #include "device/device.h"
 
 /*
- * On the device's list it hears the events of ports and of the device; as a
- * QP's qp_context, those of that QP.  Whatever ends the device's use arrives
- * as IBV_EVENT_DEVICE_FATAL.
+ * An observer on the device's list hears the events of ports and of the device;
+ * one that is a QP's qp_context hears those of that QP.  Whatever ends the
+ * device's use arrives as IBV_EVENT_DEVICE_FATAL.
  */
 struct braid_observer {
 	struct braid_list entry;
@@ -37,8 +37,7 @@ void braid_async_ignore(struct braid_observer *observer);
 /* Gives the device up, once, for a reason that goes to the log. */
 void braid_async_lose(struct braid_device *device, const char *reason);
 
-/* Any thread.  Refuses a call, with -FI_ENODEV, if the device is lost; else 0.
- */
+/* Any thread.  Logs and returns -FI_ENODEV if the device is lost; else 0. */
 int braid_async_check(const struct braid_device *device);
 
 /* Any thread.  Describes a lost device; returns the negative code. */

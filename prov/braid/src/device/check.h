@@ -9,8 +9,7 @@
 
 #include "device/scan.h"
 
-/* The kernel moves a GID up to this long after it says that an address changed.
- */
+/* The kernel moves a GID up to this long after it reports a new address. */
 #define BRAID_REVALIDATE_MS 200
 
 /* Checks the device that rdma_cm chose for the local address `addr`. */
@@ -28,8 +27,7 @@ int braid_check_source(const struct braid_device *device,
 int braid_check_peer(const struct braid_port_addr *local,
 		     const union braid_addr *peer, struct braid_error *error);
 
-/* Both checks.  The route picks the port address when `source` is a wildcard.
- */
+/* Checks source and peer.  For a wildcard `source`, the route chooses. */
 int braid_check_path(const struct braid_device *device,
 		     const union braid_addr *source,
 		     const union braid_addr *peer,

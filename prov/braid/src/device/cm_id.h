@@ -16,7 +16,7 @@ struct braid_cm_id;
 /*
  * The event is a copy and has been acknowledged, so the handler may close the
  * id.  A request goes to its listener's handler, which must pass event->id to
- * braid_cm_adopt() or braid_cm_turn_away().
+ * braid_cm_id_adopt() or braid_cm_id_turn_away().
  */
 typedef void braid_cm_id_handler(struct braid_cm_id *cm,
 				 const struct rdma_cm_event *event);
@@ -62,8 +62,7 @@ int braid_cm_id_check(const struct rdma_cm_id *id,
 union braid_addr braid_cm_id_local(const struct rdma_cm_id *id);
 union braid_addr braid_cm_id_peer(const struct rdma_cm_id *id);
 
-/* Whether an event says only that an answer is late, so that asking again may
- * do. */
+/* Whether an event says only that an answer is late, so a retry may work. */
 static inline bool braid_cm_timed_out(const struct rdma_cm_event *event)
 {
 	return event->status == -ETIMEDOUT &&

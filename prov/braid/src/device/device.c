@@ -94,8 +94,7 @@ int braid_device_error(struct braid_error *error, const char *device,
 	int code = -braid_errno();
 	struct rlimit limit;
 
-	/* EAGAIN from mmap() means the limit too, and must not invite a retry.
-	 */
+	/* mmap() reports the limit as EAGAIN, which would invite a retry. */
 	if (code == EAGAIN)
 		code = ENOMEM;
 	if ((code == ENOMEM || code == EPERM) &&

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* One open verbs device: its identity, its limits and its registrations. */
+/* One open verbs device: its identity, its limits and its errors. */
 #ifndef BRAID_DEVICE_DEVICE_H
 #define BRAID_DEVICE_DEVICE_H
 
@@ -38,7 +38,7 @@ int braid_device_open_name(struct braid_device *device, const char *name,
 			   struct braid_error *error);
 void braid_device_close(struct braid_device *device);
 
-/* Describes a context that is another's, and so is not to be closed. */
+/* Fills `device` from a context that the caller does not own or close. */
 int braid_device_view(struct braid_device *device, struct ibv_context *context,
 		      struct braid_error *error);
 
@@ -53,7 +53,7 @@ bool braid_device_same(const struct braid_device_id *a,
 int braid_device_error(struct braid_error *error, const char *device,
 		       const char *what);
 
-/* Logs that description instead. */
+/* Logs the text of braid_device_error(), and returns its code. */
 int braid_device_refuse(const struct braid_device *device, const char *what);
 
 /* Describes a failed work completion. */

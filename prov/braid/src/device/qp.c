@@ -4,8 +4,7 @@
 
 #include <pthread.h>
 
-/* Some drivers log each QP that they refuse, so a limit is searched for once.
- */
+/* Inline limits are remembered, since some drivers log each refused QP. */
 static struct {
 	pthread_mutex_t lock; /* a leaf */
 	struct inline_limit {

@@ -81,8 +81,7 @@ static bool look_up(const union braid_addr *peer,
 	if (source)
 		msg.route.rtm_src_len = put_ip(&msg, RTA_SRC, source);
 	if (ifindex) {
-		/* Without this flag IPv4 assumes that the peer is on the link.
-		 */
+		/* Without this flag, IPv4 takes any peer to be on-link. */
 		msg.route.rtm_flags = RTM_F_FIB_MATCH;
 		put_attr(&msg, RTA_OIF, &ifindex, sizeof(ifindex));
 	}
@@ -128,8 +127,7 @@ bool braid_route_reaches(const struct braid_port_addr *local,
 	    braid_addr_is_link_local(&local->addr))
 		return false;
 
-	/* Rules by source need the source; IPv6 heeds the netdev only without.
-	 */
+	/* Source rules need the source, but then IPv6 ignores the netdev. */
 	return leaves_by(local, peer, &local->addr) ||
 	       leaves_by(local, peer, NULL);
 }

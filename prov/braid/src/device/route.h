@@ -5,8 +5,7 @@
 
 #include "device/scan.h"
 
-/* Whether traffic that must leave by this port address's netdev can reach
- * `peer`. */
+/* Whether traffic that leaves by the netdev of `local` can reach `peer`. */
 bool braid_route_reaches(const struct braid_port_addr *local,
 			 const union braid_addr *peer);
 
@@ -22,8 +21,7 @@ unsigned int braid_route_egress(const union braid_addr *source,
 const struct braid_port_addr *braid_route_choose(const struct braid_scan *scan,
 						 const union braid_addr *peer);
 
-/* A link-local peer's scope came from another host: use the port address's own.
- */
+/* Replaces a link-local peer's scope, which is another host's, with ours. */
 void braid_route_scope(const struct braid_port_addr *local,
 		       union braid_addr *peer);
 

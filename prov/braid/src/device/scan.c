@@ -200,7 +200,7 @@ static int rank(const struct braid_port_addr *local)
 	       (local->addr.sa.sa_family == AF_INET6);
 }
 
-static int compare_sites(const void *left, const void *right)
+static int compare_port_addrs(const void *left, const void *right)
 {
 	const struct braid_port_addr *a = left, *b = right;
 	int order = rank(a) - rank(b);
@@ -232,7 +232,7 @@ static int finish(struct braid_scan *scan, struct ifaddrs *addrs, int ret)
 		braid_scan_free(scan);
 	else if (scan->locals)
 		qsort(scan->locals, scan->local_count, sizeof(*scan->locals),
-		      compare_sites);
+		      compare_port_addrs);
 	return ret;
 }
 

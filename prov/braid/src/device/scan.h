@@ -32,7 +32,7 @@ struct braid_scan {
 	struct braid_port_addr *locals;
 	size_t local_count;
 
-	/* Filled by braid_survey_all() alone. */
+	/* Only braid_scan_all() fills these. */
 	struct braid_scan_device {
 		struct braid_device device; /* no context if it did not open */
 		struct braid_error error; /* why not */
@@ -46,8 +46,7 @@ int braid_scan_one(struct braid_scan *scan, const struct braid_device *device,
 		   struct braid_error *error);
 void braid_scan_free(struct braid_scan *scan);
 
-/* The first port address with this IP and, if the address has a scope, that
- * netdev. */
+/* The first port address with this IP, and with its scope if it has one. */
 const struct braid_port_addr *braid_scan_find(const struct braid_scan *scan,
 					      const union braid_addr *addr);
 

@@ -3,7 +3,6 @@
  * Chooses the port addresses that a call asks for, and lists their endpoint
  * types. Whatever is left out is explained at FI_LOG_LEVEL=info.
  */
-
 #include "api/locate.h"
 #include "device/route.h"
 #include "info/info.h"
@@ -20,8 +19,8 @@ struct listing {
 	const struct fi_info *hints;
 	struct braid_query query;
 	struct braid_scan scan;
-	const struct braid_port_addr
-		*routed[BRAID_RESOLVED_MAX]; /* for each dest */
+	/* The port address that the route chooses for each destination. */
+	const struct braid_port_addr *routed[BRAID_RESOLVED_MAX];
 	struct fi_info *list, **tail;
 };
 
@@ -223,8 +222,7 @@ static int add_port_addr(struct listing *listing,
 		if (wanted && wanted != type->type)
 			continue;
 
-		/* Only a listener can have a wildcard: other names must be
-		 * reachable. */
+		/* Only a listener's name may be a wildcard. */
 		if (asked && braid_addr_is_any(asked) && type->open_passive &&
 		    !listing->layered && !listing->query.dest_count)
 			source.addr = *asked;

@@ -25,8 +25,7 @@ int braid_query_read(struct braid_query *query, const char *node,
 		     const char *service, uint64_t flags,
 		     const struct fi_info *hints);
 
-/* Fills a new fi_info with all that a type offers, or says why it offers none.
- */
+/* Fills a new fi_info with all that a type offers, or says why it cannot. */
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
 			const struct braid_port_addr *local);

@@ -16,7 +16,7 @@
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |        \
 	 FI_RMA_EVENT)
 
-/* These change what other calls do, so nobody gets them unasked. */
+/* These capabilities change what other calls do, so they must be asked for. */
 #define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_RMA_EVENT)
 
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
@@ -95,7 +95,7 @@ static const char *fit_caps(struct fi_info *offer, const struct fi_info *hints)
 	return NULL;
 }
 
-/* Only a write with CQ data takes a receive. */
+/* FI_RX_CQ_DATA is needed only by writes with CQ data, which take a receive. */
 static const char *fit_mode(struct fi_info *offer, const struct fi_info *hints)
 {
 	uint64_t accepted =

@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Reads the addresses of an fi_getinfo() call. */
-
 #include "info/info.h"
 #include "msg/msg.h"
 
-/* No port address has AF_MAX, and each will say that the format is why it is
- * left out.
- */
+/* An unknown format gives AF_MAX, for which each port address is left out. */
 static int family_of(uint32_t format)
 {
 	if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR)

@@ -51,7 +51,7 @@ static void evict(struct braid_cache *cache, struct braid_cache_entry *entry)
 		entry_free(entry);
 }
 
-/* Returns whether it evicted any. */
+/* Evicts idle entries down to `bytes`, and returns whether there were any. */
 static bool shrink(struct braid_cache *cache, size_t bytes)
 {
 	size_t before = cache->bytes;
@@ -86,8 +86,7 @@ static void drop_stale(bool exact)
 	}
 }
 
-/* The control thread unpins what is unmapped, whatever the domains are doing.
- */
+/* The control thread unpins unmapped memory, even if no domain is called. */
 static void on_news(struct braid_watch *watch)
 {
 	braid_signal_clear(watch->fd);
@@ -179,7 +178,6 @@ static void cache_open(struct braid_cache *cache)
 
 void braid_cache_close(struct braid_cache *cache)
 {
-
 	if (cache->keeps)
 		delist(cache);
 	braid_map_fini(&cache->by_start);
@@ -237,7 +235,6 @@ static void keep(struct braid_cache *cache, struct braid_cache_entry *entry)
 static bool register_entry(struct braid_cache *cache,
 			   struct braid_cache_entry *entry)
 {
-
 	void *start = braid_ptr(entry->range.start);
 	size_t len = entry->range.end - entry->range.start;
 

@@ -20,7 +20,7 @@ enum braid_use {
 	BRAID_USE_REMOTE_READ, /* a peer reads it */
 };
 
-/* One domain's.  Zero it and set `device`; it opens with its first use. */
+/* A domain's cache.  Zero it and set `device`; its first use opens it. */
 struct braid_cache {
 	const struct braid_device *device;
 	uintptr_t page_mask; /* 0 until it is open */

@@ -14,8 +14,8 @@
 
 /* A domain's regions. */
 struct braid_regions {
-	struct braid_map by_key; /* those that peers may reach */
-	struct braid_map by_desc; /* all, by their own address */
+	struct braid_map by_key; /* the regions that peers may reach */
+	struct braid_map by_desc; /* every region, by its own address */
 	uint64_t last_key;
 };
 
@@ -25,7 +25,7 @@ struct braid_mr {
 	uint32_t lkey;
 	uint32_t sink_lkey; /* for the local side of a READ */
 	struct ibv_mr *hw; /* NULL if the device does not know the region */
-	bool windows; /* can be bound to it */
+	bool windows; /* memory windows can be bound to `hw` */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
 	struct braid_domain *domain;
 	struct braid_map_node node, descriptor;
@@ -33,7 +33,7 @@ struct braid_mr {
 	size_t len;
 	uint64_t base; /* the address by which peers name `buf` */
 	uint64_t access;
-	struct braid_cntr *cntr; /* of remote writes */
+	struct braid_cntr *cntr; /* counts remote writes */
 	struct braid_list holds;
 };
 

@@ -19,7 +19,7 @@
 
 #define PAGEMAP_PRESENT (1ULL << 63)
 #define PAGEMAP_FILE_OR_SHARED (1ULL << 61)
-#define SETTLE_TRIES 100
+#define AWAIT_TRIES 100
 
 /* From Linux 5.7, 5.11 and 5.13: the headers may be older than the kernel. */
 #ifndef UFFDIO_WRITEPROTECT
@@ -42,7 +42,6 @@ struct uffdio_continue {
 #endif
 
 static struct {
-
 	pthread_t thread;
 	int fd, pagemap, signal_fd, news;
 	size_t page;
@@ -52,7 +51,6 @@ static struct {
 	uint64_t count, seen;
 	struct braid_unmap_event history[BRAID_UNMAP_HISTORY];
 } monitor = {
-
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.fd = -1,
 	.pagemap = -1,
@@ -92,8 +90,7 @@ static void *run(void *unused)
 	}
 	braid_signal_clear(monitor.signal_fd);
 
-	/* Ending the thread frees memory, which must not wait for this reader.
-	 */
+	/* A thread's exit unmaps memory, which must not wait for a read. */
 	close(monitor.fd);
 	monitor.fd = -1;
 	return NULL;
@@ -168,13 +165,13 @@ bool braid_unmap_private(struct braid_range range)
  * The kernel frees an address before it reports that, so another thread can
  * map and use it first.  For just that time, this request gives EAGAIN.
  */
-static bool settle(void)
+static bool await_reports(void)
 {
 	struct uffdio_writeprotect request = {
 		.range = { (uintptr_t)monitor.probe, monitor.page }
 	};
 
-	for (int i = 0; i < SETTLE_TRIES; i++) {
+	for (int i = 0; i < AWAIT_TRIES; i++) {
 		if (!ioctl(monitor.fd, UFFDIO_WRITEPROTECT, &request))
 			return true;
 		if (errno != EAGAIN)
@@ -187,7 +184,7 @@ static bool settle(void)
 size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY],
 			   bool exact)
 {
-	bool sure = !exact || settle();
+	bool sure = !exact || await_reports();
 	size_t count = 0;
 
 	pthread_mutex_lock(&monitor.lock);

@@ -20,16 +20,12 @@ static inline bool braid_ranges_meet(struct braid_range a, struct braid_range b)
 
 struct braid_unmap_event {
 	struct braid_range lost;
-	struct braid_range
-		moved; /* where mremap put it, still watched; or empty */
+	struct braid_range moved; /* mremap's target, still watched; or empty */
 };
 
 #define BRAID_UNMAP_HISTORY 64
 
-/*
- * Returns a signal that is rung for each event, or -1 where the kernel offers
- * no such monitor.
- */
+/* Returns a signal that each event sets, or -1 if there can be no monitor. */
 int braid_unmap_open(void);
 void braid_unmap_close(void);
 
