@@ -35,7 +35,6 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	struct braid_ep *ep = braid_ep_of(fid);
 	struct braid_atomic atomic;
 	struct braid_vector operand;
-
 	size_t size, limit, count;
 
 	if (!msg || !msg->rma_iov || msg->rma_iov_count != 1)

@@ -60,8 +60,7 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 {
 	struct braid_cntr *cntr = cntr_of(fid);
 
-	/* No news for a later wait; a thread that waits now has its own copy.
-	 */
+	/* A later wait must not take this for a new error. */
 	braid_worker_enter(cntr->worker);
 	cntr->errors_seen = value;
 	braid_worker_leave(cntr->worker);

@@ -18,7 +18,7 @@ struct braid_cntr {
 int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		    struct fid_cntr **fid, void *context);
 
-/* Enters the domain itself. */
+/* Enters the worker itself. */
 int braid_cntr_trywait(struct braid_cntr *cntr);
 
 /* Whether it has changed since it was read, or since the last such call. */

@@ -151,14 +151,14 @@ static void export_error(struct braid_cq *cq,
 
 	braid_cq_store(out, sizeof(queued->entry), queued->entry);
 	if (queued->error)
-		cq->lent = *queued->error;
+		cq->last_error = *queued->error;
 	else
-		braid_error_cause(&cq->lent, queued->err, FI_BRAID_CAUSE_NONE,
-				  NULL, 0);
+		braid_error_cause(&cq->last_error, queued->err,
+				  FI_BRAID_CAUSE_NONE, NULL, 0);
 	out->olen = queued->overflow;
 	out->err = queued->err;
-	out->prov_errno = (int)cq->lent.cause;
-	braid_error_export(&cq->lent, version, &out->err_data,
+	out->prov_errno = (int)cq->last_error.cause;
+	braid_error_export(&cq->last_error, version, &out->err_data,
 			   &out->err_data_size);
 
 	/* From API 1.20 on, src_addr follows the fields of older headers. */
@@ -242,7 +242,7 @@ static const char *cq_strerror(struct fid_cq *fid, int cause, const void *data,
 	return braid_strerror(cause, data, buf, len);
 }
 
-/* Any thread may wait for a set or a descriptor, so this locks the domain. */
+/* Any thread may wait for a set or a descriptor, so this locks the worker. */
 static bool has_news(struct braid_wait_member *member)
 {
 	struct braid_cq *cq =

@@ -14,8 +14,7 @@ struct braid_cq {
 	struct braid_worker *worker;
 	struct braid_domain *domain;
 	size_t entry_size;
-	char *out,
-		*end; /* what is left of the reader's array, if there is one */
+	char *out, *end; /* the rest of a reader's array */
 
 	size_t backlog;
 	struct braid_cq_entry *head, **tail;
@@ -24,14 +23,14 @@ struct braid_cq {
 	atomic_bool signalled;
 	atomic_uint users;
 	struct braid_wait wait;
-	struct braid_error lent;
+	struct braid_error last_error;
 	struct fi_ops_cq ops;
 };
 
 int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		  struct fid_cq **fid, void *context);
 
-/* Enters the domain itself. */
+/* Enters the worker itself. */
 int braid_cq_trywait(struct braid_cq *cq);
 
 /* Queues an entry, or with `error` an error entry. */

@@ -39,8 +39,7 @@ struct braid_ep_ops {
 	/* Connections that are up; NULL for a type that has none. */
 	size_t (*peers)(struct braid_ep *ep);
 
-	/* Brings `lanes` up to date, and adds one lane's figures, if it exists.
-	 */
+	/* Updates `lanes`, and adds one lane's figures if it exists. */
 	void (*lane_stats)(struct braid_ep *ep, unsigned int lane,
 			   struct fi_braid_lane_stats *stats);
 };
@@ -48,8 +47,7 @@ struct braid_ep_ops {
 /* One direction of an endpoint. */
 struct braid_half {
 	struct braid_cq *cq;
-	struct braid_cq
-		*fast_cq; /* `cq`, if an entry is all that success needs */
+	struct braid_cq *fast_cq; /* `cq`, unless a counter is bound */
 	uint64_t op_flags;
 	uint64_t always; /* FI_COMPLETION, unless completions are selective */
 	bool counted;
@@ -121,7 +119,7 @@ int braid_info_addresses(const struct fi_info *info, union braid_addr *source,
 			 union braid_addr *dest);
 
 /*
- * Sets ep->port address, and binds `cm` anew to its address and to the port of
+ * Sets ep->local, and binds `cm` anew to its address and to the port of
  * `source`. For a wildcard, the route to `dest` chooses, if there is one.
  */
 int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,

@@ -125,13 +125,13 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry,
 	pthread_mutex_lock(&eq->lock);
 	event = first(eq);
 	if (event && event->error.code) {
-		eq->lent = event->error;
+		eq->last_error = event->error;
 		entry->fid = event->fid;
 		entry->context = event->fid->context;
 		entry->data = 0;
-		entry->err = eq->lent.code;
-		entry->prov_errno = (int)eq->lent.cause;
-		braid_error_export(&eq->lent, eq->fabric->fid.api_version,
+		entry->err = eq->last_error.code;
+		entry->prov_errno = (int)eq->last_error.cause;
+		braid_error_export(&eq->last_error, eq->fabric->fid.api_version,
 				   &entry->err_data, &entry->err_data_size);
 		if (!(flags & FI_PEEK))
 			drop(eq, event);

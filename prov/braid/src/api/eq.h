@@ -20,7 +20,7 @@ struct braid_eq {
 
 	pthread_mutex_t lock;
 	struct braid_list events;
-	struct braid_error lent;
+	struct braid_error last_error;
 };
 
 /* Allocated before it is needed, so that reporting cannot fail. */

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the objects have in common, and their answers to calls that they lack.
- */
+/* What the objects have in common, and how they refuse calls they lack. */
 #include "api/fid.h"
 
 int braid_check_unused(const atomic_uint *users, const char *what)

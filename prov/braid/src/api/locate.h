@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The parts of an fi_info that say where it is: names, addresses and the NIC.
- */
+/* The parts of an fi_info that place it: names, addresses and the NIC. */
 #ifndef BRAID_API_LOCATE_H
 #define BRAID_API_LOCATE_H
 

@@ -5,8 +5,7 @@
  */
 #include "api/ep.h"
 
-/* Defines TABLE_CALL(), which takes the mutex around the endpoint's own call.
- */
+/* Defines TABLE_CALL(), which locks around the endpoint's own call. */
 #define LOCKED(table, call, parameters, arguments)                             \
 	static ssize_t table##_##call parameters                               \
 	{                                                                      \

@@ -7,8 +7,7 @@
 
 extern struct fi_ops_mr braid_mr_ops;
 
-/* Whether this domain's regions, and those of peers like it, have the device's
- * keys. */
+/* Whether the keys of this domain, and of peers like it, are the device's. */
 bool braid_mr_has_hw_keys(const struct braid_domain *domain);
 
 #endif

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* An endpoint's options, fi_cancel() and the braid extension. */
-
 #include "api/ep.h"
 
 /* A private name for fi_open_ops(), which gives the braid_ep itself. */
@@ -154,8 +153,7 @@ struct fi_ops_ep braid_ep_options = {
 	.tx_size_left = braid_no_size_left,
 };
 
-/* Under FI_HOOK the application has the hook's endpoint, which passes this on.
- */
+/* Under FI_HOOK the application holds the hook's endpoint, not ours. */
 static struct braid_ep *unwrap(struct fid_ep *fid)
 {
 	void *ep = NULL;

@@ -75,13 +75,12 @@ enum braid_call {
 
 /*
  * Completes, checks and starts a request whose flags hold only its kind and
- * FI_REMOTE_CQ_DATA.  Enters the domain itself.
+ * FI_REMOTE_CQ_DATA.  Enters the worker itself.
  */
 ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
 			   enum braid_call call, uint64_t flags);
 
-/* The same for a request that is given by its members, with one buffer or many.
- */
+/* The same, for a request that is given member by member. */
 #define BRAID_POST(ep, call, call_flags, ...)                                  \
 	braid_request_post(ep, &(struct braid_request){ __VA_ARGS__ }, call,   \
 			   call_flags)

@@ -35,7 +35,7 @@ struct braid_ep_type {
 	/* Orders that cost speed, and are kept only for those who ask. */
 	uint64_t costly_order;
 
-	/* These two are called with the domain's lock. */
+	/* These two are called with the worker's lock. */
 	int (*open)(struct braid_domain *domain, const struct fi_info *info,
 		    struct braid_ep **ep);
 	int (*open_srx)(struct braid_domain *domain, const struct fi_info *info,
@@ -46,8 +46,7 @@ struct braid_ep_type {
 			    const struct fi_info *info, struct fid_pep **pep,
 			    void *context);
 
-	/* Elements in one atomic operation, 0 if it has no such; may be NULL.
-	 */
+	/* The most elements in an atomic, or 0 for none; may be NULL. */
 	size_t (*atomic_count)(const struct braid_device *device,
 			       enum fi_datatype datatype, enum fi_op op);
 };

@@ -8,12 +8,11 @@
 #include "util/thread.h"
 
 struct braid_wait {
-	bool armed; /* someone wants the signal rung */
+	bool armed; /* someone wants the signal set */
 	bool led; /* a thread sleeps on the descriptor; others follow it */
 	enum fi_wait_obj kind;
 	int signal_fd;
-	int fd; /* readable for the signal, and when the worker needs progress
-		 */
+	int fd; /* readable for the signal, or when progress is due */
 	pthread_cond_t followers;
 	struct braid_wait_member member;
 };

@@ -14,7 +14,7 @@ struct braid_wait_set {
 	atomic_uint users;
 	enum fi_wait_obj kind;
 	int fd;
-	pthread_mutex_t lock; /* taken before any domain's */
+	pthread_mutex_t lock; /* taken before any worker's */
 	struct braid_list members;
 };
 
@@ -23,8 +23,7 @@ static struct braid_wait_set *set_of(struct fid *fid)
 	return container_of(fid, struct braid_wait_set, fid.fid);
 }
 
-/* Arming one member makes progress, which rings the others' signals for news.
- */
+/* Arming a member makes progress, which may signal the other members. */
 int braid_wait_set_trywait(struct fid *fid)
 {
 	struct braid_wait_set *set = set_of(fid);

@@ -19,7 +19,7 @@ static const struct braid_driver drivers[] = {
 	/* mana accepts any inline size, and ignores IBV_SEND_INLINE. */
 	{ MICROSOFT, FIXED_CQ | NO_UD, 0 },
 	{ 0x1077, FLUSHES_ALL | FIXED_CQ | NO_UD, 128 }, /* qedr */
-	{ 0x626d74, FIXED_CQ, ASKED }, /* siw */
+	{ 0x626d74, FIXED_CQ | BRAID_QUIRK_READS_LAG, ASKED }, /* siw */
 };
 
 /* mana may name no vendor, and is then known by giving no message size. */

@@ -12,6 +12,8 @@ enum {
 	BRAID_QUIRK_FLUSHES_ALL = 1,
 	BRAID_QUIRK_FIXED_CQ = 2, /* a CQ cannot be resized */
 	BRAID_QUIRK_NO_UD = 4,
+	/* A later request may complete before an earlier READ. */
+	BRAID_QUIRK_READS_LAG = 8,
 };
 
 struct braid_driver {

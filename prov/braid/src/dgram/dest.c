@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* An endpoint's destinations: a send to one goes out, or waits for its look-up.
- */
+/* An endpoint's destinations, and the sends that wait for their look-ups. */
 #include "dgram/dgram.h"
 #include "util/iov.h"
 

@@ -37,8 +37,7 @@ struct braid_dgram_dest {
 	struct ibv_ah *ah; /* NULL until it is needed, and after a GID change */
 	struct braid_name name;
 	struct braid_dgram_handle *handle;
-	struct braid_dgram_lookup
-		*lookup; /* while its QP number is asked for */
+	struct braid_dgram_lookup *lookup; /* if one is under way */
 	fi_addr_t addr;
 	bool looked_up;
 	struct braid_map_node node; /* then in `resolved` */
@@ -61,17 +60,15 @@ struct braid_dgram_ep {
 	struct in6_addr own_ip;
 	enum braid_dgram_header {
 		BRAID_HEADER_IPV4,
-		BRAID_HEADER_IPV6, /* or the GRH of RoCE v1, which looks the
-				      same */
+		BRAID_HEADER_IPV6, /* or RoCE v1, whose GRH is alike */
 		BRAID_HEADER_INFINIBAND,
 	} header;
 
 	struct braid_name name;
 	struct braid_map handles, resolved;
-	struct braid_list
-		retired; /* handles that a posted send may still use */
+	struct braid_list retired; /* handles that posted sends may use */
 	size_t waiting; /* sends, for their look-ups */
-	bool owes; /* for braid_progress_owe() */
+	bool owes; /* for braid_worker_owe() */
 	bool stale; /* the port address must be found again */
 	bool stopped; /* by a close or by `error` */
 	struct braid_error error;
@@ -108,8 +105,7 @@ bool braid_dgram_cancel(struct braid_ep *ep, void *context);
 int braid_dgram_open_srx(struct braid_domain *domain,
 			 const struct fi_info *info, struct braid_ep **srx);
 
-/* Drops the endpoint's early datagrams, and fails receives that none can fill.
- */
+/* Drops the endpoint's early datagrams, and fails unfillable receives. */
 void braid_dgram_receives_stop(struct braid_dgram_ep *dgram);
 
 /* handle.c */
@@ -119,8 +115,7 @@ int braid_dgram_dest_reach(struct braid_dgram_ep *dgram,
 			   struct braid_dgram_dest *dest,
 			   struct braid_error *error);
 
-/* Checks that the endpoint's netdev reaches an address, and gives it its scope.
- */
+/* Checks that the endpoint's netdev reaches an address, and scopes it. */
 int braid_dgram_check_peer(struct braid_dgram_ep *dgram, union braid_addr *peer,
 			   struct braid_error *error);
 
@@ -139,8 +134,7 @@ void braid_dgram_forget(struct braid_peers *peers, void *peer);
 /* Once the QP is gone. */
 void braid_dgram_dests_close(struct braid_dgram_ep *dgram);
 
-/* lookup.c.  The send waits for the answer, and ends in braid_dgram_dispatch().
- */
+/* lookup.c.  The send waits for the answer, then braid_dgram_dispatch(). */
 void braid_dgram_look_up(struct braid_dgram_dest *dest,
 			 struct braid_dgram_send *send);
 void braid_dgram_lookup_cancel(struct braid_dgram_dest *dest,

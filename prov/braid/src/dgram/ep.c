@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What DGRAM endpoints offer, and how they open, fail and close. */
-
 #include "device/check.h"
 #include "device/qp.h"
 #include "dgram/dgram.h"

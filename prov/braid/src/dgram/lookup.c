@@ -3,7 +3,6 @@
  * Turns an IP address and a port into an endpoint's full name, through
  * rdma_cm's UDP port space.  The control thread asks and answers.
  */
-
 #include "dgram/dgram.h"
 #include "util/params.h"
 

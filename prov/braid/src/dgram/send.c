@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Sending datagrams.  Each is signalled, so that a close knows when all left.
- */
+/* Sending datagrams.  Each is signalled, so a close knows when all left. */
 #include "dgram/dgram.h"
 #include "util/iov.h"
 

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_cm(3) on a MSG endpoint, and the events of its connection. */
-
 #include "device/check.h"
 #include "device/route.h"
 #include "msg/msg.h"

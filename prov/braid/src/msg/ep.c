@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What MSG endpoints offer, and how they open and close. */
-
 #include "api/mr.h"
 #include "device/check.h"
 #include "device/qp.h"
@@ -39,8 +38,7 @@ static const char *describe(struct fi_info *offer,
 	offer->domain_attr->mr_mode = FI_MR_LOCAL | BRAID_MR_HARDWARE;
 	offer->domain_attr->max_ep_srx_ctx = attr->max_srq != 0;
 	if (device->iwarp) {
-		/* No immediate data, and a send that finds no receive is fatal.
-		 */
+		/* iWARP has no immediate data, and no RNR retry. */
 		offer->domain_attr->resource_mgmt = FI_RM_DISABLED;
 	} else {
 		offer->domain_attr->cq_data_size = sizeof(uint32_t);
@@ -178,7 +176,6 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 		    struct braid_ep **out)
 {
 	struct braid_msg_ep *msg;
-
 	struct braid_ep *ep;
 	int ret;
 

@@ -3,7 +3,6 @@
  * Passive endpoints and the requests that they hear.  They belong to no domain,
  * so the control lock guards all of them.
  */
-
 #include "api/locate.h"
 #include "cm/reject.h"
 #include "device/check.h"
@@ -32,8 +31,7 @@ struct request {
 	struct braid_msg_call call;
 };
 
-/* An info can outlive its handle, so a handle is looked up before it is used.
- */
+/* An info can outlive its handle, so a handle is looked up before use. */
 static struct braid_list listeners = { &listeners, &listeners };
 static struct braid_list requests = { &requests, &requests };
 

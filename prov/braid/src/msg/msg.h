@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* MSG endpoints: one connection, and receives that go straight to the device.
- */
+/* MSG endpoints: one connection, whose receives the device fills itself. */
 #ifndef BRAID_MSG_MSG_H
 #define BRAID_MSG_MSG_H
 
@@ -8,8 +7,7 @@
 #include "msg/rndv.h"
 #include "transport/life.h"
 
-/* A request that has not been answered; `cm` is closed once the caller leaves.
- */
+/* An unanswered connection request.  `cm` is closed if the caller leaves. */
 struct braid_msg_call {
 	struct braid_cm_id cm;
 	struct rdma_conn_param asked;
@@ -21,7 +19,7 @@ struct braid_msg_call {
 /* An endpoint's own receive queue, or a shared context's. */
 struct braid_msg_queue {
 	struct braid_bufpool bufpool;
-	struct braid_msg_ep *owner; /* NULL if it is shared */
+	struct braid_msg_ep *msg; /* NULL if it is shared */
 	struct braid_ep *context; /* the shared context */
 	struct ibv_srq *srq;
 	struct braid_map by_qp; /* the endpoints that share it */
@@ -30,13 +28,11 @@ struct braid_msg_queue {
 struct braid_msg_ep {
 	struct braid_ep ep;
 	struct braid_msg_queue own, *queue;
-	struct braid_list
-		held; /* receives that complete in turn, behind a pull */
+	struct braid_list held; /* receives that wait behind a get */
 	size_t fast_limit; /* the longest transfer that is never striped */
 	struct braid_conn conn;
 	struct braid_rndv *rndv; /* NULL with one lane, and on iWARP */
-	struct braid_cm_id
-		bound; /* holds the port that fi_connect() will call from */
+	struct braid_cm_id bound; /* holds the port for fi_connect() */
 	struct braid_map_node by_qp;
 
 	bool writes_data; /* the application knows that this takes a receive */

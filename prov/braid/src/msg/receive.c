@@ -4,7 +4,6 @@
  * empty message may stand for a large one, which is then pulled; the receives
  * behind it are held, so that completions keep their order.
  */
-
 #include "api/mr.h"
 #include "device/qp.h"
 #include "mem/cache.h"
@@ -192,10 +191,10 @@ static void init_receive(struct braid_bufpool *bufpool, void *object,
 	struct braid_msg_queue *queue =
 		container_of(bufpool, struct braid_msg_queue, bufpool);
 	struct receive *receive = object;
-	const struct braid_msg_ep *msg = queue->owner;
+	const struct braid_msg_ep *msg = queue->msg;
 
 	receive->queue = queue;
-	receive->msg = queue->owner;
+	receive->msg = queue->msg;
 	receive->wr.done = !msg		       ? shared_done
 			   : msg->ep.rx.always ? fast_done
 					       : own_done;
@@ -233,7 +232,7 @@ size_t braid_msg_queue_open(struct braid_msg_ep *msg)
 		return 0;
 	}
 	msg->queue = &msg->own;
-	msg->own.owner = msg;
+	msg->own.msg = msg;
 	return queue_init(&msg->own, ep, ep->device->attr.max_qp_wr);
 }
 
@@ -278,7 +277,7 @@ static int describe(struct receive *receive,
 static ssize_t post(struct braid_msg_queue *queue,
 		    const struct braid_request *request)
 {
-	struct braid_msg_ep *msg = queue->owner;
+	struct braid_msg_ep *msg = queue->msg;
 	struct receive *receive;
 	struct ibv_recv_wr *bad;
 	int ret = queue->bufpool.pool.free

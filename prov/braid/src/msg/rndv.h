@@ -49,8 +49,7 @@ struct braid_rndv {
 		    const struct braid_error *error);
 };
 
-/* rndv_send.c.  This comes before the handshake, which gets the mailbox's key.
- */
+/* rndv_send.c.  Call before the handshake, which has the mailbox's key. */
 int braid_rndv_open(struct braid_conn *conn);
 
 /* These serve struct braid_conn_ops, also on a connection with no mailbox. */

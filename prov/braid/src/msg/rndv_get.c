@@ -2,8 +2,7 @@
 /* The receiver's side of a rendezvous. */
 #include "msg/msg.h"
 
-/* Acknowledgements are cumulative, so after a lost one the latest goes again.
- */
+/* Acknowledgements are cumulative, so a lost one is replaced by the latest. */
 static bool ack_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
 	struct braid_rndv *rndv = braid_msg_of_conn(ctrl->lane->conn)->rndv;

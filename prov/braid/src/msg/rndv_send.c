@@ -69,8 +69,7 @@ static bool post_ack_receives(struct braid_conn *conn)
 	return true;
 }
 
-/* Whether both ends have a mailbox, and there is a side lane to gain from it.
- */
+/* Whether both ends have a mailbox, and a side lane makes it worth using. */
 static bool is_possible(struct braid_rndv *rndv)
 {
 	if (!rndv ||
@@ -259,8 +258,7 @@ void braid_rndv_progress(struct braid_conn *conn)
 	if (rndv->completed == rndv->announced || !braid_conn_is_open(conn))
 		return;
 
-	/* With no side lane, the acknowledgement is a WRITE, which wakes
-	 * nobody. */
+	/* Without a side lane, the acknowledgement is a silent WRITE. */
 	post_ack_receives(conn);
 	if (braid_conn_active_lanes(conn) == 1)
 		braid_conn_retry(conn);

@@ -278,7 +278,8 @@ void braid_msg_choose_transmit(struct braid_msg_ep *msg)
 	if ((ep->tx.op_flags | ep->tx.always) & FI_COMPLETION) {
 		ep->msg_ops.send = fast_send;
 		ep->rma_ops.write = fast_write;
-		ep->rma_ops.read = fast_read;
+		if (!ep->device->iwarp)
+			ep->rma_ops.read = fast_read;
 	}
 	if (!ep->tx.counted) {
 		ep->msg_ops.inject = fast_inject;

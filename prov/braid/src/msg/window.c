@@ -97,8 +97,7 @@ void braid_windows_put(struct braid_worker *worker)
 	worker->windows = NULL;
 }
 
-/* Only a QP that is ready to send takes requests, so it borrows a lane's route.
- */
+/* A QP takes requests only when ready to send, so it copies a lane's route. */
 static int start_qp(struct braid_windows *windows,
 		    const struct braid_cm_lane *lane, struct braid_error *error)
 {

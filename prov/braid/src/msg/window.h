@@ -29,16 +29,14 @@ struct braid_window {
 	struct ibv_mr *mr;
 	bool busy; /* a request is under way */
 
-	struct braid_conn
-		*conn; /* scheduled when one ends; NULL once given back */
+	struct braid_conn *conn; /* to schedule; NULL once it is put back */
 };
 
 /* The first use makes worker->windows, and the last ends it. */
 int braid_windows_get(struct braid_worker *worker);
 void braid_windows_put(struct braid_worker *worker);
 
-/* Starts to make a piece readable for the connection's peer; NULL if no window
- * can. */
+/* Starts to make a piece readable by the peer.  NULL if no window can. */
 struct braid_window *braid_window_open(struct braid_conn *conn,
 				       struct ibv_mr *mr,
 				       const struct braid_piece *piece);

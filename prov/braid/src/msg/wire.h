@@ -10,8 +10,7 @@
 
 #define BRAID_MAILBOX_SLOTS 8
 
-/* A request to send (RTS): what the empty request with this number stands for.
- */
+/* A request to send (RTS) says what an empty request stands for. */
 struct braid_msg_rts {
 	uint64_t number;
 	uint64_t len;
@@ -36,7 +35,7 @@ struct braid_mailbox {
 void braid_msg_rts_encode(const struct braid_msg_rts *rts,
 			  struct braid_wire_rts *to);
 
-/* 1 if `from` is a notice with this number, 0 if it is not, or -EPROTO. */
+/* 1 if `from` is an RTS with this number, 0 if it is not, or -EPROTO. */
 int braid_msg_rts_decode(struct braid_msg_rts *rts,
 			 const struct braid_wire_rts *from, uint64_t number);
 

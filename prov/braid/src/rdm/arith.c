@@ -108,8 +108,7 @@ static const struct datatype {
 };
 /* clang-format on */
 
-/* The operations that store the operand if it, or `compare`, stands so to the
- * target. */
+/* The operations that store the operand only if a comparison holds. */
 static const uint8_t stores_when[FI_MSWAP + 1] = {
 	[FI_MIN] = LESS,
 	[FI_MAX] = GREATER,

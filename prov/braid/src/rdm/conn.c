@@ -7,7 +7,6 @@
  * greater address wins, and the other accepts it into the connection that it
  * had begun, with its queued operations.
  */
-
 #include "cm/reject.h"
 #include "device/check.h"
 #include "device/route.h"
@@ -51,8 +50,7 @@ static void on_stopped(struct braid_conn *base)
 	braid_rdm_drop_backlog(braid_rdm_conn_of(base));
 }
 
-/* The peer's unmatched RTSs stay, so that their receives fail and leave no gap.
- */
+/* Unmatched RTSs stay, so that their receives fail and leave no gap. */
 static void on_closed(struct braid_conn *base)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
@@ -112,6 +110,7 @@ static const struct braid_conn_ops conn_ops = {
 	.synced = on_synced,
 	.expects = expects,
 };
+
 static struct braid_rdm_conn *find(const struct braid_rdm_ep *rdm,
 				   const union braid_addr *peer)
 {
@@ -184,9 +183,7 @@ static void dial(struct braid_rdm_conn *conn)
 	braid_cm_dial(cm, bytes, sizeof(bytes));
 }
 
-/* Whether the connection that is there stays, and the peer's call is to be
- * refused.
- */
+/* Whether the existing connection stays, and the peer's call is refused. */
 static bool wins_tie(const struct braid_rdm_conn *conn,
 		     const struct braid_rdm_cm_data *caller)
 {

@@ -133,8 +133,7 @@ static bool owes_nothing(void *arg)
 	return !owes;
 }
 
-/* Injects and answers get FI_BRAID_TIMEOUT to leave: nobody can wait for them.
- */
+/* Nobody can wait for injects and answers, so closing gives them time. */
 static void rdm_close(struct braid_ep *ep)
 {
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);

@@ -102,8 +102,7 @@ static BRAID_INLINE struct braid_posted *braid_match_exact(
 	return NULL;
 }
 
-/* The oldest receive for a message; `source` matters only if any is directed.
- */
+/* The oldest receive for a message.  Only directed ones look at `source`. */
 struct braid_posted *braid_match_posted(const struct braid_matcher *matcher,
 					uint64_t tag, fi_addr_t source);
 

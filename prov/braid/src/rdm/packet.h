@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The packets of RDM endpoints, each one SEND on lane 0.  docs/wire.md is the
+ * The packets of RDM endpoints, each one SEND.  docs/wire.md is the
  * specification.  Decoding trusts nothing.
  */
 #ifndef BRAID_RDM_PACKET_H
@@ -17,11 +17,11 @@ enum braid_packet_type {
 	BRAID_PACKET_WRITE,
 	BRAID_PACKET_READ,
 	BRAID_PACKET_ATOMIC,
-	BRAID_PACKET_REPLY, /* ends transfer `id`, or offers what it reads */
+	BRAID_PACKET_REPLY, /* ends transfer `id`, or is the RTS of its read */
 	BRAID_PACKET_CTS, /* asks for an RTS's bytes as DATA packets */
 	BRAID_PACKET_DATA,
 	BRAID_PACKET_WROTE, /* the CQ data of a write that the device did */
-	BRAID_PACKET_PAUSE, /* until RESUME, make offers and no eager sends */
+	BRAID_PACKET_PAUSE, /* until RESUME, send RTSs, not eager messages */
 	BRAID_PACKET_RESUME,
 	BRAID_PACKET_TYPES
 };
@@ -60,13 +60,12 @@ struct braid_packet {
 		uint64_t tag;
 		uint64_t addr; /* WRITE, READ and ATOMIC */
 		uint64_t offset; /* DATA */
-		uint64_t own_id; /* CTS, and a REPLY that offers */
+		uint64_t own_id; /* CTS, and a REPLY that is an RTS */
 	};
 	uint64_t data;
 	uint64_t key;
 	uint64_t len; /* of the whole transfer */
-	struct braid_span
-		source; /* empty if the bytes cannot be read remotely */
+	struct braid_span source; /* empty if it cannot be read remotely */
 	const char *payload;
 	size_t payload_len;
 };

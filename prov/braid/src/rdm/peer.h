@@ -12,8 +12,7 @@
 struct braid_peer {
 	struct braid_rdm_conn *conn; /* the latest, until it has closed */
 	struct braid_ep *ep;
-	fi_addr_t source; /* its place in the address vector, as of `generation`
-			   */
+	fi_addr_t source; /* its address, as of `generation` */
 	uint64_t generation;
 	size_t unexpected; /* bytes of its messages that wait for a receive */
 	uint32_t serial; /* of its latest connection */
@@ -24,8 +23,7 @@ struct braid_peer {
 	union braid_addr addr;
 };
 
-/* Any thread.  It has one user, and is in no table.  NULL for lack of memory.
- */
+/* Any thread.  The peer has one user and no table.  NULL if out of memory. */
 struct braid_peer *braid_peer_new(struct braid_ep *ep,
 				  const union braid_addr *addr);
 

@@ -36,8 +36,7 @@ struct braid_rdm_receive {
 	bool retired;
 };
 
-/* Receives and unexpected messages: an endpoint's own, or a shared context's.
- */
+/* Receives and unexpected messages, of an endpoint or a shared context. */
 struct braid_rdm_queue {
 	struct braid_matcher tagged, untagged;
 	struct braid_pool receives;
@@ -48,14 +47,12 @@ struct braid_rdm_queue {
 	struct braid_list paused; /* connections that were sent PAUSE */
 };
 
-/* The connection with one peer.  Either thread may make it; the worker adopts
- * it. */
+/* The connection with a peer.  Either thread makes it; the worker adopts it. */
 struct braid_rdm_conn {
 	struct braid_conn base;
 	struct braid_rdm_ep *rdm;
 	struct braid_peer *peer;
-	uint32_t serial; /* among that peer's connections; 0 until it is adopted
-			  */
+	uint32_t serial; /* among the peer's connections; 0 until adopted */
 	struct braid_map_node by_qp;
 	bool widened; /* its side lanes have been asked for */
 	bool paused; /* the peer has sent PAUSE */
@@ -66,8 +63,7 @@ struct braid_rdm_conn {
 	size_t awaiting; /* operations that the peer's software must answer */
 	/* Subsets of `awaiting`: RMA and atomics; RMA above the eager size. */
 	size_t awaiting_rma, awaiting_large_rma;
-	/* More subsets: sends that wait for their match; the injects among
-	 * them. */
+	/* More subsets: sends not yet matched; the injects among them. */
 	size_t unmatched, held_injects;
 	bool warned; /* of an old peer's limit on unmatched sends */
 
@@ -85,8 +81,7 @@ struct braid_rdm_conn {
 	struct {
 		union braid_addr peer;
 		struct braid_map_node by_name;
-		bool to_self; /* the accepting end of a call to the own address
-			       */
+		bool to_self; /* it has accepted the endpoint's own call */
 		bool answering; /* it is accepted, and not up yet */
 		struct braid_rdm_cm_data remote;
 	} control;
@@ -110,8 +105,7 @@ struct braid_rdm_ep {
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
 	struct braid_list conns;
-	struct fi_braid_lane_stats
-		past[FI_BRAID_MAX_LANES]; /* of closed ones */
+	struct fi_braid_lane_stats past[FI_BRAID_MAX_LANES]; /* closed ones */
 	struct braid_task abandon;
 	union braid_addr addr;
 
@@ -153,8 +147,7 @@ static inline void braid_buffers_set(struct braid_buffers *buffers,
 	}
 }
 
-/* Ends a connection at a packet that cannot be taken, and ignores those behind
- * it. */
+/* Ends a connection at a bad packet, and ignores the packets behind it. */
 static inline void braid_rdm_conn_abort(struct braid_rdm_conn *conn, int code,
 					const char *why)
 {

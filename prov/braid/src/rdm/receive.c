@@ -91,8 +91,7 @@ static void rndv_done(struct braid_transfer *transfer,
 		 transfer->sent, error);
 }
 
-/* Cuts a message's share off a multi-receive.  Returns whether more will fit.
- */
+/* Cuts a message's share off a multi-receive.  True if more will fit. */
 static bool carve(struct braid_rdm_receive *receive,
 		  struct fi_cq_tagged_entry *entry)
 {
@@ -184,8 +183,7 @@ static struct braid_posted wanted_by(const struct braid_ep *ep,
 	};
 }
 
-/* Reports a message that is not received, and drops it if that was asked for.
- */
+/* Reports a message without receiving it, and drops it for FI_DISCARD. */
 static void report_seen(struct braid_unexpected *message,
 			const struct braid_request *request)
 {

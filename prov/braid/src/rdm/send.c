@@ -121,7 +121,7 @@ static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
 }
 
 /*
- * An offered send ends only when the peer's application receives it, which may
+ * A send by RTS ends only when the peer's application receives it, which may
  * first need a later one; so those are not counted.  A peer without the feature
  * would fail the connection for its backlog of answers.
  */
@@ -173,8 +173,7 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 		request->flags & FI_RMA && request->len > BRAID_EAGER_SIZE;
 	count_awaiting(transfer, 1);
 
-	/* A read of the device's may be under way, and this one must follow it.
-	 */
+	/* This read must follow one that the device may be doing. */
 	op->flags = request->flags & (FI_INJECT | FI_MORE);
 	if (request->flags & FI_READ &&
 	    conn->rdm->ep.order & BRAID_RDM_RMA_ORDER)
@@ -234,8 +233,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 
 	if (ret)
 		return ret;
-	/* An inject that can take a reaped slot need not wait for the backstop.
-	 */
+	/* Reaping a slot saves an inject from waiting for the backstop. */
 	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
 	    !(ep->tx.cq && ep->tx.cq->backlog))
 		braid_worker_poll(ep->worker);

@@ -38,8 +38,7 @@ static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
 {
 	struct braid_ep *ep = &conn->rdm->ep;
 
-	/* A program may be watching a counter, or the memory, from another
-	 * thread. */
+	/* Another thread may be watching a counter, or the memory. */
 	atomic_thread_fence(memory_order_release);
 	if (entry.flags & FI_REMOTE_CQ_DATA)
 		braid_ep_received(ep, entry,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Offers, pulls, streams and replies. */
+/* The rendezvous: an RTS, then a get or a stream of DATA, then a reply. */
 #include "rdm/transfer.h"
 
 #include "transport/stripe.h"

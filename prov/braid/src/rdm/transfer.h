@@ -2,23 +2,21 @@
 /*
  * A transfer is an operation that lasts longer than one packet, at either end.
  *
- * Large data moves one way for sends, writes and reads.  The *source* offers
- * it; the *sink* pulls it over the lanes or, if either end could not register
- * its memory, asks for it in packets; then the sink replies.
+ * Large data moves one way for sends, writes and reads.  The *source* sends
+ * an RTS; the *sink* pulls it over the lanes or, if either end could not
+ * register its memory, asks for it in packets; then the sink replies.
  */
 #ifndef BRAID_RDM_TRANSFER_H
 #define BRAID_RDM_TRANSFER_H
 
 #include "rdm/tx.h"
 
-/* Unanswered operations on one connection, apart from the offers of sends. */
+/* Unanswered operations on one connection, apart from unmatched sends. */
 #define BRAID_AWAITING_LIMIT 16384
 
 enum braid_transfer_state {
-	BRAID_TRANSFER_LOCAL, /* the peer's software has no part in it, so far
-			       */
-	BRAID_TRANSFER_ASKED, /* the reply has its `len` bytes, or is their RTS
-			       */
+	BRAID_TRANSFER_LOCAL, /* the peer's software is not involved yet */
+	BRAID_TRANSFER_ASKED, /* the reply has `len` bytes, or their RTS */
 	BRAID_TRANSFER_RTS_SENT, /* a reply ends it; a CTS may come first */
 	BRAID_TRANSFER_STREAMING, /* it sends DATA packets */
 	BRAID_TRANSFER_PULLING,
@@ -73,8 +71,7 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 void braid_transfer_make_rts(struct braid_transfer *transfer,
 			     struct braid_packet *packet);
 
-/* Takes an RTS's first `len` bytes.  The transfer may end before this
- * returns. */
+/* Fetches an RTS's first `len` bytes.  The transfer may end at once. */
 void braid_transfer_take(struct braid_transfer *transfer,
 			 const struct braid_packet *rts, uint32_t peer_id);
 

@@ -152,8 +152,7 @@ struct braid_op *braid_packet_load(struct braid_rdm_conn *conn,
 	return load_packet(conn, application_quota(conn), packet, payload);
 }
 
-/* A peer that has stopped reading must not get all of the domain's operations.
- */
+/* A peer that has stopped reading must not take all the operations. */
 static bool has_room(const struct braid_rdm_conn *conn)
 {
 	return conn->base.credits > -(int)conn->rdm->ep.tx.size;

@@ -22,13 +22,12 @@ void braid_bounces_init(struct braid_rdm_ep *rdm);
 
 /*
  * An operation whose local side is `size` bytes of the provider's, at `*bytes`.
- * It reports to nobody until braid_carrier_report().  NULL if none is free.
+ * It reports to nobody until braid_txbuf_report().  NULL if none is free.
  */
 struct braid_op *braid_txbuf_get(struct braid_rdm_conn *conn, size_t size,
 				 char **bytes);
 
-/* For a tx buffer that is not submitted after all, and for a finish() of one.
- */
+/* For a tx buffer that is not submitted after all, and for its finish(). */
 void braid_txbuf_put(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 
@@ -36,14 +35,12 @@ void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_report(struct braid_op *op,
 			const struct braid_request *request);
 
-/* A tx buffer that holds the packet, with room for its payload at `*payload`.
- */
+/* A tx buffer with the packet's head, and room at `*payload` for the rest. */
 struct braid_op *braid_packet_load(struct braid_rdm_conn *conn,
 				   const struct braid_packet *packet,
 				   char **payload);
 
-/* Sends a packet and its payload now or later; only a dying connection loses
- * it. */
+/* Sends a packet now or later.  Only a failed connection loses it. */
 void braid_packet_send(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet);
 void braid_packet_reply(struct braid_rdm_conn *conn, uint32_t id,

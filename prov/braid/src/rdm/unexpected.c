@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE the
- * senders that have a large part in that are told to pause: they then only
- * offer, and keep the bytes.  So any message can still be matched.
+ * senders that have a large part in that are told to pause: they then send
+ * RTSs, and keep the bytes.  So any message can still be matched.
  */
-
 #include "rdm/transfer.h"
 #include "util/iov.h"
 #include "util/params.h"

@@ -27,37 +27,30 @@ enum braid_lane_event {
 	BRAID_LANE_FENCE_DONE
 };
 
-/* The control thread makes it; all but `cm` is the worker's once it has adopted
- * it. */
+/* The control thread makes a lane; the worker adopts all of it but `cm`. */
 struct braid_lane {
 	struct braid_cm_lane cm;
 	struct ibv_qp *qp;
 	uint64_t posted, reaped; /* requests of the send queue */
 	uint64_t bytes, errors;
-	uint64_t ctrls_posted; /* the part of `posted` that was no operation's
-				  own */
-	uint64_t
-		uncounted; /* the part of those that the statistics leave out */
+	uint64_t ctrls_posted; /* the control requests among `posted` */
+	uint64_t uncounted; /* control requests left out of the statistics */
 	unsigned int ctrls, stripes, receives; /* control requests in the QP */
 	struct braid_list busy; /* those requests */
-	struct braid_list
-		lost; /* stripes and flushes that failed with the lane */
+	struct braid_list lost; /* requests that failed with the lane */
 	enum braid_lane_state state;
 	bool rtr_due; /* iWARP: this end has called, and must send first */
 	uint8_t port;
 	struct braid_conn *conn;
 };
 
-/* What an endpoint type gives its connections.  The worker makes these calls.
- */
+/* What an endpoint type gives its connections, for the worker to call. */
 struct braid_conn_ops {
 	struct braid_cm_ops cm;
-	/* The receives are the application's, so a send may stall for any time.
-	 */
+	/* The application posts the receives, so a send may stall for ever. */
 	bool user_receives;
 
-	/* Runs first whenever the connection does: may submit, and post control
-	 * requests. */
+	/* The first step of a run: may submit, and post control requests. */
 	void (*progress)(struct braid_conn *conn);
 	/* The QPs and stripes are gone; the operations complete next. */
 	void (*stopped)(struct braid_conn *conn);
@@ -66,18 +59,15 @@ struct braid_conn_ops {
 
 	/* The rest may be NULL.  The control thread has changed something. */
 	void (*synced)(struct braid_conn *conn);
-	/* Whether a watched connection still waits for its peer.  NULL: always.
-	 */
+	/* Whether a watched connection still awaits its peer.  NULL: yes. */
 	bool (*expects)(struct braid_conn *conn);
-	/* Whether the stopped QPs have given back all that the type had posted.
-	 */
+	/* Whether the stopped QPs have returned all that the type posted. */
 	bool (*drained)(struct braid_conn *conn);
 
 	/* MSG's rendezvous.  The stage that a send which may start goes to. */
 	enum braid_op_stage (*start_send)(struct braid_conn *conn,
 					  struct braid_op *op);
-	/* Whether an RTS could go now; and sending one, which is false until it
-	 * has. */
+	/* Whether an RTS could go now; and sending one, true once sent. */
 	bool (*can_announce)(struct braid_conn *conn);
 	bool (*announce)(struct braid_conn *conn, struct braid_op *op);
 };
@@ -85,8 +75,7 @@ struct braid_conn_ops {
 enum braid_conn_state {
 	BRAID_CONN_CONNECTING, /* operations are queued */
 	BRAID_CONN_OPEN,
-	BRAID_CONN_FAILED, /* nothing more is posted, and a task will purge it
-			    */
+	BRAID_CONN_FAILED, /* nothing is posted; a task will purge it */
 	BRAID_CONN_PURGING,
 	BRAID_CONN_CLOSED,
 };
@@ -98,15 +87,12 @@ enum braid_conn_event {
 	BRAID_CONN_PURGED
 };
 
-/* What a connection waits for.  The fast path applies only if there is nothing.
- */
+/* Why a connection cannot post an operation as soon as it is given. */
 enum {
 	BRAID_WAIT_RUN = 1, /* it is scheduled */
 	BRAID_WAIT_OPEN = 2, /* it is not in that state */
-	BRAID_WAIT_WORK =
-		4, /* some operation is unposted, or more than one request */
-	BRAID_WAIT_FLUSH =
-		8, /* a flush is due, if anything was posted since the last */
+	BRAID_WAIT_WORK = 4, /* an operation is unposted or compound */
+	BRAID_WAIT_FLUSH = 8, /* a flush is due, if one would be news */
 	BRAID_WAIT_PROBE = 16, /* a flush is due, unless one is under way */
 };
 
@@ -115,12 +101,10 @@ struct braid_conn {
 	struct braid_op *head, **tail;
 	struct braid_transport *transport;
 	struct braid_ep *ep;
-	struct braid_lane
-		*ordered; /* the lane that keeps the order: one of `lanes` */
+	struct braid_lane *ordered; /* the lane that keeps the order */
 	int credits; /* operations that the queue has room for */
 	unsigned int waits; /* BRAID_WAIT_* */
-	unsigned int until_signal,
-		signal_interval; /* in requests that nobody awaits */
+	unsigned int until_signal, signal_interval; /* in requests */
 	size_t inline_size;
 	struct ibv_sge sge;
 	struct ibv_send_wr wr, *bad;
@@ -133,16 +117,14 @@ struct braid_conn {
 	unsigned int spare_ops; /* that it holds of the reserve */
 	unsigned int chained; /* operations held back under FI_MORE */
 	unsigned int compound; /* operations that are more than one request */
-	unsigned int writes, reads,
-		pulled_sends; /* whose bytes bypass the ordered lane */
+	unsigned int writes, reads, pulled_sends; /* off the ordered lane */
 	uint64_t empty_requests; /* posted, of those that take a receive */
 	struct braid_list striped_ops;
 
 	struct {
-		uint64_t seq, ops; /* of the latest: its request, and the
-				      operations before it */
-		uint64_t placed; /* the ordered lane's requests up to here are
-				    in memory */
+		uint64_t seq,
+			ops; /* the latest's request; operations before it */
+		uint64_t placed; /* requests up to here are in memory */
 		enum ibv_wc_status status; /* if one has failed */
 	} flush;
 
@@ -179,8 +161,7 @@ void braid_conn_set_failed(struct braid_conn *conn,
 /* The same, for a completion with this status. */
 void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 			bool receive);
-/* The same, when the device has refused `bad` and those behind it.  Returns 0.
- */
+/* The same, if the device has refused `bad` and its followers.  Gives 0. */
 ssize_t braid_conn_refused(struct braid_conn *conn,
 			   const struct ibv_send_wr *bad, int code);
 /* The error for work that had this status, or that a purge has cut short. */
@@ -238,9 +219,16 @@ static inline uint64_t braid_lane_ops_posted(const struct braid_lane *lane)
 	return lane->posted - lane->ctrls_posted;
 }
 
-static inline uint64_t braid_lane_ops_outstanding(const struct braid_lane *lane)
+static inline int64_t braid_lane_ops_outstanding(const struct braid_lane *lane)
 {
-	return lane->posted - lane->reaped - lane->ctrls;
+	return (int64_t)(lane->posted - lane->reaped - lane->ctrls);
+}
+
+/* A READ that lags completes after requests that were posted later. */
+static inline void braid_lane_reap(struct braid_lane *lane, uint64_t seq)
+{
+	if (seq > lane->reaped)
+		lane->reaped = seq;
 }
 
 #endif

@@ -71,49 +71,51 @@ void braid_ctrl_post_receive(struct braid_ctrl *ctrl)
 	enlist(ctrl, ibv_post_recv(ctrl->lane->qp, &wr, &bad));
 }
 
-static bool post_rdma(struct braid_ctrl *ctrl, enum ibv_wr_opcode opcode,
-		      struct ibv_sge sge, size_t offset)
+bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
+			   size_t offset)
 {
 	const struct braid_cm_data *remote = &ctrl->lane->conn->cm.remote;
 	struct ibv_send_wr wr = {
-		.sg_list = &sge,
+		.sg_list = &from,
 		.num_sge = 1,
-		.opcode = opcode,
+		.opcode = IBV_WR_RDMA_WRITE,
 		.wr.rdma = { remote->addr + offset, remote->key },
 	};
 
 	return braid_ctrl_post(ctrl, &wr);
 }
 
-bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
-			   size_t offset)
-{
-	return post_rdma(ctrl, IBV_WR_RDMA_WRITE, from, offset);
-}
-
 bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 			  size_t offset)
 {
+	struct ibv_sge from = { (uintptr_t)&ctrl->word, sizeof(value),
+				ctrl->lkey };
+
 	ctrl->word = htole64(value);
-	return braid_ctrl_post_write(ctrl,
-				     (struct ibv_sge){ (uintptr_t)&ctrl->word,
-						       sizeof(ctrl->word),
-						       ctrl->lkey },
-				     offset);
+	return braid_ctrl_post_write(ctrl, from, offset);
 }
 
-/* A flush is not an empty READ, which a device may answer without touching
- * memory. */
+/* A flush reads a word, as a device may answer an empty READ at once. */
+void braid_ctrl_describe_flush(const struct braid_conn *conn,
+			       struct ibv_send_wr *wr)
+{
+	const struct ibv_mr *sink = conn->transport->sink_mr;
+
+	*wr->sg_list = (struct ibv_sge){ (uintptr_t)sink->addr,
+					 sizeof(uint64_t), sink->lkey };
+	wr->num_sge = 1;
+	wr->wr.rdma.remote_addr = conn->cm.remote.addr;
+	wr->wr.rdma.rkey = conn->cm.remote.key;
+}
+
 void braid_ctrl_post_flush(struct braid_ctrl *ctrl)
 {
 	struct braid_lane *lane = ctrl->lane;
-	const struct ibv_mr *sink = lane->conn->transport->sink_mr;
+	struct ibv_sge sge;
+	struct ibv_send_wr wr = { .sg_list = &sge, .opcode = IBV_WR_RDMA_READ };
 
-	lane->uncounted +=
-		post_rdma(ctrl, IBV_WR_RDMA_READ,
-			  (struct ibv_sge){ (uintptr_t)sink->addr,
-					    sizeof(uint64_t), sink->lkey },
-			  0);
+	braid_ctrl_describe_flush(lane->conn, &wr);
+	lane->uncounted += braid_ctrl_post(ctrl, &wr);
 }
 
 static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
@@ -173,14 +175,13 @@ void braid_ctrl_send_rtr(struct braid_conn *conn)
 bool braid_ordered_lane_is_clear(struct braid_conn *conn)
 {
 	if (!conn->ops->user_receives || conn->width == 1 ||
-	    !braid_lane_ops_outstanding(conn->ordered))
+	    braid_lane_ops_outstanding(conn->ordered) <= 0)
 		return true;
 	conn->waits |= BRAID_WAIT_FLUSH;
 	return false;
 }
 
-/* Only a side lane's silence is worth another try: an access error would
- * repeat. */
+/* Only a side lane's time-out is retried: an access error would repeat. */
 static void take_failure(struct braid_lane *lane, enum ibv_wc_status status)
 {
 	lane->errors += status != IBV_WC_WR_FLUSH_ERR;
@@ -212,14 +213,13 @@ void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	struct braid_ctrl *ctrl = container_of(wr, struct braid_ctrl, wr);
 
 	if (!ctrl->kind->receive)
-		ctrl->lane->reaped = ctrl->seq;
+		braid_lane_reap(ctrl->lane, ctrl->seq);
 	if (wc->status != IBV_WC_SUCCESS)
 		take_failure(ctrl->lane, wc->status);
 	finish(ctrl, wc);
 }
 
-/* `reaped` stays: with no completion, nothing is known of the requests before.
- */
+/* `reaped` stays, since no completion has vouched for earlier requests. */
 void braid_ctrl_flush_all(struct braid_lane *lane)
 {
 	static const struct ibv_wc flushed = { .status = IBV_WC_WR_FLUSH_ERR };

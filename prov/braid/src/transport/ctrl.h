@@ -44,8 +44,7 @@ static inline bool braid_lane_has_room(const struct braid_lane *lane)
 	       lane->ctrls < BRAID_CTRL_DEPTH - 1;
 }
 
-/* NULL if the lane is full or the pool empty.  The connection then runs again.
- */
+/* NULL if the lane is full or the pool empty; the connection runs again. */
 struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
 				  const struct braid_ctrl_kind *kind);
 void braid_ctrl_put(struct braid_ctrl *ctrl);
@@ -58,13 +57,16 @@ bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr);
 void braid_ctrl_post_receive(struct braid_ctrl *ctrl);
 void braid_ctrl_post_flush(struct braid_ctrl *ctrl);
 
-/* Posts a WRITE of registered bytes into the words that the peer's CM data
- * named. */
+/* Posts a WRITE of registered bytes to the words in the peer's CM data. */
 bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
 			   size_t offset);
 /* The same, for one little-endian word. */
 bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 			  size_t offset);
+
+/* Points a READ at the word that flushes read. */
+void braid_ctrl_describe_flush(const struct braid_conn *conn,
+			       struct ibv_send_wr *wr);
 
 /* These two post what is due: the ordered lane's flush, and iWARP's RTRs. */
 void braid_ctrl_send_flush(struct braid_conn *conn);

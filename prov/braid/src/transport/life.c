@@ -3,7 +3,6 @@
 #include "transport/life.h"
 
 #include "device/qp.h"
-
 #include "transport/stripe.h"
 
 #define INLINE_WISH 220 /* fills a 256-byte request on mlx5 */
@@ -115,8 +114,7 @@ static void destroy_qp(struct braid_lane *lane)
 	braid_ctrl_flush_all(lane);
 }
 
-/* Hands the lane's failed stripes to the ordered lane, and keeps its figures.
- */
+/* Gives a lane's failed stripes to the others, and keeps its figures. */
 static void free_lane(struct braid_lane *lane)
 {
 	struct braid_conn *conn = lane->conn;
@@ -184,8 +182,7 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	conn->wr.sg_list = &conn->sge;
 	conn->wr.num_sge = 1;
 
-	/* Where a flush reports all requests, only its own completion clears
-	 * one. */
+	/* Where a flush reports every request, each must be signalled. */
 	conn->until_signal = 1;
 	conn->signal_interval =
 		device->quirks & BRAID_QUIRK_FLUSHES_ALL

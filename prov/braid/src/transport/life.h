@@ -9,8 +9,7 @@
 /* Why a device can have no connections; NULL if it can. */
 const char *braid_conn_lacks(const struct braid_device *device);
 
-/* Any thread, once the worker has a transport.  The queue holds up to `size`.
- */
+/* Any thread, once the worker has a transport.  `size` is the queue's. */
 void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 		     struct braid_ep *ep, size_t size);
 
@@ -24,12 +23,10 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 
 /* The rest are the worker's, without the control lock. */
 
-/* Adopts what the control thread has done.  Returns whether the connection
- * lives. */
+/* Adopts the control thread's changes.  False if the connection has failed. */
 bool braid_conn_sync(struct braid_conn *conn);
 
-/* Disconnects it, and completes all its work.  Polls; harmless a second time.
- */
+/* Disconnects, and completes all work.  Polls; harmless a second time. */
 void braid_conn_purge(struct braid_conn *conn);
 
 /* Whether an inject is not known to have arrived.  If so, it is reaped. */

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The work that a connection carries: ordered operations, and striped
- * transfers. */
+/* What a connection carries: ordered operations and striped transfers. */
 #ifndef BRAID_TRANSPORT_OP_H
 #define BRAID_TRANSPORT_OP_H
 
@@ -78,8 +77,7 @@ struct braid_op {
 	uint64_t compare_add, swap;
 	void *user[2];
 	struct ibv_mr *regions[BRAID_IOV_LIMIT]; /* where windows can bind */
-	struct braid_striped
-		striped; /* its spans and length are the operation's */
+	struct braid_striped striped; /* has the spans and the length */
 	_Alignas(16) char data[BRAID_OP_DATA];
 };
 

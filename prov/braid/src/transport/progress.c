@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The steps of a connection's progress, and the invariants that hold after
- * them. */
-
+/* The steps of a connection's run, and the invariants that follow them. */
 #include "transport/queue.h"
 #include "transport/stripe.h"
 

@@ -125,6 +125,11 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 		wr->wr.rdma.remote_addr = remote->addr;
 		wr->wr.rdma.rkey = remote->key;
 	}
+
+	/* siw answers an empty READ wrongly, so that reads the flush word. */
+	if (op->kind == BRAID_OP_READ && !op->striped.len &&
+	    op->conn->ep->device->iwarp)
+		braid_ctrl_describe_flush(op->conn, wr);
 }
 
 static unsigned int send_flags(struct braid_conn *conn,
@@ -150,7 +155,7 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	struct ibv_send_wr *wr = &chain->wrs[chain->count];
 	size_t len = op->bare ? 0 : op->striped.len;
 
-	if (braid_lane_ops_outstanding(conn->ordered) >= conn->size)
+	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size)
 		return false;
 	wr->next = wr + 1;
 	wr->sg_list = chain->sges[chain->count];
@@ -169,8 +174,7 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	return true;
 }
 
-/* Whether work off the ordered lane is under way that this operation must
- * follow. */
+/* Whether the operation must follow work that is on the side lanes. */
 static bool must_wait(const struct braid_conn *conn, const struct braid_op *op)
 {
 	uint64_t order = conn->ep->order;
@@ -227,7 +231,6 @@ static void op_striped_done(struct braid_striped *striped,
 
 static void start_stripes(struct braid_conn *conn, struct braid_op *op)
 {
-
 	op->waits++;
 	op->striped.write = op->kind == BRAID_OP_WRITE;
 	op->striped.done = op_striped_done;
@@ -242,6 +245,8 @@ static bool needs_flush(const struct braid_conn *conn,
 	uint64_t levels = FI_DELIVERY_COMPLETE |
 			  (conn->ep->device->iwarp ? FI_TRANSMIT_COMPLETE : 0);
 
+	if (op->kind == BRAID_OP_READ)
+		return conn->ep->device->quirks & BRAID_QUIRK_READS_LAG;
 	return op->kind <= BRAID_OP_WRITE && op->flags & levels;
 }
 
@@ -354,7 +359,7 @@ static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
-	conn->ordered->reaped = op->seq;
+	braid_lane_reap(conn->ordered, op->seq);
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->status = wc->status;
 		conn->ordered->errors += wc->status != IBV_WC_WR_FLUSH_ERR;

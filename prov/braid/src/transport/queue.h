@@ -9,8 +9,7 @@
 
 #include "transport/conn.h"
 
-/* NULL if the connection can have no more; some will come back with progress.
- */
+/* NULL if the connection can have no more until progress returns some. */
 struct braid_op *braid_conn_get_op(struct braid_conn *conn);
 
 static inline void braid_conn_put_op(struct braid_conn *conn,

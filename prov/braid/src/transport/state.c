@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The states of a connection and its lanes on the worker, and why it has
- * failed. */
+/* The worker's states of a connection and its lanes, and why it failed. */
 #include "transport/conn.h"
 
 #define IN(state) BRAID_IN(BRAID_##state)
@@ -94,6 +93,8 @@ ssize_t braid_conn_refused(struct braid_conn *conn,
 	for (; bad; bad = bad->next)
 		container_of(braid_ptr(bad->wr_id), struct braid_op, wr)
 			->status = IBV_WC_WR_FLUSH_ERR;
+	/* siw's doorbell returns -1, where other drivers return the errno. */
+	code = code == -1 ? errno : code;
 	braid_error_format(&error, code, "%s refused a request: %s",
 			   conn->ep->device->id.name,
 			   fi_strerror(-braid_negate(code)));

@@ -190,7 +190,8 @@ void braid_striped_start(struct braid_conn *conn, struct braid_striped *striped)
 /*
  * What the peer's QP acknowledged before it stopped is in place, so those
  * stripes need no flush.  A transfer gets one on the ordered lane all the same,
- * since it may have nothing else left whose completion would end it.
+ * since it may have nothing else left whose completion would end it.  On iWARP
+ * a completed stripe has only left, so the whole write goes again.
  */
 void braid_striped_recover(struct braid_lane *lane)
 {
@@ -213,9 +214,12 @@ void braid_striped_recover(struct braid_lane *lane)
 	braid_list_for_each(pos, &conn->striped_ops) {
 		struct braid_striped *striped = striped_of(pos);
 
-		if (striped->dirty & lost)
-			striped->dirty = (striped->dirty & ~lost) |
-					 1U << conn->ordered->cm.index;
+		if (!(striped->dirty & lost))
+			continue;
+		striped->dirty = (striped->dirty & ~lost) |
+				 1U << conn->ordered->cm.index;
+		if (conn->ep->device->iwarp)
+			striped->scheduled = 0;
 	}
 }
 

@@ -68,8 +68,7 @@ static void retry(struct braid_task *task)
 				     struct braid_conn, retrying),
 			0);
 
-	/* A connection lists itself again with the next request that it
-	 * signals. */
+	/* A connection rejoins this list with its next signalled request. */
 	while (transport->short_of_ops &&
 	       !braid_list_empty(&transport->unsignalled)) {
 		struct braid_conn *conn =

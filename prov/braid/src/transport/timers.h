@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Has connections run again after some time.  Only those that ask are visited.
- */
+/* Runs connections again after a delay.  Only those that ask are visited. */
 #ifndef BRAID_TRANSPORT_TIMERS_H
 #define BRAID_TRANSPORT_TIMERS_H
 
@@ -13,8 +12,7 @@ void braid_timers_stop(struct braid_transport *transport);
 /* Schedules the connection in a moment, for news that no completion brings. */
 void braid_conn_retry(struct braid_conn *conn);
 
-/* Has the peer probed whenever the connection is quiet, while expects() holds.
- */
+/* Has a quiet connection's peer probed, for as long as expects() holds. */
 static inline void braid_conn_watch(struct braid_conn *conn)
 {
 	if (!braid_list_linked(&conn->watched))

@@ -15,8 +15,7 @@ struct braid_alarm {
 
 struct braid_transport {
 	struct braid_bufpool ops;
-	struct braid_bufpool
-		spare_ops; /* for when stalled peers hold all `ops` */
+	struct braid_bufpool spare_ops; /* for when `ops` are all stalled */
 	size_t spare_ops_taken;
 	struct braid_bufpool ctrls, ctrl_receives;
 	struct braid_worker *worker;
@@ -28,8 +27,7 @@ struct braid_transport {
 
 	/* Only the connections that need it are on each list. */
 	struct braid_list retrying; /* for news that no completion brings */
-	struct braid_list
-		unsignalled; /* may hold operations that only a flush frees */
+	struct braid_list unsignalled; /* may hold unsignalled operations */
 	struct braid_list watched; /* whose peer's silence matters */
 	struct braid_alarm retry, keepalive;
 	bool retry_due, short_of_ops;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The parts of the C library, and the small definitions, that every layer uses.
- */
+/* The C library's headers and the small definitions that all layers use. */
 #ifndef BRAID_UTIL_BASE_H
 #define BRAID_UTIL_BASE_H
 

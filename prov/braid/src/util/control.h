@@ -4,8 +4,8 @@
  * sleeps on descriptors and timers and runs their handlers under the lock, so
  * connections are made and lost whatever the application is doing.
  *
- * Lock order: a domain's lock, the control lock, then any leaf lock.  Handlers
- * therefore never enter a domain's data path; they post it a task.
+ * Lock order: a worker's lock, the control lock, then any leaf lock.  Handlers
+ * therefore never enter a worker; they post it a task.
  */
 #ifndef BRAID_UTIL_CONTROL_H
 #define BRAID_UTIL_CONTROL_H

@@ -97,7 +97,7 @@ void braid_error_export(struct braid_error *error, uint32_t api_version,
 {
 	bool has_size = FI_VERSION_GE(api_version, FI_VERSION(1, 5));
 
-	/* An entry that is used again still holds what was lent last time. */
+	/* An entry that is used again still holds the last buffer of ours. */
 	if (!has_size || !*size || !*data || *data == error->data) {
 		*data = error->size ? error->data : NULL;
 		if (has_size)

@@ -26,8 +26,7 @@ void braid_error_format(struct braid_error *error, int code, const char *fmt,
 	(braid_error_format(error, code_, __VA_ARGS__),                        \
 	 braid_negate((error)->code))
 
-/* Logs an error that is in words, as why a call is refused.  Returns its
- * negated code. */
+/* Logs the error as why a call is refused, and gives its negated code. */
 #define braid_error_refuse(error)                                              \
 	(braid_warn("%s", (error)->data), braid_negate((error)->code))
 
@@ -50,7 +49,7 @@ const char *braid_strerror(int cause, const void *data, char *buf, size_t len);
 
 /*
  * Fills an error entry's err_data and err_data_size.  A caller that brought no
- * buffer is lent `error`'s own, which must then outlive the call.
+ * buffer gets `error`'s own, which must then outlive the call.
  */
 void braid_error_export(struct braid_error *error, uint32_t api_version,
 			void **data, size_t *size);

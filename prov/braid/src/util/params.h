@@ -9,8 +9,7 @@ struct braid_params {
 	size_t lanes;
 	size_t stripe_min;
 	size_t timeout_ms;
-	/* For a call to be answered by the peer's provider, and by its
-	 * application. */
+	/* How long a call waits for the peer's provider, and its program. */
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;

@@ -34,8 +34,7 @@ void braid_pool_fini(struct braid_pool *pool);
 
 int braid_pool_grow(struct braid_pool *pool);
 
-/* These two are slow: they are for tearing down.  `visit` may put objects back.
- */
+/* These two are slow, for teardown.  `visit` may put objects back. */
 size_t braid_pool_count_free(const struct braid_pool *pool);
 void braid_pool_each_taken(struct braid_pool *pool,
 			   void (*visit)(void *object, void *arg), void *arg);

@@ -44,9 +44,9 @@ void braid_signal_set(int signal_fd)
 
 void braid_signal_clear(int signal_fd)
 {
-	eventfd_t rings;
+	eventfd_t sets;
 
-	eventfd_read(signal_fd, &rings);
+	eventfd_read(signal_fd, &sets);
 }
 
 int braid_fd_nonblock(int fd)

@@ -9,7 +9,7 @@
 int braid_thread_start(pthread_t *thread, const char *name,
 		       void *(*run)(void *), void *arg);
 
-/* A signal is a descriptor that is readable from a ring to the next clear. */
+/* A signal is a descriptor that is readable from a set to the next clear. */
 int braid_signal_open(void);
 void braid_signal_set(int signal_fd);
 void braid_signal_clear(int signal_fd);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Grows a buffer pool by registered slabs, against the hardware CQ's budgets.
- */
+/* Grows a buffer pool by registered slabs, within the CQ's budgets. */
 #include "worker/bufpool.h"
 
 #include "mem/cache.h"

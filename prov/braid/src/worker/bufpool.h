@@ -16,8 +16,7 @@ struct braid_bufpool_kind {
 	const char *what;
 	size_t per_slab;
 	enum braid_budget budget; /* BRAID_BUDGETS: takes no CQ entries */
-	bool registered; /* objects hold bytes that the device reads or writes
-			  */
+	bool registered; /* the device reads or writes the objects */
 
 	/* Prepares a zeroed object, once. */
 	void (*init)(struct braid_bufpool *bufpool, void *object,

@@ -98,23 +98,22 @@ void braid_worker_drain(struct braid_worker *worker)
 		;
 }
 
-void braid_worker_until(struct braid_worker *worker, bool (*settled)(void *arg),
+void braid_worker_until(struct braid_worker *worker, bool (*done)(void *arg),
 			void *arg, size_t limit_ms)
 {
 	uint64_t deadline = braid_now_ms() + limit_ms;
 
-	while (!settled(arg) && !worker->device->lost &&
-	       braid_now_ms() < deadline)
+	while (!done(arg) && !worker->device->lost && braid_now_ms() < deadline)
 		if (!braid_worker_poll(worker))
 			sched_yield();
 }
 
-void braid_worker_linger(struct braid_worker *worker,
-			 bool (*settled)(void *arg), void *arg, size_t limit_ms)
+void braid_worker_linger(struct braid_worker *worker, bool (*done)(void *arg),
+			 void *arg, size_t limit_ms)
 {
 	uint64_t deadline = braid_now_ms() + limit_ms;
 
-	while (!settled(arg) && !worker->device->lost &&
+	while (!done(arg) && !worker->device->lost &&
 	       braid_now_ms() < deadline) {
 		braid_worker_unlock(worker);
 		usleep(LINGER_PAUSE_US);

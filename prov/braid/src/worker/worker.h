@@ -28,8 +28,7 @@ struct braid_runnable {
 	void (*run)(struct braid_runnable *runnable);
 };
 
-/* Work that any thread may hand to the worker, for its next progress.  May
- * poll. */
+/* Work that any thread may hand in, for the next progress.  May poll. */
 struct braid_task {
 	struct braid_list entry;
 	void (*run)(struct braid_task *task);
@@ -39,8 +38,7 @@ struct braid_task {
 enum braid_budget {
 	BRAID_BUDGET_RECEIVE, /* and whatever else no peer can stall */
 	BRAID_BUDGET_TRANSMIT,
-	BRAID_BUDGET_SPARE, /* transmits, once stalled peers hold all of those
-			     */
+	BRAID_BUDGET_SPARE, /* transmits, when stalled peers hold the rest */
 	BRAID_BUDGET_CONTROL,
 	BRAID_BUDGETS
 };
@@ -66,13 +64,11 @@ struct braid_worker {
 		pthread_t id;
 		int signal_fd;
 		atomic_bool stopping;
-		atomic_bool
-			watching; /* it will look at `debts` with no signal */
+		atomic_bool watching; /* it reads `debts` unprompted */
 		atomic_size_t debts;
 	} thread;
 
-	/* What higher layers share among the worker's endpoints; NULL if none
-	 * does. */
+	/* What the worker's endpoints share; NULL while none uses it. */
 	struct braid_transport *transport;
 	struct braid_windows *windows;
 };
@@ -162,19 +158,18 @@ static BRAID_INLINE bool braid_worker_progress(struct braid_worker *worker)
 void braid_worker_drain(struct braid_worker *worker);
 
 /*
- * Polls, for at most `limit_ms`, until `settled` holds or the device is lost.
+ * Polls, for at most `limit_ms`, until `done` holds or the device is lost.
  * Only API calls and tasks may call this.  It runs no task.
  */
-void braid_worker_until(struct braid_worker *worker, bool (*settled)(void *arg),
+void braid_worker_until(struct braid_worker *worker, bool (*done)(void *arg),
 			void *arg, size_t limit_ms);
 
 /*
  * The same, for a control call that waits for a peer.  It runs tasks, and
  * unlocks the worker between polls, so that other threads go on.
  */
-void braid_worker_linger(struct braid_worker *worker,
-			 bool (*settled)(void *arg), void *arg,
-			 size_t limit_ms);
+void braid_worker_linger(struct braid_worker *worker, bool (*done)(void *arg),
+			 void *arg, size_t limit_ms);
 
 /*
  * Makes progress, and has the channel or the signal become readable when there
