@@ -35,6 +35,7 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 	struct braid_ep *ep = braid_ep_of(fid);
 	struct braid_atomic atomic;
 	struct braid_vector operand;
+	struct braid_request request;
 	size_t size, limit, count;
 
 	if (!msg || !msg->rma_iov || msg->rma_iov_count != 1)
@@ -71,12 +72,19 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 				    "%zu elements are over the limit of %zu",
 				    count, limit);
 	atomic.size = count * size;
-	return BRAID_POST(fid, call, flags,
-			  FI_ATOMIC | (family ? FI_READ : FI_WRITE),
-			  BRAID_VECTOR(operand.iov, NULL, operand.count),
-			  .peer = msg->addr, .addr = msg->rma_iov->addr,
-			  .key = msg->rma_iov->key, .data = msg->data,
-			  .context = msg->context, .atomic = &atomic);
+	request = (struct braid_request){ .kind = FI_ATOMIC |
+						  (family ? FI_READ : FI_WRITE),
+					  .iov = operand.iov,
+					  .count = operand.count,
+					  .peer = msg->addr,
+					  .addr = msg->rma_iov->addr,
+					  .key = msg->rma_iov->key,
+					  .data = msg->data,
+					  .context = msg->context,
+					  .atomic = &atomic };
+	braid_worker_enter(ep->worker);
+	request.flags = braid_ep_flags(ep, request.kind, call, flags);
+	return braid_request_post(ep, &request);
 }
 
 /* The calls that take no message. */

@@ -4,130 +4,120 @@
 
 /* Batches that one read polls for other queues before it gives up. */
 #define READ_ROUNDS 64
+#define FIRST_BACKLOG 64
 
-struct braid_cq_entry {
-	struct braid_cq_entry *next;
-	struct fi_cq_tagged_entry entry;
-	fi_addr_t source;
+struct braid_cq_failure {
+	struct braid_error error;
 	size_t overflow;
-	int err;
-	struct braid_error *error; /* NULL if there was no memory for it */
 };
 
-struct braid_cq braid_cq_unread;
+/* Stands for the entries that were dropped for lack of memory. */
+static struct braid_cq_failure overrun;
+
+struct braid_cq braid_cq_full;
 
 static struct braid_cq *cq_of(struct fid_cq *fid)
 {
 	return container_of(fid, struct braid_cq, fid);
 }
 
+/* Moves the backlog to the start of an array that it fills at most by half. */
+static bool make_room(struct braid_cq *cq)
+{
+	size_t backlog = braid_cq_backlog(cq);
+	size_t size = braid_max(2 * backlog, FIRST_BACKLOG);
+	struct braid_cq_entry *entries = malloc((size + 1) * sizeof(*entries));
+
+	if (!entries)
+		return false;
+	if (backlog)
+		memcpy(entries, cq->head, backlog * sizeof(*entries));
+	free(cq->entries);
+	cq->entries = cq->head = entries;
+	cq->tail = entries + backlog;
+	cq->limit = entries + size;
+	return true;
+}
+
 void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    fi_addr_t source, const struct braid_error *error,
 		    size_t overflow)
 {
-	struct braid_cq_entry *queued = braid_pool_get(&cq->entries);
+	struct braid_cq_failure *failure = NULL;
 
 	/* Later entries must not overtake this one. */
 	cq->end = NULL;
 	braid_wait_wake(&cq->wait);
-	if (!queued) {
-		cq->backlog += !cq->overrun;
-		cq->overrun = true;
-		return;
+	if ((cq->tail < cq->limit || make_room(cq)) &&
+	    (!error || (failure = malloc(sizeof(*failure))))) {
+		if (error)
+			*failure =
+				(struct braid_cq_failure){ *error, overflow };
+		*cq->tail++ =
+			(struct braid_cq_entry){ *entry, source, failure };
+	} else if (cq->tail <= cq->limit) {
+		*cq->tail++ =
+			(struct braid_cq_entry){ .source = FI_ADDR_NOTAVAIL,
+						 .failure = &overrun };
 	}
-	*queued = (struct braid_cq_entry){ .entry = *entry,
-					   .source = source,
-					   .overflow = overflow };
-	if (error) {
-		queued->err = error->code;
-		queued->error = malloc(sizeof(*error));
-		if (queued->error)
-			*queued->error = *error;
-	}
-	*cq->tail = queued;
-	cq->tail = &queued->next;
-	cq->backlog++;
 }
 
-static void pop(struct braid_cq *cq)
+static void advance(struct braid_cq *cq, struct braid_cq_entry *head)
 {
-	struct braid_cq_entry *queued = cq->head;
-
-	cq->head = queued->next;
-	if (!cq->head)
-		cq->tail = &cq->head;
-	cq->backlog--;
-	braid_pool_put(&cq->entries, queued);
+	cq->head = head;
+	if (head == cq->tail)
+		cq->head = cq->tail = cq->entries;
 }
 
 static ssize_t take(struct braid_cq *cq, char *buf, size_t count,
 		    fi_addr_t *sources)
 {
-	size_t taken = 0;
+	struct braid_cq_entry *first = cq->head, *next = first;
+	const struct braid_cq_entry *end =
+		first + braid_min(count, braid_cq_backlog(cq));
+	size_t size = cq->entry_size;
 
-	for (; taken < count && cq->head && !cq->head->err; taken++) {
-		braid_cq_store(buf + taken * cq->entry_size, cq->entry_size,
-			       cq->head->entry);
-		if (sources)
-			sources[taken] = cq->head->source;
-		pop(cq);
-	}
-	if (taken || (cq->head && !cq->head->err))
-		return (ssize_t)taken;
-	return cq->backlog ? -FI_EAVAIL : -FI_EAGAIN;
+	if (first == cq->tail || first->failure)
+		return first == cq->tail ? -FI_EAGAIN : -FI_EAVAIL;
+	for (; next != end && !next->failure; next++, buf += size)
+		braid_cq_store(buf, size, next->entry);
+	for (ssize_t i = 0; sources && i < next - first; i++)
+		sources[i] = first[i].source;
+	advance(cq, next);
+	return next - first;
 }
 
 static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 					  size_t count, fi_addr_t *sources)
 {
-	if (cq->backlog < count || !count)
-		for (int round = 0; braid_worker_progress(cq->worker) &&
-				    !cq->backlog && round < READ_ROUNDS;
+	if (braid_cq_backlog(cq) < count || !count)
+		for (int round = 0;
+		     braid_worker_progress(cq->worker) &&
+		     !braid_cq_backlog(cq) && round < READ_ROUNDS;
 		     round++)
 			;
 	return take(cq, buf, count, sources);
 }
 
-static BRAID_INLINE ssize_t read_direct(struct fid_cq *fid, void *buf,
-					size_t count)
-{
-	struct braid_cq *cq = cq_of(fid);
-	bool more;
-
-	if (braid_unlikely(cq->backlog || !buf))
-		return read_queued(cq, buf, buf ? count : 0, NULL);
-	cq->out = buf;
-	cq->end = cq->out + (uint32_t)count * cq->entry_size;
-	more = braid_worker_progress(cq->worker);
-	cq->end = NULL;
-	if (cq->out != buf)
-		return (ssize_t)((size_t)(cq->out - (char *)buf) /
-				 cq->entry_size);
-	return more || cq->backlog ? read_queued(cq, buf, count, NULL)
-				   : -FI_EAGAIN;
-}
-
-static BRAID_NOINLINE ssize_t cq_read_locked(struct fid_cq *fid, void *buf,
-					     size_t count)
-{
-	struct braid_worker *worker = cq_of(fid)->worker;
-	ssize_t ret;
-
-	braid_worker_enter(worker);
-	ret = read_direct(fid, buf, count);
-	braid_worker_leave(worker);
-	return ret;
-}
-
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
-	struct braid_lock *lock = &cq_of(fid)->worker->lock;
-	ssize_t ret;
+	struct braid_cq *cq = cq_of(fid);
+	ssize_t ret = -FI_EAGAIN;
+	bool more = true;
 
-	if (!braid_lock_try(lock))
-		return cq_read_locked(fid, buf, count);
-	ret = read_direct(fid, buf, count);
-	braid_lock_exit(lock);
+	braid_worker_enter(cq->worker);
+	cq->out = buf;
+	if (braid_likely(cq->head == cq->tail && buf)) {
+		cq->end = cq->out + (uint32_t)count * cq->entry_size;
+		more = braid_worker_progress(cq->worker);
+		cq->end = NULL;
+	}
+	if (cq->out != buf)
+		ret = (ssize_t)((size_t)(cq->out - (char *)buf) /
+				cq->entry_size);
+	else if (more || cq->head != cq->tail)
+		ret = read_queued(cq, buf, buf ? count : 0, NULL);
+	braid_lock_leave(&cq->worker->lock);
 	return ret;
 }
 
@@ -150,13 +140,15 @@ static void export_error(struct braid_cq *cq,
 	uint32_t version = cq->domain->fabric->fid.api_version;
 
 	braid_cq_store(out, sizeof(queued->entry), queued->entry);
-	if (queued->error)
-		cq->last_error = *queued->error;
-	else
-		braid_error_cause(&cq->last_error, queued->err,
+	if (queued->failure == &overrun) {
+		braid_warn("completions were dropped for lack of memory");
+		braid_error_cause(&cq->last_error, FI_EOVERRUN,
 				  FI_BRAID_CAUSE_NONE, NULL, 0);
-	out->olen = queued->overflow;
-	out->err = queued->err;
+	} else {
+		cq->last_error = queued->failure->error;
+	}
+	out->olen = queued->failure->overflow;
+	out->err = cq->last_error.code;
 	out->prov_errno = (int)cq->last_error.cause;
 	braid_error_export(&cq->last_error, version, &out->err_data,
 			   &out->err_data_size);
@@ -169,28 +161,24 @@ static void export_error(struct braid_cq *cq,
 		       &queued->source, sizeof(queued->source));
 }
 
+static void drop_first(struct braid_cq *cq)
+{
+	if (cq->head->failure != &overrun)
+		free(cq->head->failure);
+	advance(cq, cq->head + 1);
+}
+
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 			  uint64_t flags)
 {
 	struct braid_cq *cq = cq_of(fid);
-	ssize_t ret = 1;
+	ssize_t ret = -FI_EAGAIN;
 
 	braid_worker_enter(cq->worker);
-	if (cq->head && cq->head->err) {
+	if (braid_cq_backlog(cq) && cq->head->failure) {
 		export_error(cq, cq->head, out);
-		free(cq->head->error);
-		pop(cq);
-	} else if (!cq->head && cq->overrun) {
-		braid_warn("completions were dropped for lack of memory");
-		export_error(
-			cq,
-			&(struct braid_cq_entry){ .err = FI_EOVERRUN,
-						  .source = FI_ADDR_NOTAVAIL },
-			out);
-		cq->overrun = false;
-		cq->backlog--;
-	} else {
-		ret = -FI_EAGAIN;
+		drop_first(cq);
+		ret = 1;
 	}
 	braid_worker_leave(cq->worker);
 	return ret;
@@ -210,7 +198,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 	braid_worker_enter(cq->worker);
 	while ((ret = read_queued(cq, buf, count, sources)) == -FI_EAGAIN) {
 		braid_wait_arm(&cq->wait, cq->worker);
-		if (!cq->backlog &&
+		if (!braid_cq_backlog(cq) &&
 		    (atomic_exchange(&cq->signalled, false) ||
 		     !braid_wait_sleep(&cq->wait, cq->worker, deadline)))
 			break;
@@ -250,9 +238,9 @@ static bool has_news(struct braid_wait_member *member)
 	bool news;
 
 	braid_worker_lock(cq->worker);
-	if (!cq->backlog)
+	if (!braid_cq_backlog(cq))
 		braid_wait_arm(&cq->wait, cq->worker);
-	news = cq->backlog || atomic_exchange(&cq->signalled, false);
+	news = braid_cq_backlog(cq) || atomic_exchange(&cq->signalled, false);
 	braid_worker_unlock(cq->worker);
 	return news;
 }
@@ -280,10 +268,9 @@ static int cq_close(struct fid *fid)
 	if (ret)
 		return ret;
 	braid_wait_close(&cq->wait);
-	for (struct braid_cq_entry *queued = cq->head; queued;
-	     queued = queued->next)
-		free(queued->error);
-	braid_pool_fini(&cq->entries);
+	while (braid_cq_backlog(cq))
+		drop_first(cq);
+	free(cq->entries);
 	cq->domain->users--;
 	free(cq);
 	return 0;
@@ -292,7 +279,7 @@ static int cq_close(struct fid *fid)
 static struct fi_ops fid_ops =
 	BRAID_FID_OPS(cq_close, braid_no_bind, cq_control);
 
-static const struct fi_ops_cq cq_ops = {
+static struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
@@ -325,25 +312,23 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return braid_refuse(FI_EBADFLAGS,
 				    "a CQ takes no flag but FI_AFFINITY");
 	cq = calloc(1, sizeof(*cq));
-	if (!cq)
+	if (!cq || !make_room(cq)) {
+		free(cq);
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for a completion queue");
+	}
 	cq->domain = braid_domain_of(domain);
 	cq->worker = &cq->domain->worker;
 	ret = braid_wait_open(&cq->wait, cq->worker, attr->wait_obj,
 			      attr->wait_set, has_news);
 	if (ret) {
+		free(cq->entries);
 		free(cq);
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->fid.ops = &cq->ops;
-	cq->ops = cq_ops;
-	if (!cq->worker->lock.biased)
-		cq->ops.read = cq_read_locked;
+	cq->fid.ops = &cq_ops;
 	cq->entry_size = entry_sizes[attr->format];
-	cq->tail = &cq->head;
-	braid_pool_init(&cq->entries, sizeof(struct braid_cq_entry), 128, NULL);
 	cq->domain->users++;
 	*fid = &cq->fid;
 	return 0;

@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Completion queues.  While fi_cq_read() makes progress, completions go
- * straight into its caller's array; all others wait in a list that grows.
+ * straight into its caller's array; all others wait in a backlog that grows.
  */
 #ifndef BRAID_API_CQ_H
 #define BRAID_API_CQ_H
 
 #include "api/wait.h"
-#include "util/pool.h"
+
+struct braid_cq_entry {
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+	struct braid_cq_failure *failure; /* NULL for a success */
+};
 
 struct braid_cq {
 	struct fid_cq fid;
@@ -16,15 +21,12 @@ struct braid_cq {
 	size_t entry_size;
 	char *out, *end; /* the rest of a reader's array */
 
-	size_t backlog;
-	struct braid_cq_entry *head, **tail;
-	struct braid_pool entries;
-	bool overrun; /* an entry was dropped for lack of memory */
+	/* The backlog.  The entry at `limit` is kept to tell of an overrun. */
+	struct braid_cq_entry *entries, *head, *tail, *limit;
 	atomic_bool signalled;
 	atomic_uint users;
 	struct braid_wait wait;
 	struct braid_error last_error;
-	struct fi_ops_cq ops;
 };
 
 int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
@@ -55,33 +57,31 @@ static BRAID_INLINE void braid_cq_store(void *to, size_t size,
 		((struct fi_cq_tagged_entry *)to)->tag = entry.tag;
 }
 
-/* A queue that never has a reader. */
-extern struct braid_cq braid_cq_unread;
-
-static BRAID_INLINE bool braid_cq_has_reader(const struct braid_cq *cq)
+static inline size_t braid_cq_backlog(const struct braid_cq *cq)
 {
-	return cq->out < cq->end;
+	return (size_t)(cq->tail - cq->head);
 }
 
-/* For a queue that has a reader. */
-static BRAID_INLINE void braid_cq_hand_over(struct braid_cq *cq,
-					    struct fi_cq_tagged_entry entry)
+/* A queue that has neither a reader nor room. */
+extern struct braid_cq braid_cq_full;
+
+/* False if the entry is one for braid_cq_queue(). */
+static BRAID_INLINE bool braid_cq_try_write(struct braid_cq *cq,
+					    struct fi_cq_tagged_entry entry,
+					    fi_addr_t source)
 {
 	char *out = cq->out;
 	size_t size = cq->entry_size;
 
-	cq->out = out + size;
-	braid_cq_store(out, size, entry);
-}
-
-static inline void braid_cq_write(struct braid_cq *cq,
-				  const struct fi_cq_tagged_entry *entry,
-				  fi_addr_t source)
-{
-	if (braid_cq_has_reader(cq))
-		braid_cq_hand_over(cq, *entry);
-	else
-		braid_cq_queue(cq, entry, source, NULL, 0);
+	if (braid_likely(out < cq->end)) {
+		cq->out = out + size;
+		braid_cq_store(out, size, entry);
+		return true;
+	}
+	if (braid_unlikely(cq->tail >= cq->limit || cq->wait.armed))
+		return false;
+	*cq->tail++ = (struct braid_cq_entry){ entry, source, NULL };
+	return true;
 }
 
 #endif

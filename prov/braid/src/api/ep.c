@@ -9,6 +9,11 @@
 
 #define MIN_MULTI_RECV 64
 
+/* No endpoint type starts a request with one of these flags inline. */
+#define CHECKED_FLAGS                                                          \
+	(BRAID_NEVER_OFFERED | FI_FENCE | FI_MORE | FI_MATCH_COMPLETE |        \
+	 FI_PEEK | FI_CLAIM | FI_DISCARD)
+
 /* Each connection has its own queue, so sharing this changes nothing. */
 struct braid_stx {
 	struct fid_stx fid;
@@ -25,11 +30,36 @@ static const uint64_t counted_flags[BRAID_COUNTS] = {
 	[BRAID_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
 };
 
-static void use_general_tables(struct braid_ep *ep)
+/* Works out, after any change, what the data calls would look up each time. */
+static void prepare_calls(struct braid_ep *ep)
 {
-	ep->msg_ops = braid_msg_ops;
-	ep->tagged_ops = braid_tagged_ops;
-	ep->rma_ops = braid_rma_ops;
+	uint64_t defaults =
+		ep->tx.op_flags & BRAID_TRANSMIT_FLAGS & ~FI_REMOTE_CQ_DATA;
+	uint64_t *receive = ep->implied[BRAID_COUNT_RECV];
+
+	for (size_t i = BRAID_COUNT_SEND; i < BRAID_COUNT_RECV; i++) {
+		uint64_t *implied = ep->implied[i];
+		uint64_t counted = ep->cntrs[i] ? BRAID_COUNTED : 0;
+
+		implied[BRAID_CALL_FLAGS] = ep->tx.always | counted;
+		implied[BRAID_CALL_DEFAULT] =
+			ep->tx.always | counted | defaults;
+		/* Only a counter can tell how far an inject has got. */
+		implied[BRAID_CALL_INJECT] =
+			FI_INJECT | counted |
+			(counted ? defaults & BRAID_LEVEL_FLAGS : 0);
+	}
+
+	/* The endpoint that takes a shared receive adds its own `always`. */
+	receive[BRAID_CALL_FLAGS] =
+		ep->ops->transmit && !ep->srx ? ep->rx.always : 0;
+	receive[BRAID_CALL_DEFAULT] =
+		receive[BRAID_CALL_FLAGS] |
+		(ep->rx.op_flags & (FI_COMPLETION | FI_MULTI_RECV));
+	ep->tx.fast_cq = ep->tx.cq ? ep->tx.cq : &braid_cq_full;
+	ep->rx.fast_cq = ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV]
+				 ? ep->rx.cq
+				 : &braid_cq_full;
 }
 
 static int check_domain(const struct braid_ep *ep,
@@ -92,15 +122,6 @@ static int bind_cntr(struct braid_ep *ep, struct braid_cntr *cntr,
 			cntr->users++;
 		}
 	}
-	ep->tx.counted |= (flags & (FI_SEND | FI_READ | FI_WRITE)) != 0;
-	ep->rx.counted |= (flags & FI_RECV) != 0;
-
-	/* The fast calls that an enabled endpoint has chosen count nothing. */
-	if (ep->tx.counted)
-		ep->tx.fast_cq = &braid_cq_unread;
-	if (ep->rx.counted)
-		ep->rx.fast_cq = &braid_cq_unread;
-	use_general_tables(ep);
 	return 0;
 }
 
@@ -193,6 +214,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			"an enabled endpoint takes no more bindings, but for counters and a transmit context");
 	else
 		ret = bind_any(ep, other, flags);
+	prepare_calls(ep);
 	braid_worker_unlock(ep->worker);
 	return ret;
 }
@@ -201,14 +223,17 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int check_bindings(const struct braid_ep *ep)
 {
 	uint64_t caps = ep->caps;
+	bool counted = ep->cntrs[BRAID_COUNT_SEND] ||
+		       ep->cntrs[BRAID_COUNT_READ] ||
+		       ep->cntrs[BRAID_COUNT_WRITE];
 
 	if (caps & (FI_MSG | FI_TAGGED) && !(caps & (FI_SEND | FI_RECV)))
 		caps |= FI_SEND | FI_RECV;
-	if (caps & FI_SEND && !ep->tx.cq && !ep->tx.counted)
+	if (caps & FI_SEND && !ep->tx.cq && !counted)
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its sends");
-	if (caps & FI_RECV && !ep->rx.cq && !ep->rx.counted)
+	if (caps & FI_RECV && !ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV])
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its receives");
@@ -228,21 +253,15 @@ int braid_ep_enable(struct braid_ep *ep)
 		return -FI_ENODEV;
 	if (!ep->eq && ep->domain->eq)
 		bind_eq(ep, ep->domain->eq);
-	if (ep->tx.cq && !ep->tx.counted)
-		ep->tx.fast_cq = ep->tx.cq;
-	if (ep->rx.cq && !ep->rx.counted)
-		ep->rx.fast_cq = ep->rx.cq;
+	ep->tx.declined = CHECKED_FLAGS | ep->ops->refused_flags;
+	ep->rx.declined = ep->srx ? UINT64_MAX : ep->tx.declined;
 	ret = check_bindings(ep);
 	if (!ret)
 		ret = ep->ops->enable(ep);
+	if (ret)
+		braid_ep_decline_all(ep);
 	ep->enabled = !ret;
 	return ret;
-}
-
-bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels)
-{
-	return !(ep->tx.op_flags & ~(FI_COMPLETION | levels)) &&
-	       !(ep->rx.op_flags & ~FI_COMPLETION) && ep->tx.cq;
 }
 
 static int access_op_flags(struct braid_ep *ep, int command, uint64_t *flags)
@@ -258,7 +277,7 @@ static int access_op_flags(struct braid_ep *ep, int command, uint64_t *flags)
 		*flags = half->op_flags;
 	} else {
 		half->op_flags = *flags & ~direction;
-		use_general_tables(ep);
+		prepare_calls(ep);
 	}
 	return 0;
 }
@@ -284,12 +303,12 @@ static void unbind_half(struct braid_ep *ep, struct braid_half *half,
 		half->cq->users--;
 	half->cq = NULL;
 	half->always = 0;
-	half->fast_cq = &braid_cq_unread;
 	for (size_t i = first_cntr; i < end_cntr; i++) {
 		if (ep->cntrs[i])
 			ep->cntrs[i]->users--;
 		ep->cntrs[i] = NULL;
 	}
+	prepare_calls(ep);
 }
 
 static void unbind_rest(struct braid_ep *ep)
@@ -315,7 +334,7 @@ static void bury(struct braid_ep *ep)
 {
 	free(ep->peers.slots);
 	ep->enabled = false;
-	use_general_tables(ep);
+	braid_ep_decline_all(ep);
 	free(ep->domain->last_closed);
 	ep->domain->last_closed = ep;
 }
@@ -377,7 +396,7 @@ static struct fi_ops_cm no_cm = {
 static void init_half(struct braid_half *half, uint64_t op_flags, size_t size,
 		      size_t iov_limit)
 {
-	half->fast_cq = &braid_cq_unread;
+	half->declined = UINT64_MAX;
 	half->op_flags = op_flags;
 	half->size = size;
 	half->iov_limit = iov_limit ? braid_min(iov_limit, BRAID_IOV_LIMIT)
@@ -396,20 +415,17 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 		return NULL;
 	}
 	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &fid_ops, NULL);
-	use_general_tables(ep);
+	ep->type = braid_ep_type_of(info);
 	ep->fid.ops = &braid_ep_options;
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
-	ep->fid.msg = &ep->msg_ops;
-	ep->fid.tagged = &ep->tagged_ops;
-	ep->fid.rma = &ep->rma_ops;
-	if (!domain->worker.lock.biased)
-		braid_ep_use_locked_calls(ep);
+	ep->fid.msg = &ep->type->calls->msg;
+	ep->fid.tagged = &ep->type->calls->tagged;
+	ep->fid.rma = &ep->type->calls->rma;
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
 	ep->device = &domain->device;
 	ep->worker = &domain->worker;
 	ep->ops = ops;
-	ep->type = braid_ep_type_of(info);
 	ep->caps = info->caps;
 	ep->order = info->tx_attr->msg_order;
 	ep->lanes = braid_params.lanes;
@@ -427,6 +443,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	braid_list_init(&ep->peers.entry);
 	braid_list_init(&ep->sharers);
 	braid_list_init(&ep->sharing);
+	prepare_calls(ep);
 	return ep;
 }
 

@@ -23,6 +23,7 @@ struct braid_ep_ops {
 		      const union braid_addr *dest);
 	int (*getname)(struct braid_ep *ep, void *to, size_t *len);
 
+	/* May add to the flags that the endpoint declines. */
 	int (*enable)(struct braid_ep *ep);
 
 	/* Discards what is under way; the caller then frees the endpoint. */
@@ -47,10 +48,10 @@ struct braid_ep_ops {
 /* One direction of an endpoint. */
 struct braid_half {
 	struct braid_cq *cq;
-	struct braid_cq *fast_cq; /* `cq`, unless a counter is bound */
+	struct braid_cq *fast_cq; /* `cq`, or else braid_cq_full */
+	uint64_t declined; /* flags that keep a request from starting inline */
 	uint64_t op_flags;
 	uint64_t always; /* FI_COMPLETION, unless completions are selective */
-	bool counted;
 	size_t size;
 	size_t iov_limit;
 };
@@ -72,6 +73,7 @@ struct braid_ep {
 	struct braid_domain *domain;
 	struct braid_device *device; /* the domain's */
 	struct braid_half tx, rx;
+	uint64_t implied[BRAID_COUNT_RECV + 1][BRAID_CALLS]; /* flags */
 	struct braid_peers peers;
 	const struct braid_ep_ops *ops;
 	const struct braid_ep_type *type;
@@ -95,11 +97,6 @@ struct braid_ep {
 	struct braid_list sharers; /* on a shared context, its endpoints */
 	struct braid_list sharing;
 	atomic_uint users;
-
-	/* Copies of the general tables, with the type's fast calls put in. */
-	struct fi_ops_msg msg_ops;
-	struct fi_ops_tagged tagged_ops;
-	struct fi_ops_rma rma_ops;
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,
@@ -137,14 +134,6 @@ int braid_ep_enable(struct braid_ep *ep);
 /* The endpoint whose CQ hears of a receive that no sender has matched. */
 struct braid_ep *braid_ep_reporter(struct braid_ep *ep);
 
-/*
- * Whether the type's fast calls may go in the tables: they know no default flag
- * but FI_COMPLETION and the levels up to `levels`.
- */
-bool braid_ep_allows_fast(const struct braid_ep *ep, uint64_t levels);
-
-void braid_ep_use_locked_calls(struct braid_ep *ep);
-
 extern struct fi_ops_ep braid_ep_options;
 int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,
 			    void **ops, void *context);
@@ -175,30 +164,48 @@ void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 
 void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags);
 
+/* braid_ep_sent(), for a success. */
 static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 					    uint64_t flags)
 {
-	struct braid_cq *cq = ep->tx.fast_cq;
+	struct fi_cq_tagged_entry entry = { .op_context = context,
+					    .flags = flags & BRAID_KIND_FLAGS };
 
-	if (braid_likely(flags & FI_COMPLETION && braid_cq_has_reader(cq)))
-		braid_cq_hand_over(cq,
-				   (struct fi_cq_tagged_entry){
-					   .op_context = context,
-					   .flags = flags & BRAID_KIND_FLAGS });
-	else
+	if (braid_unlikely((flags & (FI_COMPLETION | BRAID_COUNTED)) !=
+				   FI_COMPLETION ||
+			   !braid_cq_try_write(ep->tx.fast_cq, entry,
+					       FI_ADDR_NOTAVAIL)))
 		braid_ep_sent(ep, context, flags, NULL);
 }
 
-/* A fast call begins with the first, and returns through the second. */
-static BRAID_INLINE bool braid_ep_try(struct fid_ep *fid)
+static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)
 {
-	return braid_lock_try(&braid_ep_of(fid)->worker->lock);
+	return kind & FI_READ	 ? BRAID_COUNT_READ
+	       : kind & FI_WRITE ? BRAID_COUNT_WRITE
+	       : kind & FI_RECV	 ? BRAID_COUNT_RECV
+				 : BRAID_COUNT_SEND;
 }
 
-static BRAID_INLINE ssize_t braid_ep_exit(struct braid_ep *ep, ssize_t ret)
+/* The flags of a request, from those of its call and its endpoint. */
+static BRAID_INLINE uint64_t braid_ep_flags(const struct braid_ep *ep,
+					    uint64_t kind, enum braid_call call,
+					    uint64_t flags)
 {
-	braid_lock_exit(&ep->worker->lock);
-	return ret;
+	uint64_t implied = ep->implied[braid_counted_as(kind)][call];
+
+	if (kind & FI_RECV)
+		return kind | (flags & BRAID_RECEIVE_FLAGS) |
+		       (kind & FI_TAGGED ? implied & ~FI_MULTI_RECV : implied);
+	flags = kind | (flags & BRAID_TRANSMIT_FLAGS) | implied;
+	return kind == (FI_RMA | FI_READ)
+		       ? flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA)
+		       : flags;
+}
+
+/* Has every request take the checked path, as before fi_enable(). */
+static inline void braid_ep_decline_all(struct braid_ep *ep)
+{
+	ep->tx.declined = ep->rx.declined = UINT64_MAX;
 }
 
 #endif

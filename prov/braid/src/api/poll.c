@@ -39,7 +39,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int count)
 		struct member *member = container_of(pos, struct member, entry);
 
 		if (found < count &&
-		    (member->cq ? member->cq->backlog != 0
+		    (member->cq ? braid_cq_backlog(member->cq) != 0
 				: braid_cntr_take_news(member->cntr)))
 			contexts[found++] = member->fid->context;
 	}

@@ -17,23 +17,29 @@ struct braid_ep *braid_ep_reporter(struct braid_ep *ep)
 	return container_of(ep->sharers.next, struct braid_ep, sharing);
 }
 
+static void write_entry(struct braid_cq *cq,
+			const struct fi_cq_tagged_entry *entry,
+			fi_addr_t source)
+{
+	if (!braid_cq_try_write(cq, *entry, source))
+		braid_cq_queue(cq, entry, source, NULL, 0);
+}
+
 void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
 		   const struct braid_error *error)
 {
 	struct fi_cq_tagged_entry entry = { .op_context = context,
 					    .flags = flags & BRAID_KIND_FLAGS };
-	enum braid_counted counted = BRAID_COUNT_SEND;
 
 	if (ep->tx.cq && error)
 		braid_cq_queue(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL, error, 0);
 	else if (error)
 		ep->untold++;
 	else if (ep->tx.cq && flags & FI_COMPLETION)
-		braid_cq_write(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL);
-	if (flags & (FI_READ | FI_WRITE))
-		counted =
-			flags & FI_READ ? BRAID_COUNT_READ : BRAID_COUNT_WRITE;
-	braid_cntr_count(ep->cntrs[counted], error != NULL);
+		write_entry(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL);
+	if (flags & BRAID_COUNTED)
+		braid_cntr_count(ep->cntrs[braid_counted_as(flags)],
+				 error != NULL);
 }
 
 void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
@@ -46,7 +52,7 @@ void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 	if (ep->rx.cq && error)
 		braid_cq_queue(ep->rx.cq, &entry, source, error, overflow);
 	else if (ep->rx.cq && flags & ALWAYS_REPORTED)
-		braid_cq_write(ep->rx.cq, &entry, source);
+		write_entry(ep->rx.cq, &entry, source);
 	if (flags & FI_RECV && !(flags & FI_PEEK))
 		braid_cntr_count(
 			ep->cntrs[BRAID_COUNT_RECV],

@@ -22,6 +22,20 @@
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |    \
 	 FI_MATCH_COMPLETE)
 
+/* In a transmit's flags, in a bit that libfabric leaves free. */
+#define BRAID_COUNTED (1ULL << 7)
+
+/* Flags that are not acted on, and that it would be wrong to ignore. */
+#define BRAID_NEVER_OFFERED (FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
+
+/* Flags of a call that mean something; others, such as FI_RECV, are dropped. */
+#define BRAID_TRANSMIT_FLAGS                                                   \
+	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA |  \
+	 BRAID_LEVEL_FLAGS | BRAID_NEVER_OFFERED)
+#define BRAID_RECEIVE_FLAGS                                                    \
+	(FI_COMPLETION | FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD |     \
+	 FI_TRIGGER)
+
 struct braid_vector {
 	struct iovec iov[BRAID_IOV_LIMIT];
 	size_t count;
@@ -35,7 +49,8 @@ struct braid_atomic {
 };
 
 struct braid_request {
-	uint64_t flags; /* FI_COMPLETION exactly if success makes an entry */
+	uint64_t kind; /* a constant in each call form, and so free to test */
+	uint64_t flags; /* the kind too; FI_COMPLETION if success is reported */
 	const struct iovec *iov;
 	void **desc; /* may be NULL, as may each element */
 	size_t count;
@@ -54,16 +69,19 @@ struct braid_request {
 	const struct braid_atomic *atomic;
 };
 
-static inline struct braid_mr *braid_request_mr(
+static BRAID_INLINE struct braid_mr *braid_request_mr(
 	const struct braid_request *request, size_t i)
 {
 	return request->desc ? request->desc[i] : NULL;
 }
 
-/* Tables that serve any endpoint.  A type may put faster calls in front. */
-extern struct fi_ops_msg braid_msg_ops;
-extern struct fi_ops_tagged braid_tagged_ops;
-extern struct fi_ops_rma braid_rma_ops;
+/* An endpoint type's instances of the call forms (api/forms.h). */
+struct braid_calls {
+	struct fi_ops_msg msg;
+	struct fi_ops_tagged tagged;
+	struct fi_ops_rma rma;
+};
+
 extern struct fi_ops_atomic braid_atomic_ops;
 
 /* Where a call's flags come from. */
@@ -71,22 +89,10 @@ enum braid_call {
 	BRAID_CALL_DEFAULT, /* the endpoint's op_flags */
 	BRAID_CALL_INJECT, /* none, and no completion */
 	BRAID_CALL_FLAGS, /* its own */
+	BRAID_CALLS
 };
 
-/*
- * Completes, checks and starts a request whose flags hold only its kind and
- * FI_REMOTE_CQ_DATA.  Enters the worker itself.
- */
-ssize_t braid_request_post(struct fid_ep *fid, struct braid_request *request,
-			   enum braid_call call, uint64_t flags);
-
-/* The same, for a request that is given member by member. */
-#define BRAID_POST(ep, call, call_flags, ...)                                  \
-	braid_request_post(ep, &(struct braid_request){ __VA_ARGS__ }, call,   \
-			   call_flags)
-#define BRAID_BUFFER(buf, len)                                                 \
-	.iov = &(struct iovec){ (void *)(buf), len }, .count = 1
-#define BRAID_VECTOR(iov_, desc_, count_)                                      \
-	.iov = (iov_), .desc = (desc_), .count = (count_)
+/* Checks and starts a request, then leaves the worker, which was entered. */
+ssize_t braid_request_post(struct braid_ep *ep, struct braid_request *request);
 
 #endif

@@ -13,6 +13,7 @@
 /* The mr_mode under which keys and addresses are the device's own. */
 #define BRAID_MR_HARDWARE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
+struct braid_calls;
 struct braid_domain;
 struct braid_ep;
 struct braid_fabric;
@@ -20,6 +21,7 @@ struct braid_fabric;
 struct braid_ep_type {
 	enum fi_ep_type type;
 	const char *name;
+	struct braid_calls *calls;
 
 	/*
 	 * Fills in the most that the type offers at a port address, or returns

@@ -210,8 +210,8 @@ void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 			continue;
 		if (up)
 			arm(lane);
-		else if (lane->port == port && port != conn->lanes[0]->port &&
-			 !lane->armed)
+		else if (i && lane->port == port &&
+			 port != conn->lanes[0]->port && !lane->armed)
 			braid_cm_lose_lane(lane, &error, false);
 	}
 }

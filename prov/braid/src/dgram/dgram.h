@@ -22,6 +22,14 @@ struct braid_dgram_queue {
 	struct braid_list posted, early;
 };
 
+struct braid_dgram_receive {
+	struct braid_list entry;
+	void *context;
+	uint64_t flags;
+	size_t count;
+	struct iovec iov[BRAID_IOV_LIMIT];
+};
+
 struct braid_dgram_send {
 	struct braid_list entry;
 	struct braid_wr wr;
@@ -80,6 +88,7 @@ struct braid_dgram_ep {
 };
 
 extern const struct braid_ep_type braid_dgram_type;
+extern struct braid_calls braid_dgram_calls;
 
 static inline struct braid_dgram_ep *braid_dgram_of(struct braid_ep *ep)
 {
@@ -89,7 +98,36 @@ static inline struct braid_dgram_ep *braid_dgram_of(struct braid_ep *ep)
 /* send.c */
 void braid_dgram_sends_init(struct braid_dgram_ep *dgram, size_t depth);
 
-void braid_dgram_choose_transmit(struct braid_dgram_ep *dgram);
+void braid_dgram_refused(struct braid_dgram_send *send, int code);
+
+/* `buf` is the send's own data, unless the bytes fit inline. */
+static BRAID_INLINE void braid_dgram_post(struct braid_dgram_ep *dgram,
+					  struct braid_dgram_send *send,
+					  const struct braid_dgram_dest *dest,
+					  const void *buf, size_t len,
+					  uint64_t flags)
+{
+	struct ibv_send_wr *bad, *wr = &dgram->wr;
+	int ret;
+
+	dgram->sge =
+		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len, send->lkey };
+	wr->wr_id = (uintptr_t)&send->wr;
+	wr->num_sge = len != 0;
+	wr->opcode =
+		flags & FI_REMOTE_CQ_DATA ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+	wr->send_flags = IBV_SEND_SIGNALED |
+			 (len - 1 < dgram->inline_size ? IBV_SEND_INLINE : 0);
+	if (flags & FI_REMOTE_CQ_DATA)
+		wr->imm_data = htobe32(send->imm);
+	wr->wr.ud.ah = dest->ah;
+	wr->wr.ud.remote_qpn = dest->name.qp_num;
+	dgram->posted++;
+	dgram->bytes += len;
+	ret = ibv_post_send(dgram->qp, wr, &bad);
+	if (braid_unlikely(ret))
+		braid_dgram_refused(send, ret);
+}
 
 /* Posts a send that holds its bytes, or with `error` fails it. */
 void braid_dgram_dispatch(struct braid_dgram_send *send,

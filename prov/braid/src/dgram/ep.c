@@ -56,7 +56,7 @@ static void purge(struct braid_dgram_ep *dgram)
 	struct braid_domain *domain = dgram->ep.domain;
 
 	dgram->stopped = true;
-	dgram->ep.msg_ops = braid_msg_ops;
+	braid_ep_decline_all(&dgram->ep);
 	braid_worker_until(&domain->worker, sends_are_back, dgram, LINGER_MS);
 	braid_control_lock();
 	braid_cm_id_close(&dgram->cm);
@@ -220,10 +220,7 @@ static int dgram_enable(struct braid_ep *ep)
 	braid_control_lock();
 	ret = braid_cm_id_listen(&dgram->cm, BACKLOG, &error);
 	braid_control_unlock();
-	if (ret)
-		return braid_error_refuse(&error);
-	braid_dgram_choose_transmit(dgram);
-	return 0;
+	return ret ? braid_error_refuse(&error) : 0;
 }
 
 static void dgram_close(struct braid_ep *ep)
@@ -319,6 +316,7 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_dgram_type = {
 	.type = FI_EP_DGRAM,
 	.name = "DGRAM",
+	.calls = &braid_dgram_calls,
 	.describe = describe,
 	.queue_size = 384,
 	.open = dgram_open,

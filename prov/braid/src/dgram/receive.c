@@ -31,22 +31,14 @@ struct buffer {
 	} packet;
 };
 
-struct receive {
-	struct braid_list entry;
-	void *context;
-	uint64_t flags;
-	size_t count;
-	struct iovec iov[BRAID_IOV_LIMIT];
-};
-
 struct shared_context {
 	struct braid_ep ep;
 	struct braid_dgram_queue queue;
 };
 
-static struct receive *receive_of(struct braid_list *entry)
+static struct braid_dgram_receive *receive_of(struct braid_list *entry)
 {
-	return container_of(entry, struct receive, entry);
+	return container_of(entry, struct braid_dgram_receive, entry);
 }
 
 static BRAID_NOINLINE void post_spent(struct braid_dgram_ep *dgram)
@@ -108,7 +100,7 @@ static struct braid_name sender_of(const struct buffer *buffer,
 
 static BRAID_NOINLINE void deliver(struct buffer *buffer,
 				   const struct ibv_wc *wc,
-				   struct receive *receive)
+				   struct braid_dgram_receive *receive)
 {
 	struct braid_dgram_ep *dgram = buffer->dgram;
 	size_t len = wc->byte_len - sizeof(struct ibv_grh);
@@ -160,43 +152,34 @@ static BRAID_NOINLINE void arrive(struct buffer *buffer,
 	}
 }
 
-static void general_done(struct braid_wr *wr, const struct ibv_wc *wc)
-{
-	arrive(container_of(wr, struct buffer, wr), wc);
-}
-
-/* For an own queue whose receives are all reported, with no source. */
-static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
+static void buffer_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct buffer *buffer = container_of(wr, struct buffer, wr);
 	struct braid_dgram_ep *dgram = buffer->dgram;
 	struct braid_list *first = dgram->own.posted.next;
-	struct receive *receive = receive_of(first);
-	struct braid_cq *cq = dgram->ep.rx.fast_cq;
+	struct braid_dgram_receive *receive = receive_of(first);
 	size_t len = wc->byte_len - sizeof(struct ibv_grh);
 
-	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
-			   wc->wc_flags & IBV_WC_WITH_IMM ||
-			   first == &dgram->own.posted ||
-			   len > receive->iov[0].iov_len ||
-			   !braid_cq_has_reader(cq) ||
-			   !is_ours(dgram, buffer))) {
+	if (braid_unlikely(
+		    wc->status != IBV_WC_SUCCESS ||
+		    wc->wc_flags & IBV_WC_WITH_IMM ||
+		    dgram->ep.caps & FI_SOURCE || first == &dgram->own.posted ||
+		    len > receive->iov[0].iov_len ||
+		    !(receive->flags & FI_COMPLETION) ||
+		    !is_ours(dgram, buffer) ||
+		    !braid_cq_try_write(dgram->ep.rx.fast_cq,
+					(struct fi_cq_tagged_entry){
+						.op_context = receive->context,
+						.flags = FI_MSG | FI_RECV,
+						.len = len },
+					FI_ADDR_NOTAVAIL))) {
 		arrive(buffer, wc);
 		return;
 	}
 	braid_list_unlink(first);
 	braid_bufpool_put(&dgram->own.bufpool, receive);
-	braid_cq_hand_over(
-		cq, (struct fi_cq_tagged_entry){ .op_context = receive->context,
-						 .flags = FI_MSG | FI_RECV,
-						 .len = len });
 	braid_copy(receive->iov[0].iov_base, buffer->packet.payload, len);
 	recycle(dgram, buffer);
-}
-
-static bool is_plain(const struct braid_ep *ep)
-{
-	return !ep->srx && ep->rx.always;
 }
 
 static void init_buffer(struct braid_bufpool *bufpool, void *object,
@@ -207,9 +190,7 @@ static void init_buffer(struct braid_bufpool *bufpool, void *object,
 		container_of(bufpool, struct braid_dgram_ep, ring);
 
 	buffer->dgram = dgram;
-	buffer->wr.done = is_plain(&dgram->ep) && !(dgram->ep.caps & FI_SOURCE)
-				  ? fast_done
-				  : general_done;
+	buffer->wr.done = buffer_done;
 	buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->packet,
 					sizeof(buffer->packet), lkey };
 	buffer->request = (struct ibv_recv_wr){ .wr_id = (uintptr_t)&buffer->wr,
@@ -233,7 +214,7 @@ static const struct braid_bufpool_kind receive_kind = { "receives", 16,
 static void queue_init(struct braid_dgram_queue *queue, struct braid_ep *ep)
 {
 	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->worker,
-			   sizeof(struct receive), ep->rx.size);
+			   sizeof(struct braid_dgram_receive), ep->rx.size);
 	braid_list_init(&queue->posted);
 	braid_list_init(&queue->early);
 }
@@ -255,7 +236,7 @@ ssize_t braid_dgram_receive(struct braid_ep *ep,
 			    const struct braid_request *request)
 {
 	struct braid_dgram_queue *queue = queue_of(ep);
-	struct receive *receive;
+	struct braid_dgram_receive *receive;
 	int ret;
 
 	if (ep->device->lost ||
@@ -284,25 +265,6 @@ ssize_t braid_dgram_receive(struct braid_ep *ep,
 	return 0;
 }
 
-static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
-			 fi_addr_t peer, void *context)
-{
-	struct braid_dgram_queue *queue =
-		&braid_dgram_of(braid_ep_of(fid))->own;
-	struct receive *receive;
-
-	if (braid_unlikely(!braid_ep_try(fid) || !queue->bufpool.pool.free ||
-			   !buf || !braid_list_empty(&queue->early)))
-		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
-	receive = braid_pool_pop(&queue->bufpool.pool);
-	receive->context = context;
-	receive->flags = FI_MSG | FI_RECV;
-	receive->count = 1;
-	receive->iov[0] = (struct iovec){ buf, len };
-	braid_list_add(&queue->posted, &receive->entry);
-	return braid_ep_exit(braid_ep_of(fid), 0);
-}
-
 /* A ring that is shorter than was asked for only drops sooner. */
 int braid_dgram_receives_start(struct braid_dgram_ep *dgram)
 {
@@ -317,8 +279,6 @@ int braid_dgram_receives_start(struct braid_dgram_ep *dgram)
 		return ret;
 	while ((buffer = braid_bufpool_get(&dgram->ring)))
 		recycle(dgram, buffer);
-	if (is_plain(ep) && braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS))
-		ep->msg_ops.recv = fast_recv;
 	return 0;
 }
 
@@ -331,7 +291,7 @@ void braid_dgram_receives_stop(struct braid_dgram_ep *dgram)
 			braid_list_del(pos);
 	while ((!dgram->ep.srx || dgram->ep.device->lost) &&
 	       !braid_list_empty(&queue->posted)) {
-		struct receive *receive =
+		struct braid_dgram_receive *receive =
 			receive_of(braid_list_pop(&queue->posted));
 
 		braid_ep_received(&dgram->ep,

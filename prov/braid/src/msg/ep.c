@@ -84,8 +84,10 @@ static int msg_enable(struct braid_ep *ep)
 	if (ep->srx)
 		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
 			      msg->conn.ordered->qp->qp_num);
-	braid_msg_choose_transmit(msg);
-	braid_msg_choose_receive(msg);
+	ep->tx.declined |= FI_DELIVERY_COMPLETE;
+	if (ep->device->iwarp)
+		ep->tx.declined |=
+			FI_TRANSMIT_COMPLETE | FI_REMOTE_CQ_DATA | FI_READ;
 	return 0;
 }
 
@@ -213,6 +215,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_msg_type = {
 	.type = FI_EP_MSG,
 	.name = "MSG",
+	.calls = &braid_msg_calls,
 	.describe = describe,
 	.queue_size = 384,
 	.costly_order = COSTLY_ORDER,

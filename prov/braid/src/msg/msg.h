@@ -25,6 +25,23 @@ struct braid_msg_queue {
 	struct braid_map by_qp; /* the endpoints that share it */
 };
 
+/* In its pool, a receive has one element. */
+struct braid_msg_receive {
+	struct braid_list entry;
+	struct braid_wr wr;
+	struct braid_msg_ep *msg;
+	void *context;
+	struct ibv_recv_wr request;
+	struct ibv_sge sges[BRAID_IOV_LIMIT];
+
+	struct braid_msg_queue *queue;
+	uint64_t flags; /* FI_COMPLETION, if it is reported */
+	bool done;
+	enum ibv_wc_status status;
+	struct fi_cq_tagged_entry result;
+	size_t sent; /* bytes; more than result.len if they were cut short */
+};
+
 struct braid_msg_ep {
 	struct braid_ep ep;
 	struct braid_msg_queue own, *queue;
@@ -44,6 +61,7 @@ struct braid_msg_ep {
 };
 
 extern const struct braid_ep_type braid_msg_type;
+extern struct braid_calls braid_msg_calls;
 
 static inline struct braid_msg_ep *braid_msg_of(struct braid_ep *ep)
 {
@@ -78,7 +96,7 @@ void braid_msg_locate(struct braid_msg_ep *msg,
 
 int braid_msg_check_data(const void *data, size_t len);
 /* The handler of an id that waits: a request, or a bound port. */
-void braid_msg_on_idle_id(struct braid_cm_id *id,
+void braid_msg_on_idle_id(struct braid_cm_id *cm,
 			  const struct rdma_cm_event *event);
 /* Gives injects and acknowledgements a moment to leave, then purges. */
 void braid_msg_disconnect(struct braid_msg_ep *msg);
@@ -86,14 +104,13 @@ void braid_msg_disconnect(struct braid_msg_ep *msg);
 /* transmit.c */
 ssize_t braid_msg_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
-void braid_msg_choose_transmit(struct braid_msg_ep *msg);
 size_t braid_msg_atomic_count(const struct braid_device *device,
 			      enum fi_datatype datatype, enum fi_op op);
 
 /* receive.c */
 /* Returns the depth that the endpoint's own receive queue needs. */
 size_t braid_msg_queue_open(struct braid_msg_ep *msg);
-void braid_msg_choose_receive(struct braid_msg_ep *msg);
+
 int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx);
 ssize_t braid_msg_receive(struct braid_ep *ep,

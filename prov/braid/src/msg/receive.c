@@ -9,22 +9,6 @@
 #include "mem/cache.h"
 #include "msg/msg.h"
 
-struct receive {
-	struct braid_list entry;
-	struct braid_wr wr;
-	struct braid_msg_ep *msg;
-	void *context;
-	struct ibv_recv_wr request;
-	struct ibv_sge sges[BRAID_IOV_LIMIT];
-
-	struct braid_msg_queue *queue;
-	uint64_t flags; /* FI_COMPLETION, where completions are selective */
-	bool done;
-	enum ibv_wc_status status;
-	struct fi_cq_tagged_entry result;
-	size_t sent; /* bytes; more than result.len if they were cut short */
-};
-
 struct shared_context {
 	struct braid_ep ep;
 	struct braid_msg_queue queue;
@@ -32,20 +16,18 @@ struct shared_context {
 	struct braid_task abandon;
 };
 
-static struct receive *receive_of(struct braid_list *entry)
+static struct braid_msg_receive *receive_of(struct braid_list *entry)
 {
-	return container_of(entry, struct receive, entry);
+	return container_of(entry, struct braid_msg_receive, entry);
 }
 
-/* The fast call relies on one element and no flags. */
-static void recycle(struct receive *receive)
+static void recycle(struct braid_msg_receive *receive)
 {
 	receive->request.num_sge = 1;
-	receive->flags = 0;
 	braid_bufpool_put(&receive->queue->bufpool, receive);
 }
 
-static void report_error(struct braid_ep *ep, struct receive *receive,
+static void report_error(struct braid_ep *ep, struct braid_msg_receive *receive,
 			 const struct braid_error *error)
 {
 	struct fi_cq_tagged_entry entry = { .op_context = receive->context,
@@ -55,7 +37,8 @@ static void report_error(struct braid_ep *ep, struct receive *receive,
 	recycle(receive);
 }
 
-static void report_failure(struct braid_msg_ep *msg, struct receive *receive,
+static void report_failure(struct braid_msg_ep *msg,
+			   struct braid_msg_receive *receive,
 			   enum ibv_wc_status status)
 {
 	struct braid_error error;
@@ -69,7 +52,7 @@ static void release_held(struct braid_msg_ep *msg, bool purged)
 {
 	while (!braid_list_empty(&msg->held) &&
 	       (purged || receive_of(msg->held.next)->done)) {
-		struct receive *receive =
+		struct braid_msg_receive *receive =
 			receive_of(braid_list_pop(&msg->held));
 
 		if (!receive->done) {
@@ -87,15 +70,15 @@ static void release_held(struct braid_msg_ep *msg, bool purged)
 void braid_msg_pulled(struct braid_conn *conn, void *user,
 		      const struct braid_error *error)
 {
-	struct receive *receive = user;
+	struct braid_msg_receive *receive = user;
 
 	receive->done = !error;
 	release_held(braid_msg_of_conn(conn), false);
 }
 
 /* Returns whether the receive is complete as it is. */
-static bool take_empty(struct braid_msg_ep *msg, struct receive *receive,
-		       bool write)
+static bool take_empty(struct braid_msg_ep *msg,
+		       struct braid_msg_receive *receive, bool write)
 {
 	struct braid_span into = { .count = 0 };
 
@@ -110,7 +93,7 @@ static bool take_empty(struct braid_msg_ep *msg, struct receive *receive,
 }
 
 static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
-				  struct receive *receive,
+				  struct braid_msg_receive *receive,
 				  const struct ibv_wc *wc)
 {
 	bool write;
@@ -138,38 +121,29 @@ static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
 		braid_msg_pulled(&msg->conn, receive, NULL);
 }
 
-/* For a queue whose receives are all reported. */
-static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
+static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
-	struct receive *receive = container_of(wr, struct receive, wr);
+	struct braid_msg_receive *receive =
+		container_of(wr, struct braid_msg_receive, wr);
 	struct braid_msg_ep *msg = receive->msg;
-	struct braid_cq *cq = msg->ep.rx.fast_cq;
+	struct fi_cq_tagged_entry entry = { .op_context = receive->context,
+					    .flags = FI_MSG | FI_RECV,
+					    .len = wc->byte_len };
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->wc_flags & IBV_WC_WITH_IMM || !wc->byte_len ||
-			   !braid_list_empty(&msg->held) ||
-			   !braid_cq_has_reader(cq))) {
+			   !receive->flags || !braid_list_empty(&msg->held) ||
+			   !braid_cq_try_write(msg->ep.rx.fast_cq, entry,
+					       FI_ADDR_NOTAVAIL)))
 		arrive(msg, receive, wc);
-		return;
-	}
-	receive->request.num_sge = 1;
-	braid_bufpool_put(&msg->own.bufpool, receive);
-	braid_cq_hand_over(
-		cq, (struct fi_cq_tagged_entry){ .op_context = receive->context,
-						 .flags = FI_MSG | FI_RECV,
-						 .len = wc->byte_len });
-}
-
-static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
-{
-	struct receive *receive = container_of(wr, struct receive, wr);
-
-	arrive(receive->msg, receive, wc);
+	else
+		recycle(receive);
 }
 
 static void shared_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
-	struct receive *receive = container_of(wr, struct receive, wr);
+	struct braid_msg_receive *receive =
+		container_of(wr, struct braid_msg_receive, wr);
 	struct braid_map_node *node =
 		braid_map_find(&receive->queue->by_qp, wc->qp_num);
 	struct braid_error error;
@@ -190,14 +164,11 @@ static void init_receive(struct braid_bufpool *bufpool, void *object,
 {
 	struct braid_msg_queue *queue =
 		container_of(bufpool, struct braid_msg_queue, bufpool);
-	struct receive *receive = object;
-	const struct braid_msg_ep *msg = queue->msg;
+	struct braid_msg_receive *receive = object;
 
 	receive->queue = queue;
 	receive->msg = queue->msg;
-	receive->wr.done = !msg		       ? shared_done
-			   : msg->ep.rx.always ? fast_done
-					       : own_done;
+	receive->wr.done = queue->msg ? own_done : shared_done;
 	receive->request =
 		(struct ibv_recv_wr){ .wr_id = (uintptr_t)&receive->wr,
 				      .sg_list = receive->sges,
@@ -218,7 +189,7 @@ static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
 		braid_bufpool_round(&receive_kind, ep->rx.size), most);
 
 	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->worker,
-			   sizeof(struct receive), depth);
+			   sizeof(struct braid_msg_receive), depth);
 	return depth;
 }
 
@@ -236,7 +207,8 @@ size_t braid_msg_queue_open(struct braid_msg_ep *msg)
 	return queue_init(&msg->own, ep, ep->device->attr.max_qp_wr);
 }
 
-static BRAID_NOINLINE ssize_t refused(struct receive *receive, int code)
+static BRAID_NOINLINE ssize_t refused(struct braid_msg_receive *receive,
+				      int code)
 {
 	recycle(receive);
 	code = -braid_negate(code);
@@ -245,7 +217,7 @@ static BRAID_NOINLINE ssize_t refused(struct receive *receive, int code)
 }
 
 /* An element with no buffer and no descriptor takes no bytes. */
-static int describe(struct receive *receive,
+static int describe(struct braid_msg_receive *receive,
 		    const struct braid_request *request)
 {
 	int count = 0;
@@ -278,7 +250,7 @@ static ssize_t post(struct braid_msg_queue *queue,
 		    const struct braid_request *request)
 {
 	struct braid_msg_ep *msg = queue->msg;
-	struct receive *receive;
+	struct braid_msg_receive *receive;
 	struct ibv_recv_wr *bad;
 	int ret = queue->bufpool.pool.free
 			  ? 0
@@ -312,34 +284,6 @@ ssize_t braid_msg_receive(struct braid_ep *ep,
 	return post(braid_msg_of(ep)->queue, request);
 }
 
-static ssize_t fast_recv(struct fid_ep *fid, void *buf, size_t len, void *desc,
-			 fi_addr_t peer, void *context)
-{
-	struct braid_msg_ep *msg = braid_msg_of(braid_ep_of(fid));
-	struct receive *receive;
-	struct ibv_recv_wr *bad;
-	int ret;
-
-	if (braid_unlikely(!braid_ep_try(fid) || !msg->own.bufpool.pool.free ||
-			   !desc || len - 1 >= INT32_MAX))
-		return braid_msg_ops.recv(fid, buf, len, desc, peer, context);
-	receive = braid_pool_pop(&msg->own.bufpool.pool);
-	receive->context = context;
-	receive->sges[0] =
-		(struct ibv_sge){ (uintptr_t)buf, (uint32_t)len,
-				  ((const struct braid_mr *)desc)->lkey };
-	ret = ibv_post_recv(msg->conn.ordered->qp, &receive->request, &bad);
-	return braid_ep_exit(&msg->ep,
-			     braid_unlikely(ret) ? refused(receive, ret) : 0);
-}
-
-void braid_msg_choose_receive(struct braid_msg_ep *msg)
-{
-	if (braid_ep_allows_fast(&msg->ep, BRAID_LEVEL_FLAGS) && !msg->ep.srx &&
-	    msg->ep.rx.always)
-		msg->ep.msg_ops.recv = fast_recv;
-}
-
 bool braid_msg_receives_drained(struct braid_msg_ep *msg)
 {
 	size_t back = braid_pool_count_free(&msg->own.bufpool.pool);
@@ -359,7 +303,7 @@ void braid_msg_closed(struct braid_conn *conn)
 {
 	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
 
-	msg->ep.msg_ops.recv = braid_msg_ops.recv;
+	braid_ep_decline_all(&msg->ep);
 	release_held(msg, true);
 	braid_pool_each_taken(&msg->own.bufpool.pool, cancel_own, msg);
 	if (msg->ep.srx && msg->ep.enabled)

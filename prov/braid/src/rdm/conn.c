@@ -142,7 +142,6 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	}
 	braid_conn_init(&conn->base, &conn_ops, &rdm->ep,
 			braid_min(rdm->ep.tx.size, CONN_QUEUE_SIZE));
-	conn->base.wr.opcode = IBV_WR_SEND;
 	conn->base.cm.local.features = BRAID_FEATURE_MANY_RTS;
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);

@@ -117,8 +117,12 @@ static int rdm_enable(struct braid_ep *ep)
 	braid_control_unlock();
 	if (ret)
 		return braid_error_refuse(&error);
-	braid_rdm_choose_transmit(rdm);
-	braid_rdm_choose_receive(rdm);
+	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
+	ep->rx.declined |= FI_MULTI_RECV;
+	ep->tx.declined |= FI_DELIVERY_COMPLETE;
+	/* A message may have to follow RMA that the peer has not answered. */
+	if (ep->order & BRAID_RDM_RMA_ORDER && ep->caps & FI_RMA)
+		ep->tx.declined = UINT64_MAX;
 	return 0;
 }
 
@@ -280,6 +284,7 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_rdm_type = {
 	.type = FI_EP_RDM,
 	.name = "RDM",
+	.calls = &braid_rdm_calls,
 	.describe = describe,
 	.queue_size = 512,
 	.costly_order = BRAID_RDM_RMA_ORDER,

@@ -119,6 +119,7 @@ struct braid_rdm_ep {
 };
 
 extern const struct braid_ep_type braid_rdm_type;
+extern struct braid_calls braid_rdm_calls;
 
 /* Why a device can have no RDM endpoints; NULL if it can. */
 const char *braid_rdm_lacks(const struct braid_device *device);
@@ -185,7 +186,6 @@ void braid_rdm_queue_fini(struct braid_rdm_queue *queue);
 ssize_t braid_rdm_receive(struct braid_ep *ep,
 			  const struct braid_request *request);
 bool braid_rdm_cancel(struct braid_ep *ep, void *context);
-void braid_rdm_choose_receive(struct braid_rdm_ep *rdm);
 int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx);
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
@@ -231,7 +231,6 @@ void braid_unexpected_drop(struct braid_rdm_ep *rdm);
 /* send.c */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
-void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm);
 
 /* hw_rma.c.  -FI_ENOKEY if the device cannot reach the local memory. */
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,

@@ -307,42 +307,6 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 	return 0;
 }
 
-static ssize_t fast_trecv(struct fid_ep *fid, void *buf, size_t len, void *desc,
-			  fi_addr_t peer, uint64_t tag, uint64_t ignore,
-			  void *context)
-{
-	struct braid_rdm_ep *rdm = braid_rdm_of(braid_ep_of(fid));
-	struct braid_rdm_queue *queue = &rdm->own;
-	struct braid_rdm_receive *receive;
-
-	if (braid_unlikely(!braid_ep_try(fid) || queue->tagged.arrived.count ||
-			   !queue->receives.free || !buf))
-		return braid_tagged_ops.recv(fid, buf, len, desc, peer, tag,
-					     ignore, context);
-	receive = braid_pool_pop(&queue->receives);
-	receive->posted.tag = tag;
-	receive->posted.ignore = ignore;
-	receive->posted.source = peer | rdm->any_source;
-	receive->context = context;
-	receive->flags = FI_TAGGED | FI_RECV | FI_COMPLETION;
-	receive->buffers.count = 1;
-	receive->buffers.len = len;
-	receive->buffers.iov[0] = (struct iovec){ buf, len };
-	receive->buffers.descs[0] = desc;
-	braid_match_post(&queue->tagged, &receive->posted);
-	return braid_ep_exit(&rdm->ep, 0);
-}
-
-void braid_rdm_choose_receive(struct braid_rdm_ep *rdm)
-{
-	struct braid_ep *ep = &rdm->ep;
-
-	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
-	if (braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS) && !ep->srx &&
-	    (ep->rx.op_flags | ep->rx.always) & FI_COMPLETION)
-		ep->tagged_ops.recv = fast_trecv;
-}
-
 static bool has_context(const struct braid_posted *posted, const void *context)
 {
 	return receive_of(posted)->context == context;
@@ -395,7 +359,7 @@ bool braid_rdm_cancel(struct braid_ep *ep, void *context)
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 			     const struct braid_error *error)
 {
-	rdm->ep.tagged_ops.recv = braid_tagged_ops.recv;
+	braid_ep_decline_all(&rdm->ep);
 	while (withdraw(&rdm->ep, any, NULL, error))
 		;
 }

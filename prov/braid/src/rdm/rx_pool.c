@@ -109,66 +109,57 @@ static BRAID_INLINE struct braid_rdm_receive *match(
 		      : NULL;
 }
 
-/* An expected, eager, tagged message whose completion has a reader waiting. */
+/* An expected, eager, tagged message that fits the first buffer. */
 static BRAID_INLINE bool arrive_fast(struct braid_rdm_ep *rdm,
 				     const struct buffer *buffer,
 				     const struct ibv_wc *wc)
 {
 	const struct braid_packet_header *header = &buffer->header;
 	size_t len = wc->byte_len - sizeof(*header);
-	struct braid_cq *cq = rdm->ep.rx.fast_cq;
 	struct braid_rdm_receive *receive;
 	struct braid_rdm_conn *conn;
 
 	if (wc->status != IBV_WC_SUCCESS || wc->opcode != IBV_WC_RECV ||
 	    header->type != BRAID_PACKET_TAGGED ||
-	    header->flags & ~BRAID_PACKET_CQ_DATA || !braid_cq_has_reader(cq) ||
+	    header->flags & ~BRAID_PACKET_CQ_DATA ||
+	    rdm->ep.caps & FI_SOURCE_ERR ||
 	    !(conn = conn_at(rdm, wc->qp_num)) || conn->deaf)
 		return false;
 	receive = match(&rdm->queue->tagged, conn, le64toh(header->tag));
 	if (!receive ||
 	    len > braid_min(receive->buffers.iov[0].iov_len,
 			    BRAID_EAGER_SIZE) ||
-	    !((receive->flags | rdm->ep.rx.always) & FI_COMPLETION))
-		return false;
-	braid_match_unpost(&rdm->queue->tagged, &receive->posted);
-	braid_pool_put(&rdm->queue->receives, receive);
-	braid_cq_hand_over(
-		cq, (struct fi_cq_tagged_entry){
+	    !((receive->flags | rdm->ep.rx.always) & FI_COMPLETION) ||
+	    !braid_cq_try_write(
+		    rdm->ep.rx.fast_cq,
+		    (struct fi_cq_tagged_entry){
 			    .op_context = receive->context,
 			    .flags = FI_TAGGED | FI_RECV |
 				     (header->flags ? FI_REMOTE_CQ_DATA : 0),
 			    .len = len,
 			    .data = le64toh(header->data),
 			    .tag = le64toh(header->tag),
-		    });
+		    },
+		    braid_peer_reported_source(conn->peer)))
+		return false;
+	braid_match_unpost(&rdm->queue->tagged, &receive->posted);
+	braid_pool_put(&rdm->queue->receives, receive);
 	braid_copy(receive->buffers.iov[0].iov_base, header + 1, len);
 	return true;
 }
 
-static void trace(const struct buffer *buffer, const struct ibv_wc *wc)
-{
-	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS)
-		braid_packet_trace(conn_at(buffer->rdm, wc->qp_num), "receives",
-				   buffer->bytes, wc->byte_len);
-}
-
-static void fast_done(struct braid_wr *wr, const struct ibv_wc *wc)
+static void buffer_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct buffer *buffer = container_of(wr, struct buffer, wr);
 	struct braid_rdm_ep *rdm = buffer->rdm;
 
-	trace(buffer, wc);
+	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS)
+		braid_packet_trace(conn_at(rdm, wc->qp_num), "receives",
+				   buffer->bytes, wc->byte_len);
 	if (braid_likely(arrive_fast(rdm, buffer, wc)))
 		recycle(rdm, buffer);
 	else
 		arrive(buffer, wc);
-}
-
-static void general_done(struct braid_wr *wr, const struct ibv_wc *wc)
-{
-	trace(container_of(wr, struct buffer, wr), wc);
-	arrive(container_of(wr, struct buffer, wr), wc);
 }
 
 static void init_buffer(struct braid_bufpool *bufpool, void *object,
@@ -179,8 +170,7 @@ static void init_buffer(struct braid_bufpool *bufpool, void *object,
 	struct buffer *buffer = object;
 
 	buffer->rdm = rdm;
-	buffer->wr.done =
-		rdm->ep.caps & FI_SOURCE_ERR ? general_done : fast_done;
+	buffer->wr.done = buffer_done;
 	buffer->sge = (struct ibv_sge){ (uintptr_t)buffer->bytes,
 					sizeof(buffer->bytes), lkey };
 	buffer->request = (struct ibv_recv_wr){ .wr_id = (uintptr_t)&buffer->wr,

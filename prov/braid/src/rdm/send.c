@@ -235,7 +235,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		return ret;
 	/* Reaping a slot saves an inject from waiting for the backstop. */
 	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !(ep->tx.cq && ep->tx.cq->backlog))
+	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
 		braid_worker_poll(ep->worker);
 	if (must_wait(conn, request, by_device))
 		return -FI_EAGAIN;
@@ -246,120 +246,4 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 	return ask(conn, request,
 		   request->flags & FI_WRITE &&
 			   request->len > BRAID_EAGER_SIZE);
-}
-
-/* NULL unless a tagged message can go inline at once. */
-static BRAID_INLINE struct braid_rdm_conn *fast_conn(struct fid_ep *fid,
-						     const void *buf,
-						     size_t len, fi_addr_t peer)
-{
-	const struct braid_peer *known =
-		braid_ep_try(fid)
-			? braid_peers_get(&braid_ep_of(fid)->peers, peer)
-			: NULL;
-	struct braid_rdm_conn *conn = known ? known->conn : NULL;
-
-	if (!conn || conn->paused || !braid_conn_ready(&conn->base) ||
-	    len > BRAID_INJECT_SIZE ||
-	    len + sizeof(struct braid_packet_header) > conn->base.inline_size ||
-	    (!buf && len))
-		return NULL;
-	return conn;
-}
-
-static BRAID_INLINE ssize_t fast_post(struct braid_rdm_conn *conn,
-				      const void *buf, size_t len,
-				      uint8_t packet_flags, uint64_t data,
-				      uint64_t tag, void *context,
-				      uint64_t flags)
-{
-	struct braid_conn *base = &conn->base;
-	struct {
-		struct braid_packet_header header;
-		char payload[BRAID_INJECT_SIZE];
-	} packet;
-
-	packet.header =
-		(struct braid_packet_header){ .type = BRAID_PACKET_TAGGED,
-					      .flags = packet_flags,
-					      .tag = htole64(tag),
-					      .data = htole64(data) };
-	braid_copy(packet.payload, buf, len);
-	if (BRAID_DEBUG)
-		braid_packet_trace(conn, "sends", &packet,
-				   sizeof(packet.header) + len);
-	base->wr.send_flags = IBV_SEND_INLINE |
-			      (flags & FI_COMPLETION ? IBV_SEND_SIGNALED
-						     : braid_conn_pace(base));
-	return braid_ep_exit(
-		base->ep,
-		braid_conn_post(base, &packet, sizeof(packet.header) + len,
-				context, FI_TAGGED | FI_SEND | flags));
-}
-
-static ssize_t fast_tsend(struct fid_ep *fid, const void *buf, size_t len,
-			  void *desc, fi_addr_t peer, uint64_t tag,
-			  void *context)
-{
-	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
-
-	if (braid_unlikely(!conn))
-		return braid_tagged_ops.send(fid, buf, len, desc, peer, tag,
-					     context);
-	return fast_post(conn, buf, len, 0, 0, tag, context, FI_COMPLETION);
-}
-
-static ssize_t fast_tsenddata(struct fid_ep *fid, const void *buf, size_t len,
-			      void *desc, uint64_t data, fi_addr_t peer,
-			      uint64_t tag, void *context)
-{
-	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
-
-	if (braid_unlikely(!conn))
-		return braid_tagged_ops.senddata(fid, buf, len, desc, data,
-						 peer, tag, context);
-	return fast_post(conn, buf, len, BRAID_PACKET_CQ_DATA, data, tag,
-			 context, FI_COMPLETION);
-}
-
-static ssize_t fast_tinject(struct fid_ep *fid, const void *buf, size_t len,
-			    fi_addr_t peer, uint64_t tag)
-{
-	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
-
-	if (braid_unlikely(!conn))
-		return braid_tagged_ops.inject(fid, buf, len, peer, tag);
-	return fast_post(conn, buf, len, 0, 0, tag, NULL, FI_INJECT);
-}
-
-static ssize_t fast_tinjectdata(struct fid_ep *fid, const void *buf, size_t len,
-				uint64_t data, fi_addr_t peer, uint64_t tag)
-{
-	struct braid_rdm_conn *conn = fast_conn(fid, buf, len, peer);
-
-	if (braid_unlikely(!conn))
-		return braid_tagged_ops.injectdata(fid, buf, len, data, peer,
-						   tag);
-	return fast_post(conn, buf, len, BRAID_PACKET_CQ_DATA, data, tag, NULL,
-			 FI_INJECT);
-}
-
-/* The fast calls do not look for operations that a message must follow. */
-void braid_rdm_choose_transmit(struct braid_rdm_ep *rdm)
-{
-	struct braid_ep *ep = &rdm->ep;
-
-	if (ep->order & BRAID_RDM_RMA_ORDER && ep->caps & FI_RMA)
-		return;
-	if (braid_ep_allows_fast(ep, BRAID_LEVEL_FLAGS) &&
-	    !ep->cntrs[BRAID_COUNT_SEND]) {
-		ep->tagged_ops.inject = fast_tinject;
-		ep->tagged_ops.injectdata = fast_tinjectdata;
-	}
-	if (braid_ep_allows_fast(ep,
-				 FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE) &&
-	    (ep->tx.op_flags | ep->tx.always) & FI_COMPLETION) {
-		ep->tagged_ops.send = fast_tsend;
-		ep->tagged_ops.senddata = fast_tsenddata;
-	}
 }

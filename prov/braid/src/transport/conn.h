@@ -106,8 +106,7 @@ struct braid_conn {
 	unsigned int waits; /* BRAID_WAIT_* */
 	unsigned int until_signal, signal_interval; /* in requests */
 	size_t inline_size;
-	struct ibv_sge sge;
-	struct ibv_send_wr wr, *bad;
+	struct ibv_send_wr *bad;
 
 	const struct braid_conn_ops *ops;
 	enum braid_conn_state state;
@@ -116,7 +115,7 @@ struct braid_conn {
 	bool owes; /* for braid_worker_owe() */
 	unsigned int spare_ops; /* that it holds of the reserve */
 	unsigned int chained; /* operations held back under FI_MORE */
-	unsigned int compound; /* operations that are more than one request */
+	unsigned int compound; /* see braid_op_is_compound() */
 	unsigned int writes, reads, pulled_sends; /* off the ordered lane */
 	uint64_t empty_requests; /* posted, of those that take a receive */
 	struct braid_list striped_ops;
@@ -161,9 +160,9 @@ void braid_conn_set_failed(struct braid_conn *conn,
 /* The same, for a completion with this status. */
 void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 			bool receive);
-/* The same, if the device has refused `bad` and its followers.  Gives 0. */
-ssize_t braid_conn_refused(struct braid_conn *conn,
-			   const struct ibv_send_wr *bad, int code);
+/* The same, if the device has refused `bad` and its followers. */
+void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
+			int code);
 /* The error for work that had this status, or that a purge has cut short. */
 void braid_conn_work_error(const struct braid_conn *conn,
 			   enum ibv_wc_status status, bool receive,

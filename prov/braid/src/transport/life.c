@@ -115,10 +115,9 @@ static void destroy_qp(struct braid_lane *lane)
 }
 
 /* Gives a lane's failed stripes to the others, and keeps its figures. */
-static void free_lane(struct braid_lane *lane)
+static void free_lane(struct braid_conn *conn, unsigned int index)
 {
-	struct braid_conn *conn = lane->conn;
-	unsigned int index = lane->cm.index;
+	struct braid_lane *lane = conn->lanes[index];
 
 	braid_striped_recover(lane);
 	conn->past[index].bytes += lane->bytes;
@@ -142,7 +141,7 @@ static void on_cm_change(struct braid_task *task)
 		    conn->lanes[i]->state != BRAID_LANE_FENCED)
 			continue;
 		destroy_qp(conn->lanes[i]);
-		free_lane(conn->lanes[i]);
+		free_lane(conn, i);
 		braid_conn_sync(conn);
 	}
 
@@ -179,8 +178,6 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	conn->credits = (int)conn->size;
 	conn->waits = BRAID_WAIT_OPEN;
 	conn->tail = &conn->head;
-	conn->wr.sg_list = &conn->sge;
-	conn->wr.num_sge = 1;
 
 	/* Where a flush reports every request, each must be signalled. */
 	conn->until_signal = 1;
@@ -304,7 +301,7 @@ void braid_conn_purge(struct braid_conn *conn)
 	braid_queue_cancel_all(conn);
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		if (conn->lanes[i])
-			free_lane(conn->lanes[i]);
+			free_lane(conn, i);
 	conn->ordered = NULL;
 
 	braid_list_del(&conn->runnable.entry);

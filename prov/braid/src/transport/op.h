@@ -46,8 +46,8 @@ enum braid_op_stage {
 
 /*
  * Operations complete in the order of their submission.  While one is in its
- * pool, the members from `finish` to `flushes` are zero and `wr` has the fast
- * path's callback, so the fast path need not set them.
+ * pool, the members from `finish` to `flushes` are zero.  It keeps its request,
+ * and any bytes that the application may reuse, until it completes.
  */
 struct braid_op {
 	struct braid_op *next;
@@ -61,6 +61,8 @@ struct braid_op {
 	 * FI_MORE and the completion levels are acted on too.
 	 */
 	uint64_t flags;
+	struct ibv_send_wr request;
+	struct ibv_sge sges[BRAID_IOV_LIMIT];
 
 	/* If set, called in place of reporting to the endpoint. */
 	void (*finish)(struct braid_op *op, const struct braid_error *error);
@@ -80,6 +82,13 @@ struct braid_op {
 	struct braid_striped striped; /* has the spans and the length */
 	_Alignas(16) char data[BRAID_OP_DATA];
 };
+
+/* Whether an operation that has started needs more than its own completion. */
+static inline bool braid_op_is_compound(const struct braid_op *op)
+{
+	return op->stage != BRAID_OP_WAITING &&
+	       (op->bare || op->flushes || op->spare);
+}
 
 /* Makes the first `len` bytes of op->data the local side. */
 static inline void braid_op_use_data(struct braid_op *op, size_t len)

@@ -6,8 +6,6 @@
 static void check_lane(const struct braid_conn *conn,
 		       const struct braid_lane *lane)
 {
-	size_t depth =
-		BRAID_CTRL_DEPTH + (lane == conn->ordered ? conn->size : 0);
 	size_t busy = 0;
 
 	braid_list_for_each(pos, &lane->busy)
@@ -15,7 +13,9 @@ static void check_lane(const struct braid_conn *conn,
 	BRAID_ASSERT(lane->conn == conn && conn->lanes[lane->cm.index] == lane);
 	BRAID_ASSERT(busy == lane->ctrls + lane->receives);
 	BRAID_ASSERT(lane->reaped <= lane->posted &&
-		     lane->posted - lane->reaped <= depth);
+		     lane->posted - lane->reaped <=
+			     BRAID_CTRL_DEPTH +
+				     (lane == conn->ordered ? conn->size : 0));
 	BRAID_ASSERT(lane == conn->ordered || !braid_lane_ops_posted(lane));
 	BRAID_ASSERT(!braid_conn_is_open(conn) || lane->stripes <= lane->ctrls);
 	BRAID_ASSERT(!braid_conn_is_open(conn) || !braid_lane_is_active(lane) ||
@@ -35,7 +35,7 @@ static void check_queue(const struct braid_conn *conn)
 		posted &= op != conn->next;
 		BRAID_ASSERT(op->conn == conn &&
 			     posted == (op->stage == BRAID_OP_POSTED));
-		compound += op->bare || op->flushes;
+		compound += braid_op_is_compound(op);
 		spare += op->spare;
 	}
 	BRAID_ASSERT(end == conn->tail && posted == !conn->next);

@@ -70,8 +70,7 @@ struct braid_op *braid_conn_get_op(struct braid_conn *conn)
 /* Requests that go to the ordered lane with one call. */
 struct chain {
 	size_t count;
-	struct ibv_send_wr wrs[CHAIN];
-	struct ibv_sge sges[CHAIN][BRAID_IOV_LIMIT];
+	struct ibv_send_wr *first, *last;
 };
 
 static void post_chain(struct braid_conn *conn, struct chain *chain)
@@ -81,9 +80,8 @@ static void post_chain(struct braid_conn *conn, struct chain *chain)
 
 	if (!chain->count)
 		return;
-	chain->wrs[chain->count - 1].next = NULL;
 	chain->count = 0;
-	ret = ibv_post_send(conn->ordered->qp, chain->wrs, &bad);
+	ret = ibv_post_send(conn->ordered->qp, chain->first, &bad);
 	if (ret)
 		braid_conn_refused(conn, bad, ret);
 }
@@ -102,7 +100,6 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 	};
 	const struct braid_piece *remote = op->striped.remote.pieces;
 
-	wr->wr_id = (uintptr_t)&op->wr;
 	wr->opcode = opcodes[op->kind][!!(op->flags & FI_REMOTE_CQ_DATA)];
 	wr->imm_data = htobe32(op->imm);
 	wr->num_sge = op->bare ? 0 : (int)op->striped.local.count;
@@ -135,8 +132,8 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 static unsigned int send_flags(struct braid_conn *conn,
 			       const struct braid_op *op, size_t len)
 {
-	bool awaited = op->flags & FI_COMPLETION || op->finish || op->bare ||
-		       op->spare || conn->ep->tx.counted;
+	bool awaited = op->flags & (FI_COMPLETION | BRAID_COUNTED) ||
+		       op->finish || op->bare || op->spare;
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
@@ -152,13 +149,14 @@ static unsigned int send_flags(struct braid_conn *conn,
 static bool add_request(struct braid_conn *conn, struct braid_op *op,
 			struct chain *chain)
 {
-	struct ibv_send_wr *wr = &chain->wrs[chain->count];
+	struct ibv_send_wr *wr = &op->request;
 	size_t len = op->bare ? 0 : op->striped.len;
 
 	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size)
 		return false;
-	wr->next = wr + 1;
-	wr->sg_list = chain->sges[chain->count];
+	*(chain->count ? &chain->last->next : &chain->first) = wr;
+	chain->last = wr;
+	wr->next = NULL;
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
 	op->seq = ++conn->ordered->posted;
@@ -268,7 +266,7 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 	enter(op, stage);
 	op->bare = stage != BRAID_OP_READY;
 	op->flushes = !op->bare && needs_flush(conn, op);
-	conn->compound += op->bare || op->flushes;
+	conn->compound += braid_op_is_compound(op);
 	if (stage == BRAID_OP_STRIPING)
 		start_stripes(conn, op);
 	return true;
@@ -319,26 +317,20 @@ static bool has_succeeded(const struct braid_conn *conn,
 		       op->seq;
 }
 
-static BRAID_INLINE void pop(struct braid_conn *conn, struct braid_op *op)
-{
-	conn->head = op->next;
-	if (!op->next)
-		conn->tail = &conn->head;
-	conn->credits++;
-}
-
 static void complete_first(struct braid_conn *conn,
 			   const struct braid_error *error)
 {
 	struct braid_op *op = conn->head;
 
-	pop(conn, op);
-	conn->compound -= op->bare || op->flushes;
+	conn->head = op->next;
+	if (!op->next)
+		conn->tail = &conn->head;
+	conn->credits++;
+	conn->compound -= braid_op_is_compound(op);
 	if (op->finish)
 		op->finish(op, error);
 	else
 		braid_ep_sent(conn->ep, op->context, op->flags, error);
-	op->wr.done = braid_op_done;
 	op->finish = NULL;
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
@@ -353,10 +345,9 @@ void braid_queue_complete(struct braid_conn *conn)
 		complete_first(conn, NULL);
 }
 
-static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
-					  const struct ibv_wc *wc)
+static BRAID_NOINLINE void note_completion(struct braid_op *op,
+					   const struct ibv_wc *wc)
 {
-	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
 	braid_lane_reap(conn->ordered, op->seq);
@@ -368,20 +359,40 @@ static BRAID_NOINLINE void submitted_done(struct braid_wr *wr,
 	braid_conn_schedule(conn, 0);
 }
 
-/* The completion of a fast call, whose operation has nothing to reset. */
+static BRAID_NOINLINE void finish(struct braid_op *op, struct braid_op *first)
+{
+	op->finish(op, NULL);
+	op->finish = NULL;
+	braid_pool_put_list(&op->conn->transport->ops.pool, first, op);
+}
+
+/*
+ * While the connection waits for nothing, the operations before this one are
+ * unsignalled, and so have nobody to tell.  They go to the pool as they are
+ * linked.
+ */
 void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
+	struct braid_op *first = conn->head;
 
-	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || op != conn->head ||
-			   conn->waits)) {
-		submitted_done(wr, wc);
+	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || conn->waits)) {
+		note_completion(op, wc);
 		return;
 	}
 	conn->ordered->reaped = op->seq;
-	pop(conn, op);
-	braid_bufpool_put(&conn->transport->ops, op);
+	conn->credits++;
+	for (struct braid_op *pos = first; pos != op; pos = pos->next)
+		conn->credits++;
+	conn->head = op->next;
+	if (!op->next)
+		conn->tail = &conn->head;
+	if (op->finish) {
+		finish(op, first);
+		return;
+	}
+	braid_pool_put_list(&conn->transport->ops.pool, first, op);
 	braid_ep_sent_fast(conn->ep, op->context, op->flags);
 }
 
@@ -389,14 +400,9 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 {
 	struct braid_worker *worker = conn->ep->worker;
 
-	op->next = NULL;
-	op->wr.done = submitted_done;
-	op->conn = conn;
 	op->seq = 0;
 	enter(op, BRAID_OP_WAITING);
-	*conn->tail = op;
-	conn->tail = &op->next;
-	conn->credits--;
+	braid_conn_append(conn, op);
 	if (!conn->next)
 		conn->next = op;
 

@@ -37,10 +37,7 @@ void braid_queue_cancel_all(struct braid_conn *conn);
 
 void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc);
 
-/*
- * The fast path, for one request that is not empty and not large: if the
- * connection is ready, set the opcode, flags and keys in conn->wr, and post.
- */
+/* Whether braid_conn_take() and braid_conn_post() may be used. */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
 {
 	return !conn->waits && conn->credits > 0 &&
@@ -59,29 +56,53 @@ static BRAID_INLINE unsigned int braid_conn_pace(struct braid_conn *conn)
 	return IBV_SEND_SIGNALED;
 }
 
-static BRAID_INLINE ssize_t braid_conn_post(struct braid_conn *conn,
-					    const void *buf, size_t len,
-					    void *context, uint64_t flags)
+static BRAID_INLINE struct braid_op *braid_conn_take(
+	struct braid_conn *conn, const struct braid_request *request)
 {
 	struct braid_op *op = braid_pool_pop(&conn->transport->ops.pool);
-	struct braid_lane *lane = conn->ordered;
-	int ret;
 
+	op->context = request->context;
+	op->flags = request->flags;
+	return op;
+}
+
+static BRAID_INLINE void braid_conn_append(struct braid_conn *conn,
+					   struct braid_op *op)
+{
 	op->next = NULL;
 	op->conn = conn;
-	op->context = context;
-	op->flags = flags;
-	op->seq = ++lane->posted;
 	*conn->tail = op;
 	conn->tail = &op->next;
 	conn->credits--;
-	lane->bytes += len;
-	conn->sge.addr = (uintptr_t)buf;
-	conn->sge.length = (uint32_t)len;
-	conn->wr.wr_id = (uintptr_t)&op->wr;
-	ret = ibv_post_send(lane->qp, &conn->wr, &conn->bad);
-	return braid_unlikely(ret) ? braid_conn_refused(conn, conn->bad, ret)
-				   : 0;
+}
+
+/*
+ * Queues and posts an operation that is one request, neither empty nor large.
+ * The caller has set the remote side or the immediate data in op->request.
+ */
+static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
+					 struct braid_op *op,
+					 enum ibv_wr_opcode opcode,
+					 struct ibv_sge sge, bool awaited)
+{
+	struct braid_lane *lane = conn->ordered;
+	unsigned int flags =
+		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
+	int ret;
+
+	if (opcode != IBV_WR_RDMA_READ && sge.length <= conn->inline_size)
+		flags |= IBV_SEND_INLINE;
+	braid_conn_append(conn, op);
+	op->seq = ++lane->posted;
+	lane->bytes += sge.length;
+	op->sges[0] = sge;
+	op->request.next = NULL;
+	op->request.num_sge = 1;
+	op->request.opcode = opcode;
+	op->request.send_flags = flags;
+	ret = ibv_post_send(lane->qp, &op->request, &conn->bad);
+	if (braid_unlikely(ret))
+		braid_conn_refused(conn, conn->bad, ret);
 }
 
 #endif

@@ -85,8 +85,8 @@ void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
 	braid_conn_set_failed(conn, &error);
 }
 
-ssize_t braid_conn_refused(struct braid_conn *conn,
-			   const struct ibv_send_wr *bad, int code)
+void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
+			int code)
 {
 	struct braid_error error;
 
@@ -99,7 +99,6 @@ ssize_t braid_conn_refused(struct braid_conn *conn,
 			   conn->ep->device->id.name,
 			   fi_strerror(-braid_negate(code)));
 	braid_conn_set_failed(conn, &error);
-	return 0;
 }
 
 void braid_conn_work_error(const struct braid_conn *conn,

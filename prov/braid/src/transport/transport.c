@@ -11,6 +11,8 @@ static void init_op(struct braid_bufpool *bufpool, void *object, uint32_t lkey)
 	struct braid_op *op = object;
 
 	op->wr.done = braid_op_done;
+	op->request.wr_id = (uintptr_t)&op->wr;
+	op->request.sg_list = op->sges;
 	op->lkey = lkey;
 	op->spare = bufpool->kind->budget == BRAID_BUDGET_SPARE;
 }

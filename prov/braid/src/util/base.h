@@ -27,6 +27,7 @@
 
 /* Keeps a slow path, and its registers, out of the fast path that calls it. */
 #define BRAID_NOINLINE __attribute__((noinline))
+#define BRAID_COLD __attribute__((cold, noinline))
 #define BRAID_INLINE inline __attribute__((always_inline))
 
 static inline size_t braid_min(size_t a, size_t b)

@@ -19,19 +19,16 @@ void braid_lock_init(struct braid_lock *lock, bool biased)
 		.biased =
 			biased &&
 			!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED),
-		.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
+	lock->revoked = !lock->biased;
 	if (biased && !lock->biased)
 		braid_info(
 			"data calls take a mutex, as membarrier fails here: %s",
 			fi_strerror(errno));
 }
 
-/*
- * The bias stays revoked until the next data call.  So a run of control calls
- * pays once, and a fast call that was picked before one of them replaced it
- * passes on to the general call.
- */
+/* The bias stays revoked until a data call, so a run of these pays once. */
 void braid_lock_seize(struct braid_lock *lock)
 {
 	pthread_mutex_lock(&lock->mutex);
@@ -45,9 +42,13 @@ void braid_lock_seize(struct braid_lock *lock)
 		sched_yield();
 }
 
-void braid_lock_restore_bias(struct braid_lock *lock)
+void braid_lock_wait(struct braid_lock *lock)
 {
-	braid_lock_exit(lock);
+	if (!lock->biased) {
+		pthread_mutex_lock(&lock->mutex);
+		return;
+	}
+	lock->entered = false;
 	pthread_mutex_lock(&lock->mutex);
 	lock->entered = true;
 	lock->revoked = false;

@@ -15,8 +15,8 @@
 struct braid_lock {
 	atomic_bool entered; /* a data call is inside, without the mutex */
 	atomic_bool revoked; /* the next data call must wait for the mutex */
-	bool biased;
-	pthread_mutex_t mutex; /* recursive, for api/locked_calls.c alone */
+	bool biased; /* if not, it is revoked for good */
+	pthread_mutex_t mutex;
 };
 
 /* The lock is left unbiased where the kernel has no membarrier(2). */
@@ -25,38 +25,23 @@ void braid_lock_init(struct braid_lock *lock, bool biased);
 /* Any thread.  Unlocking the mutex ends it. */
 void braid_lock_seize(struct braid_lock *lock);
 
-/* Waits out whoever has seized the lock, and enters it. */
-void braid_lock_restore_bias(struct braid_lock *lock);
+/* Enters a lock that is revoked, and restores its bias if it has one. */
+BRAID_COLD void braid_lock_wait(struct braid_lock *lock);
 
-/*
- * For the fast calls, whose caller holds the mutex of an unbiased lock.  They
- * end in braid_lock_exit(), or whatever this returns in a call that enters.
- */
-static BRAID_INLINE bool braid_lock_try(struct braid_lock *lock)
+static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
 {
 	atomic_store_explicit(&lock->entered, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	return braid_likely(
-		!atomic_load_explicit(&lock->revoked, memory_order_acquire));
+	if (braid_unlikely(
+		    atomic_load_explicit(&lock->revoked, memory_order_acquire)))
+		braid_lock_wait(lock);
 }
 
-static BRAID_INLINE void braid_lock_exit(struct braid_lock *lock)
+static BRAID_INLINE void braid_lock_leave(struct braid_lock *lock)
 {
-	atomic_store_explicit(&lock->entered, false, memory_order_release);
-}
-
-static inline void braid_lock_enter(struct braid_lock *lock)
-{
-	if (!lock->biased)
-		pthread_mutex_lock(&lock->mutex);
-	else if (!braid_lock_try(lock))
-		braid_lock_restore_bias(lock);
-}
-
-static inline void braid_lock_leave(struct braid_lock *lock)
-{
-	if (lock->biased)
-		braid_lock_exit(lock);
+	if (braid_likely(lock->biased))
+		atomic_store_explicit(&lock->entered, false,
+				      memory_order_release);
 	else
 		pthread_mutex_unlock(&lock->mutex);
 }

@@ -56,10 +56,17 @@ static inline void *braid_pool_get(struct braid_pool *pool)
 	return braid_pool_pop(pool);
 }
 
+/* Puts back objects that are linked through their first pointers. */
+static inline void braid_pool_put_list(struct braid_pool *pool, void *first,
+				       void *last)
+{
+	*(void **)last = pool->free;
+	pool->free = first;
+}
+
 static inline void braid_pool_put(struct braid_pool *pool, void *object)
 {
-	*(void **)object = pool->free;
-	pool->free = object;
+	braid_pool_put_list(pool, object, object);
 }
 
 #endif

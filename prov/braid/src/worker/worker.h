@@ -88,12 +88,12 @@ static BRAID_INLINE void braid_worker_run(struct braid_worker *worker)
 }
 
 /* For data transfer and completion calls, which obey the threading level. */
-static inline void braid_worker_enter(struct braid_worker *worker)
+static BRAID_INLINE void braid_worker_enter(struct braid_worker *worker)
 {
 	braid_lock_enter(&worker->lock);
 }
 
-static inline void braid_worker_leave(struct braid_worker *worker)
+static BRAID_INLINE void braid_worker_leave(struct braid_worker *worker)
 {
 	braid_worker_run(worker);
 	braid_lock_leave(&worker->lock);

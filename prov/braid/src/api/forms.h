@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The call forms of fi_msg(3), fi_tagged(3) and fi_rma(3), as a template.  An
+ * endpoint type includes it once, and defines the two functions below.  Each
+ * form is then an instance of those, from which the compiler has removed all
+ * that the form rules out.
+ */
+#ifndef BRAID_API_FORMS_H
+#define BRAID_API_FORMS_H
+
+#include "api/ep.h"
+#include "util/iov.h"
+
+/*
+ * These start a request that can go at once, or change nothing and return
+ * false.  They see no flag that the endpoint has declined, no empty or bad
+ * vector, and no inject that is too long.
+ */
+static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
+				      const struct braid_request *request);
+static BRAID_INLINE bool try_receive(struct braid_ep *ep,
+				     const struct braid_request *request);
+
+static BRAID_INLINE bool is_sound(const struct iovec *iov)
+{
+	return iov->iov_base || !iov->iov_len;
+}
+
+/* Sets the length, unless the vector needs the checks that name its fault. */
+static BRAID_INLINE bool measure(struct braid_request *request, size_t limit)
+{
+	if (!request->iov ||
+	    (request->count != 1 && request->count - 1 >= limit))
+		return false;
+	request->len = request->iov->iov_len;
+	for (size_t i = 1; i < request->count; i++)
+		if (!is_sound(&request->iov[i]) ||
+		    __builtin_add_overflow(request->len,
+					   request->iov[i].iov_len,
+					   &request->len))
+			return false;
+	return is_sound(request->iov);
+}
+
+static BRAID_INLINE bool try_start(struct braid_ep *ep,
+				   struct braid_request *request)
+{
+	const struct braid_half *half =
+		request->kind & FI_RECV ? &ep->rx : &ep->tx;
+
+	if (request->flags & half->declined ||
+	    !measure(request, half->iov_limit))
+		return false;
+	if (request->kind & FI_RECV)
+		return try_receive(ep, request);
+	return (request->len <= BRAID_INJECT_SIZE ||
+		!(request->flags & FI_INJECT)) &&
+	       try_transmit(ep, request);
+}
+
+/* Only copies leave this function, so the request itself stays in registers. */
+static BRAID_INLINE ssize_t post(struct fid_ep *fid, enum braid_call call,
+				 struct braid_request request)
+{
+	struct braid_ep *ep = braid_ep_of(fid);
+	struct braid_request copy;
+	struct iovec buffer;
+	void *desc;
+
+	braid_worker_enter(ep->worker);
+	request.flags = braid_ep_flags(ep, request.kind, call, request.flags);
+	if (braid_likely(try_start(ep, &request))) {
+		braid_lock_leave(&ep->worker->lock);
+		return 0;
+	}
+	copy = request;
+	if (request.count == 1 && request.iov) {
+		buffer = *request.iov;
+		desc = braid_request_mr(&request, 0);
+		copy.iov = &buffer;
+		copy.desc = &desc;
+	}
+	return braid_request_post(ep, &copy);
+}
+
+static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
+{
+	if (!msg || !msg->rma_iov || msg->rma_iov_count != 1)
+		return "an RMA message names exactly one remote buffer";
+	if (msg->msg_iov && msg->iov_count <= BRAID_IOV_LIMIT &&
+	    braid_iov_len(msg->msg_iov, msg->iov_count) > msg->rma_iov->len)
+		return "the local buffers are longer than the remote one";
+	return NULL;
+}
+
+/* clang-format off */
+/* A form's name, parameters after the endpoint, call, and request's members. */
+#define FORM(name, parameters, call, ...)                                      \
+	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
+	{                                                                      \
+		return post(fid, BRAID_CALL_##call,                            \
+			    (struct braid_request){ __VA_ARGS__ });            \
+	}
+#define MSG_FORM(name, type, fault, ...)                                       \
+	static ssize_t name(struct fid_ep *fid, const struct type *msg,        \
+			    uint64_t flags)                                    \
+	{                                                                      \
+		if (braid_unlikely(fault))                                     \
+			return braid_refuse(FI_EINVAL, "%s", fault);           \
+		return post(fid, BRAID_CALL_FLAGS, (struct braid_request){     \
+			__VA_ARGS__, .flags = flags, .iov = msg->msg_iov,      \
+			.desc = msg->desc, .count = msg->iov_count,            \
+			.peer = msg->addr, .data = msg->data,                  \
+			.context = msg->context });                            \
+	}
+#define UNWRAP(...) __VA_ARGS__
+#define IF_NULL (msg ? NULL : "the message is NULL")
+
+#define BYTES .iov = &(struct iovec){ (void *)buf, len }, .count = 1,          \
+	.peer = peer
+#define BUFFER BYTES, .desc = &desc, .context = context
+#define VECTOR .iov = iov, .desc = desc, .count = count,                       \
+	.peer = peer, .context = context
+#define DATA .flags = FI_REMOTE_CQ_DATA, .data = data
+#define REMOTE .addr = addr, .key = key
+
+FORM(msg_recv, (void *buf, size_t len, void *desc, fi_addr_t peer,
+     void *context),
+     DEFAULT, FI_MSG | FI_RECV, BUFFER)
+FORM(msg_recvv, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, void *context),
+     DEFAULT, FI_MSG | FI_RECV, VECTOR)
+MSG_FORM(msg_recvmsg, fi_msg, IF_NULL, FI_MSG | FI_RECV)
+FORM(msg_send, (const void *buf, size_t len, void *desc, fi_addr_t peer,
+     void *context),
+     DEFAULT, FI_MSG | FI_SEND, BUFFER)
+FORM(msg_sendv, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, void *context),
+     DEFAULT, FI_MSG | FI_SEND, VECTOR)
+MSG_FORM(msg_sendmsg, fi_msg, IF_NULL, FI_MSG | FI_SEND)
+FORM(msg_inject, (const void *buf, size_t len, fi_addr_t peer),
+     INJECT, FI_MSG | FI_SEND, BYTES)
+FORM(msg_senddata, (const void *buf, size_t len, void *desc, uint64_t data,
+     fi_addr_t peer, void *context),
+     DEFAULT, FI_MSG | FI_SEND, BUFFER, DATA)
+FORM(msg_injectdata, (const void *buf, size_t len, uint64_t data,
+     fi_addr_t peer),
+     INJECT, FI_MSG | FI_SEND, BYTES, DATA)
+
+FORM(tagged_recv, (void *buf, size_t len, void *desc, fi_addr_t peer,
+     uint64_t tag, uint64_t ignore, void *context),
+     DEFAULT, FI_TAGGED | FI_RECV, BUFFER, .tag = tag, .ignore = ignore)
+FORM(tagged_recvv, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context),
+     DEFAULT, FI_TAGGED | FI_RECV, VECTOR, .tag = tag, .ignore = ignore)
+MSG_FORM(tagged_recvmsg, fi_msg_tagged, IF_NULL, FI_TAGGED | FI_RECV,
+	 .tag = msg->tag, .ignore = msg->ignore)
+FORM(tagged_send, (const void *buf, size_t len, void *desc, fi_addr_t peer,
+     uint64_t tag, void *context),
+     DEFAULT, FI_TAGGED | FI_SEND, BUFFER, .tag = tag)
+FORM(tagged_sendv, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, uint64_t tag, void *context),
+     DEFAULT, FI_TAGGED | FI_SEND, VECTOR, .tag = tag)
+MSG_FORM(tagged_sendmsg, fi_msg_tagged, IF_NULL, FI_TAGGED | FI_SEND,
+	 .tag = msg->tag)
+FORM(tagged_inject, (const void *buf, size_t len, fi_addr_t peer, uint64_t tag),
+     INJECT, FI_TAGGED | FI_SEND, BYTES, .tag = tag)
+FORM(tagged_senddata, (const void *buf, size_t len, void *desc, uint64_t data,
+     fi_addr_t peer, uint64_t tag, void *context),
+     DEFAULT, FI_TAGGED | FI_SEND, BUFFER, DATA, .tag = tag)
+FORM(tagged_injectdata, (const void *buf, size_t len, uint64_t data,
+     fi_addr_t peer, uint64_t tag),
+     INJECT, FI_TAGGED | FI_SEND, BYTES, DATA, .tag = tag)
+
+FORM(rma_read, (void *buf, size_t len, void *desc, fi_addr_t peer,
+     uint64_t addr, uint64_t key, void *context),
+     DEFAULT, FI_RMA | FI_READ, BUFFER, REMOTE)
+FORM(rma_readv, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     DEFAULT, FI_RMA | FI_READ, VECTOR, REMOTE)
+MSG_FORM(rma_readmsg, fi_msg_rma, fault_of(msg), FI_RMA | FI_READ,
+	 .addr = msg->rma_iov->addr, .key = msg->rma_iov->key)
+FORM(rma_write, (const void *buf, size_t len, void *desc, fi_addr_t peer,
+     uint64_t addr, uint64_t key, void *context),
+     DEFAULT, FI_RMA | FI_WRITE, BUFFER, REMOTE)
+FORM(rma_writev, (const struct iovec *iov, void **desc, size_t count,
+     fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     DEFAULT, FI_RMA | FI_WRITE, VECTOR, REMOTE)
+MSG_FORM(rma_writemsg, fi_msg_rma, fault_of(msg), FI_RMA | FI_WRITE,
+	 .addr = msg->rma_iov->addr, .key = msg->rma_iov->key)
+FORM(rma_inject, (const void *buf, size_t len, fi_addr_t peer, uint64_t addr,
+     uint64_t key),
+     INJECT, FI_RMA | FI_WRITE, BYTES, REMOTE)
+FORM(rma_writedata, (const void *buf, size_t len, void *desc, uint64_t data,
+     fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     DEFAULT, FI_RMA | FI_WRITE, BUFFER, DATA, REMOTE)
+FORM(rma_injectdata, (const void *buf, size_t len, uint64_t data,
+     fi_addr_t peer, uint64_t addr, uint64_t key),
+     INJECT, FI_RMA | FI_WRITE, BYTES, DATA, REMOTE)
+
+/* The initializer of the type's struct braid_calls, in libfabric's order. */
+#define BRAID_FORMS {                                                          \
+	{ sizeof(struct fi_ops_msg), msg_recv, msg_recvv, msg_recvmsg,         \
+	  msg_send, msg_sendv, msg_sendmsg, msg_inject, msg_senddata,          \
+	  msg_injectdata },                                                    \
+	{ sizeof(struct fi_ops_tagged), tagged_recv, tagged_recvv,             \
+	  tagged_recvmsg, tagged_send, tagged_sendv, tagged_sendmsg,           \
+	  tagged_inject, tagged_senddata, tagged_injectdata },                 \
+	{ sizeof(struct fi_ops_rma), rma_read, rma_readv, rma_readmsg,         \
+	  rma_write, rma_writev, rma_writemsg, rma_inject, rma_writedata,      \
+	  rma_injectdata } }
+/* clang-format on */
+
+#endif

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The call forms of MSG endpoints, for one buffer that is one request. */
+#include "api/forms.h"
+#include "msg/msg.h"
+
+static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
+				      const struct braid_request *request)
+{
+	struct braid_msg_ep *msg = braid_msg_of(ep);
+	const struct braid_mr *mr = braid_request_mr(request, 0);
+	struct ibv_sge sge = { (uintptr_t)request->iov->iov_base,
+			       (uint32_t)request->len, 0 };
+	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
+	bool copies = request->flags & FI_INJECT || !mr;
+	enum ibv_wr_opcode opcode =
+		has_data ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+	struct braid_op *op;
+
+	if (request->kind & FI_TAGGED || request->count != 1 ||
+	    request->len - 1 >= msg->fast_limit ||
+	    !braid_conn_ready(&msg->conn) ||
+	    (copies &&
+	     (request->kind & FI_READ || request->len > BRAID_INJECT_SIZE)) ||
+	    (request->kind & FI_RMA &&
+	     (has_data || !braid_key_is_hardware(request->key))))
+		return false;
+	op = braid_conn_take(&msg->conn, request);
+	if (copies) {
+		braid_copy(op->data, request->iov->iov_base, request->len);
+		sge.addr = (uintptr_t)op->data;
+		sge.lkey = op->lkey;
+	} else {
+		sge.lkey = request->kind & FI_READ ? mr->sink_lkey : mr->lkey;
+	}
+	if (request->kind & FI_RMA) {
+		opcode = request->kind & FI_READ ? IBV_WR_RDMA_READ
+						 : IBV_WR_RDMA_WRITE;
+		op->request.wr.rdma.remote_addr = request->addr;
+		op->request.wr.rdma.rkey = (uint32_t)request->key;
+	} else if (has_data) {
+		op->request.imm_data = htobe32((uint32_t)request->data);
+	}
+	braid_conn_post(&msg->conn, op, opcode, sge,
+			request->flags & (FI_COMPLETION | BRAID_COUNTED));
+	return true;
+}
+
+/* If the device refuses, the checked path asks it again and tells why. */
+static BRAID_INLINE bool try_receive(struct braid_ep *ep,
+				     const struct braid_request *request)
+{
+	struct braid_msg_ep *msg = braid_msg_of(ep);
+	const struct braid_mr *mr = braid_request_mr(request, 0);
+	struct braid_msg_receive *receive = msg->own.bufpool.pool.free;
+	struct ibv_recv_wr *bad;
+
+	if (request->kind & FI_TAGGED || request->count != 1 || !receive ||
+	    !mr || request->len - 1 >= INT32_MAX)
+		return false;
+	receive->context = request->context;
+	receive->flags = request->flags & FI_COMPLETION;
+	receive->sges[0] = (struct ibv_sge){ (uintptr_t)request->iov->iov_base,
+					     (uint32_t)request->len, mr->lkey };
+	if (ibv_post_recv(msg->conn.ordered->qp, &receive->request, &bad))
+		return false;
+	braid_pool_pop(&msg->own.bufpool.pool);
+	return true;
+}
+
+struct braid_calls braid_msg_calls = BRAID_FORMS;
