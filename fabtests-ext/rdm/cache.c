@@ -244,6 +244,21 @@ static void segment_attached_over(void)
 	fx_rdm_close(&pair);
 }
 
+/* The second half has the new mapping watched before the first is used. */
+static void segment_replaced_by_new_memory(void)
+{
+	char *buf = map(NULL, LENGTH, PRIVATE, -1);
+
+	open_pair();
+	use(buf, HALF);
+	attach_segment(buf);
+	CHECK_OK(shmdt(buf));
+	map(buf, LENGTH, PRIVATE, -1);
+	use(buf + HALF, HALF);
+	use(buf, HALF);
+	fx_rdm_close(&pair);
+}
+
 /* The kernel replaces a page that was only ever read when it is written. */
 static void read_only_and_untouched_pages(void)
 {
@@ -323,6 +338,34 @@ static void cache_keeps_to_its_size(void)
 	CHECK(pinned_bytes() <= before + 512 * FX_KIB + LENGTH);
 	fx_rdm_close(&pair);
 	CHECK_EQ(pinned_bytes(), 0);
+}
+
+/* Both parts hold the page that unmap_one_page() replaces. */
+static void use_parts(char *buf)
+{
+	use(buf + HALF / 2, HALF);
+	use(buf + HALF - FX_KIB, HALF);
+}
+
+static void unmap_one_page_and_use_parts(char *buf)
+{
+	unmap_one_page(buf);
+	use_parts(buf);
+}
+
+static void parts_of_a_buffer_share_its_registration(void)
+{
+	char *buf = map(NULL, LENGTH, PRIVATE, -1);
+	size_t before;
+
+	fx_need_braid();
+	open_pair();
+	use(buf, LENGTH);
+	before = pinned_bytes();
+	use_parts(buf);
+	CHECK(pinned_bytes() < before + HALF);
+	use_between(unmap_one_page_and_use_parts, PRIVATE, -1);
+	fx_rdm_close(&pair);
 }
 
 static void cache_can_be_switched_off(void)
@@ -474,6 +517,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(read_only_and_untouched_pages),
 	FX_CASE(forked),
 	FX_CASE(cache_keeps_to_its_size),
+	FX_CASE(parts_of_a_buffer_share_its_registration),
+	FX_CASE(segment_replaced_by_new_memory),
 	FX_CASE(cache_can_be_switched_off),
 	FX_CASE(memlock_runs_out),
 	FX_CASE(mappings_stay_whole),

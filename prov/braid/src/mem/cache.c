@@ -8,8 +8,7 @@
 #include "util/params.h"
 #include "util/thread.h"
 
-/* Bounds the search for what an unmapping has touched. */
-#define MOST_ENTRIES 1024
+#define FEWEST_ENTRIES 16
 
 /* The caches that keep anything. */
 static struct {
@@ -29,60 +28,85 @@ static struct braid_cache *cache_of(struct braid_list *entry)
 	return container_of(entry, struct braid_cache, entry);
 }
 
-static struct braid_cache_entry *entry_of(struct braid_list *node)
+static struct braid_cache_entry *entry_of(struct braid_range *range)
 {
-	return container_of(node, struct braid_cache_entry, lru);
+	return range ? container_of(range, struct braid_cache_entry, range)
+		     : NULL;
 }
 
-static void entry_free(struct braid_cache_entry *entry)
+static struct braid_range_set *set_of(struct braid_cache *cache,
+				      const struct braid_cache_entry *entry)
+{
+	return entry->readable ? &cache->readable : &cache->local;
+}
+
+static BRAID_NOINLINE void entry_free(struct braid_cache_entry *entry)
 {
 	ibv_dereg_mr(entry->mr);
 	free(entry);
 }
 
+/* An entry that is in use lasts until it is put. */
 static void evict(struct braid_cache *cache, struct braid_cache_entry *entry)
 {
-	braid_map_del(&cache->by_start, &entry->node);
+	for (size_t i = 0; i < BRAID_CACHE_RECENT; i++)
+		if (cache->recent[i] == entry)
+			cache->recent[i] = NULL;
+	braid_range_del(set_of(cache, entry), &entry->range);
 	braid_list_del(&entry->lru);
-	cache->bytes -= entry->range.end - entry->range.start;
+	cache->bytes -= braid_range_len(entry->range);
+	cache->count--;
 	braid_mapping_put(entry->mapping);
-	entry->mapping = NULL;
-	if (!entry->users)
+	if (!--entry->refs)
 		entry_free(entry);
+}
+
+static bool fits(const struct braid_cache *cache, size_t bytes)
+{
+	return cache->bytes <= bytes && cache->count <= cache->most_entries;
 }
 
 /* Evicts idle entries down to `bytes`, and returns whether there were any. */
 static bool shrink(struct braid_cache *cache, size_t bytes)
 {
-	size_t before = cache->bytes;
+	size_t before = cache->count;
 
 	braid_list_for_each_safe(pos, &cache->entries) {
-		if (cache->bytes <= bytes &&
-		    cache->by_start.count <= MOST_ENTRIES)
+		struct braid_cache_entry *entry =
+			container_of(pos, struct braid_cache_entry, lru);
+
+		if (fits(cache, bytes))
 			break;
-		if (!entry_of(pos)->users)
-			evict(cache, entry_of(pos));
+		if (entry->refs == 1)
+			evict(cache, entry);
 	}
-	return cache->bytes != before;
+	cache->over_limit = !fits(cache, braid_params.cache_size);
+	return cache->count != before;
 }
 
-static void evict_range(struct braid_cache *cache, struct braid_range lost)
+static void evict_everywhere(struct braid_range lost)
 {
-	braid_list_for_each_safe(pos, &cache->entries)
-		if (braid_ranges_meet(entry_of(pos)->range, lost))
-			evict(cache, entry_of(pos));
+	braid_list_for_each(pos, &caches.all) {
+		struct braid_cache *cache = cache_of(pos);
+		struct braid_range *found;
+
+		while ((found = braid_range_meeting(&cache->local, lost)) ||
+		       (found = braid_range_meeting(&cache->readable, lost)))
+			evict(cache, entry_of(found));
+	}
 }
 
-static void drop_stale(bool exact)
+static BRAID_NOINLINE void drop_stale(void)
 {
 	struct braid_unmap_event events[BRAID_UNMAP_HISTORY];
-	size_t count = braid_unmap_collect(events, exact);
+	size_t count = braid_unmap_collect(events);
 
 	for (size_t i = 0; i < count; i++) {
-		braid_list_for_each(pos, &caches.all)
-			evict_range(cache_of(pos), events[i].lost);
-		if (events[i].moved.end)
+		evict_everywhere(events[i].lost);
+		if (events[i].moved.end) {
+			evict_everywhere(events[i].moved);
 			braid_mapping_release(events[i].moved);
+		}
 	}
 }
 
@@ -91,7 +115,7 @@ static void on_news(struct braid_watch *watch)
 {
 	braid_signal_clear(watch->fd);
 	pthread_mutex_lock(&caches.lock);
-	drop_stale(false);
+	drop_stale();
 	pthread_mutex_unlock(&caches.lock);
 }
 
@@ -122,29 +146,55 @@ struct ibv_mr *braid_cache_register(const struct braid_device *device,
 	return mr;
 }
 
-static bool start_monitor(void)
+/* Returns the monitor's signal, or a negative code. */
+static int open_monitor(struct braid_error *error)
 {
-	caches.news = (struct braid_watch){ braid_unmap_open(), on_news };
-	if (caches.news.fd >= 0 && !braid_watch_start(&caches.news))
-		return true;
-	braid_unmap_close();
-	return false;
+	if (ibv_is_fork_initialized() != IBV_FORK_UNNEEDED)
+		return braid_error_set(
+			error, FI_ENOSYS,
+			"the kernel does not say, as Linux 5.13 does, that fork(2) leaves pinned pages with the parent");
+	return braid_unmap_open(error);
 }
 
-static bool enlist(struct braid_cache *cache)
+int braid_cache_probe(struct braid_error *error)
 {
-	bool watched;
+	int ret = open_monitor(error);
 
+	braid_unmap_close();
+	return ret < 0 ? ret : 0;
+}
+
+static int start_monitor(struct braid_error *error)
+{
+	int ret = open_monitor(error);
+
+	if (ret < 0)
+		return ret;
+	caches.news = (struct braid_watch){ ret, on_news };
+	ret = braid_watch_start(&caches.news);
+	if (!ret)
+		return 0;
+	braid_unmap_close();
+	return braid_error_set(error, ret, "cannot watch the unmap monitor");
+}
+
+static int enlist(struct braid_cache *cache, struct braid_error *error)
+{
+	int ret;
+
+	if (!braid_params.cache_size)
+		return braid_error_set(error, FI_EINVAL,
+				       "FI_BRAID_CACHE_SIZE is 0");
 	braid_control_lock();
-	watched = caches.count || start_monitor();
-	caches.count += watched;
+	ret = caches.count ? 0 : start_monitor(error);
+	caches.count += !ret;
 	braid_control_unlock();
-	if (watched) {
-		pthread_mutex_lock(&caches.lock);
-		braid_list_add(&caches.all, &cache->entry);
-		pthread_mutex_unlock(&caches.lock);
-	}
-	return watched;
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&caches.lock);
+	braid_list_add(&caches.all, &cache->entry);
+	pthread_mutex_unlock(&caches.lock);
+	return 0;
 }
 
 static void delist(struct braid_cache *cache)
@@ -162,149 +212,232 @@ static void delist(struct braid_cache *cache)
 	braid_control_unlock();
 }
 
-static void cache_open(struct braid_cache *cache)
+static BRAID_NOINLINE void cache_open(struct braid_cache *cache)
 {
+	size_t cpus = (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+	struct braid_error error;
+
 	braid_list_init(&cache->entries);
 	cache->page_mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
 
-	/* An older kernel lets fork() take pinned pages from the parent. */
-	cache->keeps = braid_params.cache_size &&
-		       ibv_is_fork_initialized() == IBV_FORK_UNNEEDED &&
-		       enlist(cache);
+	/* With a rank on each CPU, half of the device's regions stay free. */
+	cache->most_entries = braid_max(
+		(size_t)cache->device->attr.max_mr / 2 / cpus, FEWEST_ENTRIES);
+	cache->keeps = !enlist(cache, &error);
 	if (!cache->keeps)
-		braid_info("%s has no registration cache",
-			   cache->device->id.name);
+		braid_info("%s has no registration cache: %s",
+			   cache->device->id.name, error.data);
 }
 
 void braid_cache_close(struct braid_cache *cache)
 {
 	if (cache->keeps)
 		delist(cache);
-	braid_map_fini(&cache->by_start);
 }
 
-static struct braid_cache_entry *look_up(struct braid_cache *cache,
-					 struct braid_range range,
-					 unsigned int access)
+static BRAID_NOINLINE struct braid_cache_entry *search(
+	struct braid_cache *cache, struct braid_range range, bool readable)
 {
-	drop_stale(true);
-	for (struct braid_map_node *node =
-		     braid_map_find(&cache->by_start, range.start);
-	     node; node = braid_map_next(node)) {
-		struct braid_cache_entry *entry =
-			container_of(node, struct braid_cache_entry, node);
+	struct braid_range *found =
+		readable ? NULL : braid_range_enclosing(&cache->local, range);
 
-		if (entry->range.end >= range.end &&
-		    (entry->access & access) == access) {
-			if (!braid_unmap_anonymous(entry->range)) {
-				evict(cache, entry);
-				return NULL;
-			}
-			braid_list_del(&entry->lru);
-			braid_list_add(&cache->entries, &entry->lru);
-			entry->users++;
-			return entry;
-		}
-	}
+	return entry_of(found ? found
+			      : braid_range_enclosing(&cache->readable, range));
+}
+
+/* Call this after the check that the range is intact, so no event is missed. */
+static BRAID_INLINE struct braid_cache_entry *find(struct braid_cache *cache,
+						   struct braid_range range,
+						   bool readable)
+{
+	/* The hash spreads buffers that are a power of two apart. */
+	struct braid_cache_entry **recent =
+		&cache->recent[(range.start * 0x9e3779b97f4a7c15ULL) /
+			       (UINT64_MAX / BRAID_CACHE_RECENT + 1)];
+
+	if (braid_unlikely(braid_unmap_pending))
+		drop_stale();
+	if (braid_unlikely(!*recent || (*recent)->readable < readable ||
+			   !braid_range_encloses((*recent)->range, range)))
+		*recent = search(cache, range, readable);
+	return *recent;
+}
+
+/* The range spans mappings, has been replaced, or an event is on its way. */
+static BRAID_NOINLINE struct braid_cache_entry *revalidate(
+	struct braid_cache *cache, struct braid_cache_entry *entry,
+	struct braid_range range, bool readable)
+{
+	if (braid_unmap_all_intact(range, &entry->seam))
+		return find(cache, range, readable);
+	evict_everywhere(range);
 	return NULL;
 }
 
-/* The pages are in use, so none can be lost between pinning and watching. */
-static void keep(struct braid_cache *cache, struct braid_cache_entry *entry)
+static BRAID_INLINE struct braid_cache_entry *look_up(struct braid_cache *cache,
+						      struct braid_range range,
+						      bool readable)
 {
-	size_t len = entry->range.end - entry->range.start;
+	bool intact = braid_unmap_intact(range);
+	struct braid_cache_entry *entry;
 
-	if (!cache->keeps || len > braid_params.cache_size ||
-	    !braid_unmap_private(entry->range))
-		return;
 	pthread_mutex_lock(&caches.lock);
-	entry->mapping = braid_mapping_get(entry->range);
-	if (entry->mapping) {
-		braid_map_add(&cache->by_start, &entry->node,
-			      entry->range.start);
+	entry = find(cache, range, readable);
+	if (braid_unlikely(entry && !intact))
+		entry = revalidate(cache, entry, range, readable);
+	if (braid_likely(entry)) {
+		braid_list_unlink(&entry->lru);
 		braid_list_add(&cache->entries, &entry->lru);
-		cache->bytes += len;
+		entry->refs++;
 	}
 	pthread_mutex_unlock(&caches.lock);
+	return entry;
 }
 
 /*
- * Only writable pages are kept: a read-only pin can be of a page that the next
- * write to it replaces.
+ * NULL if the range cannot be cached.  An entry in a mapping that is not
+ * watched has lost its pages with no event, and would pass for intact once it
+ * is.
  */
-static bool register_entry(struct braid_cache *cache,
-			   struct braid_cache_entry *entry)
+static struct braid_mapping *watch(struct braid_cache *cache,
+				   struct braid_range range)
 {
-	void *start = braid_ptr(entry->range.start);
-	size_t len = entry->range.end - entry->range.start;
+	struct braid_mapping *mapping;
 
-	entry->mr =
-		braid_cache_register(cache->device, start, len,
-				     entry->access | IBV_ACCESS_LOCAL_WRITE);
-	if (entry->mr) {
-		entry->access |= IBV_ACCESS_LOCAL_WRITE;
-		keep(cache, entry);
-	} else if (errno == EFAULT &&
-		   !(entry->access & IBV_ACCESS_LOCAL_WRITE)) {
-		entry->mr = braid_cache_register(cache->device, start, len,
-						 entry->access);
+	if (!cache->keeps || braid_range_len(range) > braid_params.cache_size)
+		return NULL;
+	pthread_mutex_lock(&caches.lock);
+	mapping = braid_mapping_get(range, evict_everywhere);
+	pthread_mutex_unlock(&caches.lock);
+	return mapping;
+}
+
+/*
+ * An entry replaces those that it can serve for.  It is not merged with those
+ * that it only overlaps: a walk along an array would pin it again at each step.
+ */
+static bool keep(struct braid_cache *cache, struct braid_cache_entry *entry,
+		 struct braid_mapping *mapping)
+{
+	struct braid_range *found;
+
+	while ((found = braid_range_inside(&cache->local, entry->range)) ||
+	       (found = braid_range_inside(set_of(cache, entry), entry->range)))
+		evict(cache, entry_of(found));
+	if (!braid_range_add(set_of(cache, entry), &entry->range))
+		return false;
+	entry->mapping = mapping;
+	entry->refs++;
+	braid_list_add(&cache->entries, &entry->lru);
+	cache->bytes += braid_range_len(entry->range);
+	cache->count++;
+	shrink(cache, braid_params.cache_size);
+	return true;
+}
+
+/* A source that cannot be registered as writable is registered as read-only. */
+static struct braid_cache_entry *entry_new(struct braid_cache *cache,
+					   struct braid_range range,
+					   enum braid_use use, bool *writable)
+{
+	struct braid_cache_entry *entry = malloc(sizeof(*entry));
+	bool readable = use == BRAID_USE_REMOTE_READ;
+	unsigned int access = readable ? IBV_ACCESS_REMOTE_READ : 0;
+	void *start = braid_ptr(range.start);
+	size_t len = braid_range_len(range);
+	struct ibv_mr *mr;
+
+	if (!entry)
+		return NULL;
+	mr = braid_cache_register(cache->device, start, len,
+				  access | IBV_ACCESS_LOCAL_WRITE);
+	*writable = mr != NULL;
+	if (!mr && errno == EFAULT && use != BRAID_USE_SINK)
+		mr = braid_cache_register(cache->device, start, len, access);
+	if (mr) {
+		*entry = (struct braid_cache_entry){ .mr = mr,
+						     .range = range,
+						     .readable = readable,
+						     .refs = 1 };
+		return entry;
 	}
-	if (!entry->mr && !cache->warned) {
-		cache->warned = true;
+	if (!cache->warned)
 		braid_device_refuse(cache->device,
 				    "a registration, and so copies instead,");
-	}
-	return entry->mr != NULL;
+	cache->warned = true;
+	free(entry);
+	return NULL;
+}
+
+/*
+ * The pages are in use, so none can be lost before the entry is kept.  Only
+ * writable ones are kept: a write can replace a page that was pinned read-only.
+ */
+static BRAID_NOINLINE struct braid_cache_entry *miss(struct braid_cache *cache,
+						     struct braid_range range,
+						     enum braid_use use,
+						     bool only_cached)
+{
+	struct braid_mapping *mapping = watch(cache, range);
+	struct braid_cache_entry *entry;
+	bool cacheable = false;
+
+	if (!mapping && only_cached)
+		return NULL;
+	entry = entry_new(cache, range, use, &cacheable);
+	if (!mapping)
+		return entry;
+	cacheable = cacheable && braid_unmap_private(range);
+	pthread_mutex_lock(&caches.lock);
+	if (!cacheable || !keep(cache, entry, mapping))
+		braid_mapping_put(mapping);
+	pthread_mutex_unlock(&caches.lock);
+	return entry;
+}
+
+static BRAID_INLINE struct braid_cache_entry *get(struct braid_cache *cache,
+						  uintptr_t buf, size_t len,
+						  enum braid_use use,
+						  bool only_cached)
+{
+	struct braid_cache_entry *entry = NULL;
+	struct braid_range range;
+
+	if (braid_unlikely(!cache->page_mask))
+		cache_open(cache);
+	range.start = buf & ~cache->page_mask;
+	range.end = (buf + len + cache->page_mask) & ~cache->page_mask;
+	if (braid_likely(cache->keeps))
+		entry = look_up(cache, range, use == BRAID_USE_REMOTE_READ);
+	return braid_likely(entry) ? entry
+				   : miss(cache, range, use, only_cached);
 }
 
 struct braid_cache_entry *braid_cache_get(struct braid_cache *cache,
 					  const void *buf, size_t len,
 					  enum braid_use use)
 {
-	static const unsigned int needs[] = {
-		[BRAID_USE_SOURCE] = 0,
-		[BRAID_USE_SINK] = IBV_ACCESS_LOCAL_WRITE,
-		[BRAID_USE_REMOTE_READ] = IBV_ACCESS_REMOTE_READ,
-	};
+	return get(cache, (uintptr_t)buf, len, use, false);
+}
 
-	struct braid_cache_entry *entry = NULL;
-	struct braid_range range;
+struct braid_cache_entry *braid_cache_try_get(struct braid_cache *cache,
+					      const void *buf, size_t len,
+					      enum braid_use use)
+{
+	return get(cache, (uintptr_t)buf, len, use, true);
+}
 
-	if (!cache->page_mask)
-		cache_open(cache);
-	range.start = (uintptr_t)buf & ~cache->page_mask;
-	range.end =
-		((uintptr_t)buf + len + cache->page_mask) & ~cache->page_mask;
-	if (cache->keeps) {
-		pthread_mutex_lock(&caches.lock);
-		entry = look_up(cache, range, needs[use]);
-		pthread_mutex_unlock(&caches.lock);
-	}
-	if (entry)
-		return entry;
-	entry = malloc(sizeof(*entry));
-	if (!entry)
-		return NULL;
-	*entry = (struct braid_cache_entry){ .range = range,
-					     .access = needs[use],
-					     .users = 1 };
-	if (!register_entry(cache, entry)) {
-		free(entry);
-		return NULL;
-	}
-
-	return entry;
+static BRAID_NOINLINE void shrink_to_limit(struct braid_cache *cache)
+{
+	pthread_mutex_lock(&caches.lock);
+	shrink(cache, braid_params.cache_size);
+	pthread_mutex_unlock(&caches.lock);
 }
 
 void braid_cache_put(struct braid_cache *cache, struct braid_cache_entry *entry)
 {
-	bool ends;
-
-	pthread_mutex_lock(&caches.lock);
-	ends = !--entry->users && !entry->mapping;
-	if (entry->mapping)
-		shrink(cache, braid_params.cache_size);
-	pthread_mutex_unlock(&caches.lock);
-	if (ends)
+	if (!--entry->refs)
 		entry_free(entry);
+	else if (braid_unlikely(cache->over_limit))
+		shrink_to_limit(cache);
 }

@@ -12,7 +12,7 @@
 
 #include "device/device.h"
 #include "mem/mapping.h"
-#include "util/map.h"
+#include "util/list.h"
 
 enum braid_use {
 	BRAID_USE_SOURCE, /* the device reads it */
@@ -20,36 +20,58 @@ enum braid_use {
 	BRAID_USE_REMOTE_READ, /* a peer reads it */
 };
 
+#define BRAID_CACHE_RECENT 64
+
 /* A domain's cache.  Zero it and set `device`; its first use opens it. */
 struct braid_cache {
 	const struct braid_device *device;
 	uintptr_t page_mask; /* 0 until it is open */
 	bool keeps; /* false if each registration ends with its last use */
 	bool warned;
+	atomic_bool over_limit; /* entries in use have kept it from shrinking */
+	size_t most_entries;
 
 	/* Under the caches' lock. */
 	struct braid_list entry;
-	size_t bytes;
-	struct braid_map by_start;
-	struct braid_list entries;
+	size_t bytes, count;
+	struct braid_range_set local, readable; /* peers may read the latter */
+	struct braid_list entries; /* least recently used first */
+	struct braid_cache_entry *recent[BRAID_CACHE_RECENT]; /* by address */
 };
 
+/* Its users read only `mr`, which may hold more than they asked for. */
 struct braid_cache_entry {
 	struct ibv_mr *mr;
 	struct braid_range range;
-	unsigned int access;
-	unsigned int users;
-	struct braid_mapping *mapping; /* NULL unless it is cached */
-	struct braid_map_node node; /* by first page */
-	struct braid_list lru; /* least recently used first */
+	bool readable; /* by peers */
+	atomic_uint refs; /* its users', and the cache's while it is cached */
+	uintptr_t seam; /* for braid_unmap_all_intact() */
+	struct braid_mapping *mapping;
+	struct braid_list lru;
 };
 
-/* NULL if the memory cannot be registered, so that it must be copied. */
+/*
+ * Finds or makes a registration of a buffer that is not empty.  NULL if the
+ * memory cannot be registered, so that it must be copied.  A hit makes one
+ * system call.  The caller serializes the gets of one cache.
+ */
 struct braid_cache_entry *braid_cache_get(struct braid_cache *cache,
 					  const void *buf, size_t len,
 					  enum braid_use use);
+
+/*
+ * The same, for a caller that would rather copy than register for one use.  It
+ * also gives NULL, without registering, if the buffer cannot be cached: the
+ * cache is off or too small, or the pages are shared, huge or a file's.
+ */
+struct braid_cache_entry *braid_cache_try_get(struct braid_cache *cache,
+					      const void *buf, size_t len,
+					      enum braid_use use);
 void braid_cache_put(struct braid_cache *cache,
 		     struct braid_cache_entry *entry);
+
+/* Tries whether the host allows a cache.  The process must have none open. */
+int braid_cache_probe(struct braid_error *error);
 
 /*
  * Any thread, after a verbs call has failed.  If errno says that memory is

@@ -4,6 +4,10 @@
 
 #include "util/list.h"
 
+#define REFUSALS 32
+/* No event ends a refusal, so one is checked again after so many uses. */
+#define REFUSAL_USES 256
+
 /* The bounds are as last seen: the process can change them with no event. */
 struct braid_mapping {
 	struct braid_list entry;
@@ -15,9 +19,20 @@ struct maps {
 	FILE *file;
 	char *line;
 	size_t size;
+
+	/* These describe the line that was read last. */
+	struct braid_range range;
+	bool anonymous, writable;
 };
 
 static struct braid_list watched = { &watched, &watched };
+
+/* Mappings that cannot be watched.  A stale one costs time, but no bytes. */
+static struct refusal {
+	struct braid_range range;
+	unsigned int uses_left;
+} refusals[REFUSALS];
+static size_t next_refusal;
 
 static struct braid_mapping *mapping_of(struct braid_list *entry)
 {
@@ -35,9 +50,8 @@ static struct maps maps_open(void)
 	return (struct maps){ .file = fopen("/proc/self/maps", "re") };
 }
 
-/* Reads on to the next private mapping with no file that meets `wanted`. */
-static bool maps_next(struct maps *maps, struct braid_range wanted,
-		      struct braid_range *found)
+/* Reads on to the next mapping that meets `wanted`. */
+static bool maps_next(struct maps *maps, struct braid_range wanted)
 {
 	static const char anonymous[] = "p 00000000 00:00 0 ";
 
@@ -45,14 +59,16 @@ static bool maps_next(struct maps *maps, struct braid_range wanted,
 	       getline(&maps->line, &maps->size, maps->file) > 0) {
 		char *rest;
 
-		found->start = strtoul(maps->line, &rest, 16);
-		found->end = strtoul(rest + 1, &rest, 16);
-		if (found->start >= wanted.end)
+		maps->range.start = strtoul(maps->line, &rest, 16);
+		maps->range.end = strtoul(rest + 1, &rest, 16);
+		if (maps->range.start >= wanted.end)
 			break;
-		if (found->end > wanted.start &&
-		    !strncmp(rest + strlen(" rwx"), anonymous,
-			     strlen(anonymous)))
-			return true;
+		if (maps->range.end <= wanted.start)
+			continue;
+		maps->writable = rest[strlen(" r")] == 'w';
+		maps->anonymous = !strncmp(rest + strlen(" rwx"), anonymous,
+					   strlen(anonymous));
+		return true;
 	}
 	return false;
 }
@@ -64,21 +80,55 @@ static void maps_close(struct maps *maps)
 	free(maps->line);
 }
 
-static struct braid_mapping *watch(struct braid_range pages)
+static bool is_refused(struct braid_range pages)
+{
+	for (size_t i = 0; i < REFUSALS; i++) {
+		if (refusals[i].uses_left &&
+		    braid_ranges_meet(refusals[i].range, pages)) {
+			refusals[i].uses_left--;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool is_intact(struct braid_range range)
+{
+	uintptr_t seam = 0;
+
+	return braid_unmap_all_intact(range, &seam);
+}
+
+static bool watch_one(const struct maps *maps,
+		      void (*unwatched)(struct braid_range))
+{
+	if (maps->anonymous && maps->writable) {
+		if (!is_intact(maps->range))
+			unwatched(maps->range);
+		if (braid_unmap_watch(maps->range))
+			return true;
+	}
+	refusals[next_refusal++ % REFUSALS] =
+		(struct refusal){ maps->range, REFUSAL_USES };
+	return false;
+}
+
+static struct braid_mapping *watch(struct braid_range pages,
+				   void (*unwatched)(struct braid_range))
 {
 	struct braid_mapping *mapping = malloc(sizeof(*mapping));
-	struct braid_range found, all = { UINTPTR_MAX, 0 };
+	struct braid_range all = { UINTPTR_MAX, 0 };
 	struct maps maps;
 
 	if (!mapping)
 		return NULL;
 	maps = maps_open();
-	while (all.end < pages.end && maps_next(&maps, pages, &found) &&
-	       braid_unmap_watch(found))
-		all = hull(all, found);
+	while (all.end < pages.end && maps_next(&maps, pages) &&
+	       watch_one(&maps, unwatched))
+		all = hull(all, maps.range);
 	maps_close(&maps);
 
-	if (all.end && braid_unmap_anonymous(pages)) {
+	if (braid_range_encloses(all, pages) && is_intact(pages)) {
 		*mapping = (struct braid_mapping){ .range = all, .users = 1 };
 		braid_list_add(watched.next, &mapping->entry);
 		return mapping;
@@ -89,20 +139,25 @@ static struct braid_mapping *watch(struct braid_range pages)
 	return NULL;
 }
 
-struct braid_mapping *braid_mapping_get(struct braid_range pages)
+struct braid_mapping *braid_mapping_get(struct braid_range pages,
+					void (*unwatched)(struct braid_range))
 {
+	if (is_refused(pages))
+		return NULL;
 	braid_list_for_each(pos, &watched) {
 		struct braid_mapping *mapping = mapping_of(pos);
 
-		if (mapping->range.start > pages.start ||
-		    mapping->range.end < pages.end)
+		if (!braid_range_encloses(mapping->range, pages))
 			continue;
-		if (!braid_unmap_anonymous(pages))
+
+		/* Watching again fails only if the watch is another library's.
+		 */
+		if (!is_intact(pages) || !braid_unmap_watch(pages))
 			break;
 		mapping->users++;
 		return mapping;
 	}
-	return watch(pages);
+	return watch(pages, unwatched);
 }
 
 void braid_mapping_put(struct braid_mapping *mapping)
@@ -115,26 +170,30 @@ void braid_mapping_put(struct braid_mapping *mapping)
 }
 
 /* The kernel merges watched neighbours: the one in use answers for both. */
-static bool hand_to_user(struct braid_range found)
+static void unwatch_or_hand_over(struct braid_range found)
 {
 	braid_list_for_each(pos, &watched) {
 		struct braid_mapping *mapping = mapping_of(pos);
 
 		if (braid_ranges_meet(mapping->range, found)) {
 			mapping->range = hull(mapping->range, found);
-			return true;
+			return;
 		}
 	}
-	return false;
+	braid_unmap_unwatch(found);
 }
 
 void braid_mapping_release(struct braid_range range)
 {
-	struct maps maps = maps_open();
-	struct braid_range found;
+	struct maps maps;
 
-	while (maps_next(&maps, range, &found))
-		if (!hand_to_user(found))
-			braid_unmap_unwatch(found);
+	if (braid_unmap_is_mapping(range)) {
+		unwatch_or_hand_over(range);
+		return;
+	}
+	maps = maps_open();
+	while (maps_next(&maps, range))
+		if (maps.anonymous)
+			unwatch_or_hand_over(maps.range);
 	maps_close(&maps);
 }

@@ -11,8 +11,13 @@
 
 struct braid_mapping;
 
-/* NULL unless all the pages are anonymous, and are watched from now on. */
-struct braid_mapping *braid_mapping_get(struct braid_range pages);
+/*
+ * NULL unless all the pages are anonymous, and are watched from now on.  A
+ * mapping that cannot be watched is remembered for a while.  `unwatched` hears
+ * of each mapping that is about to be watched and was not; it may put mappings.
+ */
+struct braid_mapping *braid_mapping_get(struct braid_range pages,
+					void (*unwatched)(struct braid_range));
 void braid_mapping_put(struct braid_mapping *mapping);
 
 /* Stops watching the mappings that meet the range, but for those in use. */

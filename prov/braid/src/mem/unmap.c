@@ -14,21 +14,13 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "util/log.h"
 #include "util/thread.h"
 
 #define PAGEMAP_PRESENT (1ULL << 63)
 #define PAGEMAP_FILE_OR_SHARED (1ULL << 61)
 #define AWAIT_TRIES 100
 
-/* From Linux 5.7, 5.11 and 5.13: the headers may be older than the kernel. */
-#ifndef UFFDIO_WRITEPROTECT
-struct uffdio_writeprotect {
-	struct uffdio_range range;
-	__u64 mode;
-};
-#define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 6, struct uffdio_writeprotect)
-#endif
+/* From Linux 5.11 and 5.13: the headers may be older than the kernel. */
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
 #endif
@@ -41,11 +33,13 @@ struct uffdio_continue {
 #define UFFDIO_CONTINUE _IOWR(UFFDIO, 7, struct uffdio_continue)
 #endif
 
+atomic_bool braid_unmap_pending;
+
 static struct {
 	pthread_t thread;
 	int fd, pagemap, signal_fd, news;
 	size_t page;
-	void *probe;
+	bool knows_fork; /* forget_in_child() is installed */
 
 	pthread_mutex_t lock;
 	uint64_t count, seen;
@@ -82,6 +76,7 @@ static void *run(void *unused)
 	while (poll(fds, count_of(fds), -1) < 0 || !fds[1].revents) {
 		/* The read lets the caller go on, so it is inside the lock. */
 		pthread_mutex_lock(&monitor.lock);
+		braid_unmap_pending = true;
 		if (read(monitor.fd, &msg, sizeof(msg)) == sizeof(msg))
 			monitor.history[monitor.count++ % BRAID_UNMAP_HISTORY] =
 				event_of(&msg);
@@ -117,24 +112,52 @@ void braid_unmap_unwatch(struct braid_range range)
 }
 
 /*
- * Only a watched, anonymous mapping finds this request invalid.  It is refused
- * otherwise for a range that is not watched or is not within one mapping.
+ * UFFDIO_CONTINUE does nothing to anonymous memory, but its error describes the
+ * range: EAGAIN while any event is unread, ENOENT unless the range lies in one
+ * watched mapping, and EINVAL if that mapping is anonymous.
  */
-bool braid_unmap_anonymous(struct braid_range range)
+static int query(struct braid_range range)
 {
-	size_t pages = (range.end - range.start) / monitor.page;
-	uintptr_t middle = range.start + pages / 2 * monitor.page;
 	struct uffdio_continue request = {
-		.range = { range.start, range.end - range.start }
+		.range = { range.start, braid_range_len(range) }
 	};
 
-	if (!ioctl(monitor.fd, UFFDIO_CONTINUE, &request))
-		return false;
-	if (errno != ENOENT || pages == 1)
-		return errno == EINVAL;
-	return braid_unmap_anonymous(
-		       (struct braid_range){ range.start, middle }) &&
-	       braid_unmap_anonymous((struct braid_range){ middle, range.end });
+	return ioctl(monitor.fd, UFFDIO_CONTINUE, &request) ? errno : 0;
+}
+
+bool braid_unmap_intact(struct braid_range range)
+{
+	return query(range) == EINVAL;
+}
+
+bool braid_unmap_all_intact(struct braid_range range, uintptr_t *seam)
+{
+	size_t pages = braid_range_len(range) / monitor.page;
+	int answer = query(range);
+	uintptr_t middle;
+
+	for (int i = 0; answer == EAGAIN && i < AWAIT_TRIES; i++) {
+		sched_yield();
+		answer = query(range);
+	}
+	if (answer != ENOENT || pages == 1)
+		return answer == EINVAL;
+	if (*seam <= range.start || *seam >= range.end)
+		*seam = range.start + pages / 2 * monitor.page;
+	middle = *seam;
+	return braid_unmap_all_intact(
+		       (struct braid_range){ range.start, middle }, seam) &&
+	       braid_unmap_all_intact((struct braid_range){ middle, range.end },
+				      seam);
+}
+
+bool braid_unmap_is_mapping(struct braid_range range)
+{
+	struct braid_range lower = { range.start - monitor.page, range.end };
+	struct braid_range higher = { range.start, range.end + monitor.page };
+
+	return query(range) == EINVAL && query(lower) == ENOENT &&
+	       query(higher) == ENOENT;
 }
 
 /* Files and shared memory lose pages to truncation, and to other processes. */
@@ -161,34 +184,13 @@ bool braid_unmap_private(struct braid_range range)
 	return true;
 }
 
-/*
- * The kernel frees an address before it reports that, so another thread can
- * map and use it first.  For just that time, this request gives EAGAIN.
- */
-static bool await_reports(void)
+size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY])
 {
-	struct uffdio_writeprotect request = {
-		.range = { (uintptr_t)monitor.probe, monitor.page }
-	};
-
-	for (int i = 0; i < AWAIT_TRIES; i++) {
-		if (!ioctl(monitor.fd, UFFDIO_WRITEPROTECT, &request))
-			return true;
-		if (errno != EAGAIN)
-			break;
-		sched_yield();
-	}
-	return false;
-}
-
-size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY],
-			   bool exact)
-{
-	bool sure = !exact || await_reports();
 	size_t count = 0;
 
 	pthread_mutex_lock(&monitor.lock);
-	if (!sure || monitor.count - monitor.seen > BRAID_UNMAP_HISTORY) {
+	braid_unmap_pending = false;
+	if (monitor.count - monitor.seen > BRAID_UNMAP_HISTORY) {
 		events[count++] =
 			(struct braid_unmap_event){ .lost = { 0,
 							      UINTPTR_MAX } };
@@ -224,7 +226,28 @@ static void forget_in_child(void)
 	pthread_mutex_init(&monitor.lock, NULL);
 }
 
-static bool start(void)
+/* A kernel that lacks UFFDIO_CONTINUE would call every range intact. */
+static bool kernel_answers_queries(void)
+{
+	void *page = mmap(NULL, monitor.page, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct braid_range range = { (uintptr_t)page,
+				     (uintptr_t)page + monitor.page };
+	struct uffdio_range whole = { range.start, monitor.page };
+	bool answers;
+
+	if (page == MAP_FAILED)
+		return false;
+	answers = query(range) == ENOENT && braid_unmap_watch(range) &&
+		  query(range) == EINVAL;
+
+	/* No thread reads events yet, so munmap() must not make one. */
+	if (!ioctl(monitor.fd, UFFDIO_UNREGISTER, &whole))
+		munmap(page, monitor.page);
+	return answers;
+}
+
+static int open_userfaultfd(struct braid_error *error)
 {
 	struct uffdio_api api = {
 		.api = UFFD_API,
@@ -233,41 +256,52 @@ static bool start(void)
 			    UFFD_FEATURE_EVENT_REMAP,
 	};
 
-	if (!monitor.probe) {
-		void *page;
-
-		monitor.page = (size_t)sysconf(_SC_PAGESIZE);
-		page = mmap(NULL, monitor.page, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		if (page == MAP_FAILED ||
-		    pthread_atfork(NULL, NULL, forget_in_child))
-			return false;
-		monitor.probe = page;
-	}
 	monitor.fd = (int)syscall(SYS_userfaultfd,
 				  O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-	if (monitor.fd < 0 || ioctl(monitor.fd, UFFDIO_API, &api))
-		return false;
+	if (monitor.fd < 0 && errno != EINVAL)
+		return braid_error_set(
+			error, errno,
+			"userfaultfd(2) fails (%s), as under a container's seccomp profile or without CONFIG_USERFAULTFD",
+			fi_strerror(errno));
+	if (monitor.fd < 0 || ioctl(monitor.fd, UFFDIO_API, &api) ||
+	    !kernel_answers_queries())
+		return braid_error_set(
+			error, FI_ENOSYS,
+			"this kernel's userfaultfd(2) lacks write protection or UFFDIO_CONTINUE, which Linux 5.13 has on x86-64");
+	return 0;
+}
+
+static int start(struct braid_error *error)
+{
+	monitor.page = (size_t)sysconf(_SC_PAGESIZE);
+	if (open_userfaultfd(error))
+		return -error->code;
 	monitor.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	if (monitor.pagemap < 0)
+		return braid_error_set(error, errno,
+				       "cannot open /proc/self/pagemap: %s",
+				       fi_strerror(errno));
+	if (!monitor.knows_fork)
+		monitor.knows_fork =
+			!pthread_atfork(NULL, NULL, forget_in_child);
 	monitor.signal_fd = braid_signal_open();
 	monitor.news = braid_signal_open();
 	monitor.seen = monitor.count;
-	return monitor.pagemap >= 0 && monitor.signal_fd >= 0 &&
-	       monitor.news >= 0 &&
-	       braid_unmap_watch((struct braid_range){
-		       (uintptr_t)monitor.probe,
-		       (uintptr_t)monitor.probe + monitor.page }) &&
-	       !braid_thread_start(&monitor.thread, "braid-unmap", run, NULL);
+	if (!monitor.knows_fork || monitor.signal_fd < 0 || monitor.news < 0 ||
+	    braid_thread_start(&monitor.thread, "braid-unmap", run, NULL))
+		return braid_error_set(
+			error, FI_ENOMEM,
+			"cannot start the thread that reads userfaultfd(2)");
+	return 0;
 }
 
-int braid_unmap_open(void)
+int braid_unmap_open(struct braid_error *error)
 {
-	if (!start()) {
-		braid_info("userfaultfd cannot watch memory here: %s",
-			   fi_strerror(errno));
+	int ret = start(error);
+
+	if (ret)
 		close_descriptors();
-	}
-	return monitor.news;
+	return ret ? ret : monitor.news;
 }
 
 void braid_unmap_close(void)

@@ -7,16 +7,8 @@
 #ifndef BRAID_MEM_UNMAP_H
 #define BRAID_MEM_UNMAP_H
 
-#include "util/base.h"
-
-struct braid_range {
-	uintptr_t start, end;
-};
-
-static inline bool braid_ranges_meet(struct braid_range a, struct braid_range b)
-{
-	return a.start < b.end && b.start < a.end;
-}
+#include "mem/range.h"
+#include "util/error.h"
 
 struct braid_unmap_event {
 	struct braid_range lost;
@@ -25,8 +17,11 @@ struct braid_unmap_event {
 
 #define BRAID_UNMAP_HISTORY 64
 
-/* Returns a signal that each event sets, or -1 if there can be no monitor. */
-int braid_unmap_open(void);
+/* Set before the maker of an event goes on, and cleared by a collection. */
+extern atomic_bool braid_unmap_pending;
+
+/* Returns a signal that each event sets, or a negative code. */
+int braid_unmap_open(struct braid_error *error);
 void braid_unmap_close(void);
 
 /*
@@ -40,17 +35,27 @@ void braid_unmap_unwatch(struct braid_range range);
 bool braid_unmap_private(struct braid_range range);
 
 /*
- * Whether the range is still watched, and no file is behind it.  No event tells
- * of shmat() with SHM_REMAP, nor of the truncation of a privately mapped file.
+ * Whether the range lies in one mapping that is watched and has no file behind
+ * it, and no event is still on its way.  Any thread may make this one system
+ * call.  The kernel frees an address before it reports that, so another thread
+ * can map and use it first; and no event tells of shmat() with SHM_REMAP.
  */
-bool braid_unmap_anonymous(struct braid_range range);
+bool braid_unmap_intact(struct braid_range range);
+
+/*
+ * The same for any number of mappings, after a short wait for events.  `*seam`
+ * learns where two mappings join, which spares the next call the search.
+ */
+bool braid_unmap_all_intact(struct braid_range range, uintptr_t *seam);
+
+/* Whether the range is known to be the whole of one watched mapping. */
+bool braid_unmap_is_mapping(struct braid_range range);
 
 /*
  * Copies the events since the last call, and returns their number.  When some
- * are missing, the one that it gives is the loss of all memory.  With `exact`,
- * those that other threads are just causing count as well.
+ * are missing, the one that it gives is the loss of all memory.
  */
-size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY],
-			   bool exact);
+size_t braid_unmap_collect(
+	struct braid_unmap_event events[BRAID_UNMAP_HISTORY]);
 
 #endif
