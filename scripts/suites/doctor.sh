@@ -5,7 +5,7 @@
 suite_doctor() {
 	local PATH=$build/prov/braid/tools:$root/prov/braid/tools/test:$PATH
 
-	need_packages jq
+	need_packages jq strace
 	read_cases "$root/prov/braid/tools/test/cases.txt" add_case
 	run_queued
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Checks what every device depends on: modules, drivers and locked memory. */
+/* Checks what all devices need: modules, drivers, locked memory, the cache. */
 #include "doctor.h"
 
 #include <glob.h>
@@ -8,7 +8,9 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "mem/cache.h"
 #include "sysfs.h"
+#include "util/params.h"
 #include "words.h"
 
 /* Enough for the queues and buffers of a few endpoints, and some user data. */
@@ -133,4 +135,30 @@ void doctor_check_memlock(struct doctor_report *report)
 			(unsigned long long)limit.rlim_cur >> 10,
 			ENOUGH_MEMLOCK >> 20),
 		fix);
+}
+
+static void report_no_cache(struct doctor_report *report, const char *cause,
+			    const char *fix)
+{
+	doctor_warning(
+		report, "cache-off",
+		doctor_format(
+			"the registration cache is off, which slows large RDM transfers: %s",
+			cause),
+		doctor_format("%s", fix));
+}
+
+/* With no device, the kernel may not say how fork(2) treats pinned pages. */
+void doctor_check_cache(struct doctor_report *report)
+{
+	const char *setting = getenv("FI_BRAID_CACHE_SIZE");
+	struct braid_error error;
+	size_t size;
+
+	if (setting && braid_parse_size(setting, &size) && !size)
+		report_no_cache(report, "FI_BRAID_CACHE_SIZE is 0",
+				"unset FI_BRAID_CACHE_SIZE");
+	else if (report->scan.device_count && braid_cache_probe(&error))
+		report_no_cache(report, error.data,
+				"uname -r; grep Seccomp: /proc/self/status");
 }

@@ -64,6 +64,7 @@ int doctor_scan(struct doctor_report *report, struct braid_error *error);
 /* check_*.c: each adds its findings. */
 void doctor_check_kernel(struct doctor_report *report);
 void doctor_check_memlock(struct doctor_report *report);
+void doctor_check_cache(struct doctor_report *report);
 void doctor_check_ports(struct doctor_report *report);
 void doctor_check_subnets(struct doctor_report *report);
 void doctor_check_peer(struct doctor_report *report);

@@ -83,6 +83,7 @@ int main(int argc, char **argv)
 	doctor_check_ports(&report);
 	doctor_check_provider(&report);
 	doctor_check_memlock(&report);
+	doctor_check_cache(&report);
 	doctor_check_subnets(&report);
 	if (report.peer_name)
 		doctor_check_peer(&report);
