@@ -12,11 +12,14 @@
 #include "inspect.h"
 #include "transfer.h"
 
-/* The longest message that braid sends without asking the receiver first. */
+/* The longest message that is one packet. */
 #define FX_EAGER (16 * FX_KIB)
 
+/* A message of two packets, which still goes without asking the receiver. */
+#define FX_PREFIXED (FX_EAGER + 4099)
+
 /* A rendezvous that is too short to be striped. */
-#define FX_MEDIUM (FX_EAGER + 4099)
+#define FX_MEDIUM (2 * FX_EAGER + 4099)
 
 #define FX_ANY_TAG UINT64_MAX
 

@@ -7,7 +7,7 @@
 
 static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
-static const size_t kinds[] = { 8, 5000, FX_MEDIUM, FX_LARGE };
+static const size_t kinds[] = { 8, 5000, FX_PREFIXED, FX_MEDIUM, FX_LARGE };
 
 static void open_connected(struct fx_config config)
 {

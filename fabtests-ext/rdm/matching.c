@@ -9,7 +9,7 @@
 static struct fx_side sides[SIDES];
 static struct fx_side *const a = &sides[0], *const b = &sides[1];
 static struct fx_side *const c = &sides[2];
-static const size_t kinds[] = { 0, 100, FX_MEDIUM, FX_LARGE };
+static const size_t kinds[] = { 0, 100, FX_PREFIXED, FX_MEDIUM, FX_LARGE };
 
 /* a and c send to b, whose directed receives are for a. */
 static void open_sides(uint64_t caps)

@@ -10,7 +10,7 @@ static struct fx_pair pair;
 static struct fx_side *const a = &pair.a, *const b = &pair.b;
 
 /* One of each protocol: inject, eager, rendezvous, striped. */
-static const size_t kinds[] = { 8, 5000, FX_MEDIUM, FX_LARGE };
+static const size_t kinds[] = { 8, 5000, FX_PREFIXED, FX_MEDIUM, FX_LARGE };
 
 static void post_receive(bool tagged, size_t at, size_t len)
 {

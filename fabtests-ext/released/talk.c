@@ -27,7 +27,9 @@
 #define UNEXPECTED_SIZE "16K"
 #define NOTE_AT (2 * BATCH * PIECE)
 
-static const size_t sizes[] = { 1, 192, 4097, FX_EAGER, FX_MEDIUM };
+static const size_t sizes[] = {
+	1, 192, 4097, FX_EAGER, FX_PREFIXED, FX_MEDIUM
+};
 
 static struct fx_remote remote;
 static struct fx_side self;

@@ -112,7 +112,7 @@ static int add(struct braid_av *av, const struct braid_name *name,
 					  .inserts = 1,
 					  .index = (uint32_t)*addr };
 	braid_map_add(&av->by_name, &entry->node, braid_name_hash(name));
-	av->generation++;
+	av->domain->av_generation++;
 	return 0;
 }
 
@@ -228,7 +228,7 @@ static int remove_one(struct braid_av *av, fi_addr_t addr)
 		return 0;
 	braid_map_del(&av->by_name, &entry_at(av, addr)->node);
 	av->lowest_free = braid_min(av->lowest_free, addr);
-	av->generation++;
+	av->domain->av_generation++;
 	braid_list_for_each(pos, &av->tables) {
 		struct braid_peers *peers =
 			container_of(pos, struct braid_peers, entry);
@@ -340,7 +340,7 @@ int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid.ops = &av_ops;
 	av->domain = braid_domain_of(domain);
 	av->domain->users++;
-	av->generation = 1;
+
 	braid_list_init(&av->tables);
 	*fid = &av->fid;
 	return 0;

@@ -15,7 +15,6 @@ struct braid_av {
 	struct braid_domain *domain;
 	atomic_uint users;
 	struct braid_list tables; /* of braid_peers */
-	uint64_t generation; /* changes when an entry comes or goes */
 
 	struct braid_av_entry **blocks;
 	size_t size; /* entries in the blocks */

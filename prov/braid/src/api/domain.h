@@ -21,6 +21,7 @@ struct braid_domain {
 	struct braid_device device;
 	struct braid_regions regions;
 	struct braid_cache cache;
+	uint64_t av_generation; /* changes when any address comes or goes */
 	struct braid_worker worker;
 	struct braid_ep *last_closed;
 };

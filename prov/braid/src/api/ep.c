@@ -57,7 +57,8 @@ static void prepare_calls(struct braid_ep *ep)
 		receive[BRAID_CALL_FLAGS] |
 		(ep->rx.op_flags & (FI_COMPLETION | FI_MULTI_RECV));
 	ep->tx.fast_cq = ep->tx.cq ? ep->tx.cq : &braid_cq_full;
-	ep->rx.fast_cq = ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV]
+	ep->rx.fast_cq = ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV] &&
+					 !(ep->caps & FI_SOURCE_ERR)
 				 ? ep->rx.cq
 				 : &braid_cq_full;
 }
@@ -426,6 +427,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->device = &domain->device;
 	ep->worker = &domain->worker;
 	ep->ops = ops;
+	ep->inject_size = ep->type->inject_size;
 	ep->caps = info->caps;
 	ep->order = info->tx_attr->msg_order;
 	ep->lanes = braid_params.lanes;

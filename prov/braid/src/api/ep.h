@@ -48,7 +48,7 @@ struct braid_ep_ops {
 /* One direction of an endpoint. */
 struct braid_half {
 	struct braid_cq *cq;
-	struct braid_cq *fast_cq; /* `cq`, or else braid_cq_full */
+	struct braid_cq *fast_cq; /* or braid_cq_full, if there is more to do */
 	uint64_t declined; /* flags that keep a request from starting inline */
 	uint64_t op_flags;
 	uint64_t always; /* FI_COMPLETION, unless completions are selective */
@@ -81,7 +81,7 @@ struct braid_ep {
 	bool lanes_fixed;
 
 	uint64_t caps, order;
-	size_t max_size;
+	size_t max_size, inject_size;
 	size_t lanes;
 	size_t min_multi_recv;
 	int tos;

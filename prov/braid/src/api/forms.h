@@ -53,8 +53,8 @@ static BRAID_INLINE bool try_start(struct braid_ep *ep,
 		return false;
 	if (request->kind & FI_RECV)
 		return try_receive(ep, request);
-	return (request->len <= BRAID_INJECT_SIZE ||
-		!(request->flags & FI_INJECT)) &&
+	return (!(request->flags & FI_INJECT) ||
+		request->len <= ep->inject_size) &&
 	       try_transmit(ep, request);
 }
 
@@ -70,6 +70,9 @@ static BRAID_INLINE ssize_t post(struct fid_ep *fid, enum braid_call call,
 	braid_worker_enter(ep->worker);
 	request.flags = braid_ep_flags(ep, request.kind, call, request.flags);
 	if (braid_likely(try_start(ep, &request))) {
+		/* Only taking a message can have given a connection work. */
+		if (request.kind & FI_RECV)
+			braid_worker_run(ep->worker);
 		braid_lock_leave(&ep->worker->lock);
 		return 0;
 	}

@@ -41,7 +41,7 @@ static size_t limit_of(const struct braid_ep *ep, int name)
 	case OPT_INJECT_MSG_SIZE:
 	case OPT_INJECT_TAGGED_SIZE:
 	case OPT_INJECT_RMA_SIZE:
-		return BRAID_INJECT_SIZE;
+		return ep->inject_size;
 	case FI_OPT_CM_DATA_SIZE:
 		return ep->ops->cm_data_size;
 	default:

@@ -34,7 +34,7 @@ static int check(const struct braid_ep *ep, struct braid_request *request)
 	if (receive)
 		return 0;
 	limit = request->flags & FI_INJECT
-			? braid_min(BRAID_INJECT_SIZE, ep->max_size)
+			? braid_min(ep->inject_size, ep->max_size)
 			: ep->max_size;
 	if (request->len > limit)
 		return braid_refuse(FI_EMSGSIZE,

@@ -8,6 +8,7 @@
 #include "device/scan.h"
 #include "mem/span.h"
 
+/* What fits in an operation's own bytes; an endpoint type may offer more. */
 #define BRAID_INJECT_SIZE 192
 
 /* The mr_mode under which keys and addresses are the device's own. */
@@ -32,6 +33,7 @@ struct braid_ep_type {
 				const struct braid_device *device,
 				const struct braid_port_addr *local);
 
+	size_t inject_size;
 	size_t queue_size; /* unless the application asks for another */
 
 	/* Orders that cost speed, and are kept only for those who ask. */

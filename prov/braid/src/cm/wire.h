@@ -33,6 +33,8 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_MAILBOX 1U
 #define BRAID_FEATURE_MANY_RTS 2U /* RDM: any number may be unanswered */
 #define BRAID_FEATURE_RTR 4U /* iWARP: see struct braid_rtr */
+#define BRAID_FEATURE_ACKS 8U /* RDM: one ACK answers many packets */
+#define BRAID_FEATURE_PREFIX 16U /* RDM: a message may be two packets */
 
 struct braid_cm_data {
 	enum braid_cm_data_kind kind;

@@ -318,6 +318,7 @@ const struct braid_ep_type braid_dgram_type = {
 	.name = "DGRAM",
 	.calls = &braid_dgram_calls,
 	.describe = describe,
+	.inject_size = BRAID_INJECT_SIZE,
 	.queue_size = 384,
 	.open = dgram_open,
 	.open_srx = braid_dgram_open_srx,

@@ -30,7 +30,7 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 	offer->tx_attr->op_flags = FI_COMPLETION | FI_INJECT |
 				   FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
 	offer->rx_attr->op_flags = FI_COMPLETION;
-	offer->tx_attr->inject_size = BRAID_INJECT_SIZE;
+	offer->tx_attr->inject_size = type->inject_size;
 	offer->tx_attr->iov_limit = offer->rx_attr->iov_limit = BRAID_IOV_LIMIT;
 	offer->ep_attr->type = type->type;
 	offer->ep_attr->protocol = PROTOCOL | type->type;

@@ -63,9 +63,17 @@ struct braid_mr *braid_mr_resolve(struct braid_regions *regions, uint64_t key,
  * Without FI_MR_LOCAL a descriptor may be anything.  NULL unless it is of an
  * open region that holds these bytes.
  */
-const struct braid_mr *braid_mr_covering(const struct braid_regions *regions,
-					 const void *desc, const void *buf,
-					 size_t len);
+static BRAID_INLINE const struct braid_mr *braid_mr_covering(
+	const struct braid_regions *regions, const void *desc, const void *buf,
+	size_t len)
+{
+	const struct braid_mr *mr = desc;
+
+	if (!mr || !braid_map_find(&regions->by_desc, (uintptr_t)mr) ||
+	    !braid_within((uintptr_t)buf, len, (uintptr_t)mr->buf, mr->len))
+		return NULL;
+	return mr;
+}
 
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr);
 void braid_mr_release(struct braid_mr_hold *hold);

@@ -12,6 +12,8 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 			       (uint32_t)request->len, 0 };
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
 	bool copies = request->flags & FI_INJECT || !mr;
+	bool flushes = !(request->kind & FI_READ) &&
+		       request->flags & FI_DELIVERY_COMPLETE;
 	enum ibv_wr_opcode opcode =
 		has_data ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
 	struct braid_op *op;
@@ -40,8 +42,12 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	} else if (has_data) {
 		op->request.imm_data = htobe32((uint32_t)request->data);
 	}
-	braid_conn_post(&msg->conn, op, opcode, sge,
-			request->flags & (FI_COMPLETION | BRAID_COUNTED));
+	braid_op_describe(&msg->conn, op, opcode, sge,
+			  !flushes && request->flags &
+					      (FI_COMPLETION | BRAID_COUNTED));
+	if (flushes)
+		braid_conn_flush_later(&msg->conn, op);
+	braid_conn_post(&msg->conn, op);
 	return true;
 }
 

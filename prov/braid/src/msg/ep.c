@@ -84,10 +84,9 @@ static int msg_enable(struct braid_ep *ep)
 	if (ep->srx)
 		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
 			      msg->conn.ordered->qp->qp_num);
-	ep->tx.declined |= FI_DELIVERY_COMPLETE;
 	if (ep->device->iwarp)
-		ep->tx.declined |=
-			FI_TRANSMIT_COMPLETE | FI_REMOTE_CQ_DATA | FI_READ;
+		ep->tx.declined |= FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
+				   FI_REMOTE_CQ_DATA | FI_READ;
 	return 0;
 }
 
@@ -217,6 +216,7 @@ const struct braid_ep_type braid_msg_type = {
 	.name = "MSG",
 	.calls = &braid_msg_calls,
 	.describe = describe,
+	.inject_size = BRAID_INJECT_SIZE,
 	.queue_size = 384,
 	.costly_order = COSTLY_ORDER,
 	.open = msg_open,

@@ -212,8 +212,11 @@ bool braid_rndv_announce(struct braid_conn *conn, struct braid_op *op)
 		return false;
 	if (send->op && !register_rest(send)) {
 		end_send(send, false);
+		conn->compound -= braid_op_is_compound(op);
 		op->bare = false;
 		op->flushes = true;
+		conn->compound += braid_op_is_compound(op);
+		conn->flushing++;
 		return true;
 	}
 	ctrl = braid_ctrl_get(conn->ordered, &kind);

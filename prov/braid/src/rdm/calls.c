@@ -1,7 +1,127 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The call forms of RDM endpoints, for small messages in one buffer. */
+/* The call forms of RDM endpoints, for what is one request on a connection. */
 #include "api/forms.h"
-#include "rdm/rdm.h"
+#include "rdm/eager.h"
+#include "rdm/transfer.h"
+#include "rdm/unexpected.h"
+
+/* An operation with `size` bytes at sge->addr; NULL if no bounce is at hand. */
+static BRAID_INLINE struct braid_op *take_txbuf(
+	struct braid_rdm_ep *rdm, struct braid_rdm_conn *conn,
+	const struct braid_request *request, size_t size, struct ibv_sge *sge)
+{
+	struct braid_bounce *bounce;
+	struct braid_op *op;
+
+	if (braid_likely(size <= BRAID_OP_DATA)) {
+		op = braid_conn_take(&conn->base, request);
+		*sge = (struct ibv_sge){ (uintptr_t)op->data, (uint32_t)size,
+					 op->lkey };
+		return op;
+	}
+	if (size > BRAID_PACKET_MAX || !rdm->bounces_left ||
+	    !rdm->bounces.pool.free)
+		return NULL;
+	bounce = braid_pool_pop(&rdm->bounces.pool);
+	bounce->quota = &rdm->bounces_left;
+	rdm->bounces_left--;
+	op = braid_conn_take(&conn->base, request);
+	op->user[0] = bounce;
+	op->finish = braid_txbuf_sent;
+	*sge = (struct ibv_sge){ (uintptr_t)bounce->data, (uint32_t)size,
+				 bounce->lkey };
+	return op;
+}
+
+static BRAID_INLINE void gather(char *to, const struct braid_request *request)
+{
+	for (size_t i = 0; i < request->count; i++) {
+		braid_copy(to, request->iov[i].iov_base,
+			   request->iov[i].iov_len);
+		to += request->iov[i].iov_len;
+	}
+}
+
+static BRAID_INLINE bool is_awaited(const struct braid_op *op)
+{
+	return op->flags & (FI_COMPLETION | BRAID_COUNTED) || op->finish;
+}
+
+static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
+				  struct braid_rdm_conn *conn,
+				  const struct braid_request *request)
+{
+	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
+	struct braid_packet_header *header;
+	struct braid_op *op;
+	struct ibv_sge sge;
+
+	if (conn->paused || request->flags & FI_DELIVERY_COMPLETE ||
+	    request->len > BRAID_EAGER_SIZE ||
+	    !(op = take_txbuf(rdm, conn, request,
+			      sizeof(*header) + request->len, &sge)))
+		return false;
+	header = braid_ptr(sge.addr);
+	*header = (struct braid_packet_header){
+		.type = request->kind & FI_TAGGED ? BRAID_PACKET_TAGGED
+						  : BRAID_PACKET_MESSAGE,
+		.flags = has_data ? BRAID_PACKET_CQ_DATA : 0,
+		.tag = htole64(request->tag),
+		.data = has_data ? htole64(request->data) : 0
+	};
+	braid_op_describe(&conn->base, op, IBV_WR_SEND, sge, is_awaited(op));
+	gather((char *)(header + 1), request);
+	if (BRAID_DEBUG)
+		braid_packet_trace(conn, "sends", header, sge.length);
+	braid_conn_post(&conn->base, op);
+	return true;
+}
+
+/* The device uses the application's buffer if it has a region, else a copy. */
+static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
+				 struct braid_rdm_conn *conn,
+				 const struct braid_request *request)
+{
+	bool read = request->kind & FI_READ;
+	bool flushes = !read && request->flags & FI_DELIVERY_COMPLETE;
+	void *buf = request->iov->iov_base;
+	const struct braid_mr *mr = NULL;
+	struct braid_op *op;
+	struct ibv_sge sge;
+
+	if (request->count != 1 || request->len - 1 >= rdm->rma_limit ||
+	    request->flags & FI_REMOTE_CQ_DATA ||
+	    !braid_key_is_hardware(request->key))
+		return false;
+	if (read ||
+	    (request->len > BRAID_INJECT_SIZE && !(request->flags & FI_INJECT)))
+		mr = braid_mr_covering(&rdm->ep.domain->regions,
+				       braid_request_mr(request, 0), buf,
+				       request->len);
+	if (braid_mr_serves(mr, read ? BRAID_USE_SINK : BRAID_USE_SOURCE)) {
+		op = braid_conn_take(&conn->base, request);
+		sge = (struct ibv_sge){ (uintptr_t)buf, (uint32_t)request->len,
+					mr->lkey };
+	} else if (!(op = take_txbuf(rdm, conn, request, request->len, &sge))) {
+		return false;
+	} else if (read) {
+		if (!op->finish)
+			op->user[0] = NULL;
+		op->user[1] = buf;
+		op->finish = braid_txbuf_read;
+	} else {
+		braid_copy(braid_ptr(sge.addr), buf, request->len);
+	}
+	op->request.wr.rdma.remote_addr = request->addr;
+	op->request.wr.rdma.rkey = (uint32_t)request->key;
+	braid_op_describe(&conn->base, op,
+			  read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, sge,
+			  !flushes && is_awaited(op));
+	if (flushes)
+		braid_conn_flush_later(&conn->base, op);
+	braid_conn_post(&conn->base, op);
+	return true;
+}
 
 static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 				      const struct braid_request *request)
@@ -9,31 +129,34 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	const struct braid_peer *peer =
 		braid_peers_get(&ep->peers, request->peer);
 	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
-	struct braid_packet_header header = {
-		.type = request->kind & FI_TAGGED ? BRAID_PACKET_TAGGED
-						  : BRAID_PACKET_MESSAGE,
-		.tag = htole64(request->tag)
-	};
-	uint32_t size = (uint32_t)(sizeof(header) + request->len);
-	struct braid_op *op;
 
-	if (!(request->kind & FI_SEND) || request->count != 1 ||
-	    request->len > BRAID_OP_DATA - sizeof(header) || !conn ||
-	    conn->paused || !braid_conn_ready(&conn->base))
+	if (braid_unlikely(!conn || conn->orders_rma ||
+			   !braid_conn_ready(&conn->base)))
 		return false;
-	if (request->flags & FI_REMOTE_CQ_DATA) {
-		header.flags = BRAID_PACKET_CQ_DATA;
-		header.data = htole64(request->data);
-	}
-	op = braid_conn_take(&conn->base, request);
-	memcpy(op->data, &header, sizeof(header));
-	braid_copy(op->data + sizeof(header), request->iov->iov_base,
-		   request->len);
-	if (BRAID_DEBUG)
-		braid_packet_trace(conn, "sends", op->data, size);
-	braid_conn_post(&conn->base, op, IBV_WR_SEND,
-			(struct ibv_sge){ (uintptr_t)op->data, size, op->lkey },
-			request->flags & (FI_COMPLETION | BRAID_COUNTED));
+	return request->kind & FI_SEND
+		       ? try_send(braid_rdm_of(ep), conn, request)
+		       : try_rma(braid_rdm_of(ep), conn, request);
+}
+
+static BRAID_INLINE bool take_unexpected(struct braid_matcher *matcher,
+					 struct braid_unexpected *message,
+					 const struct braid_request *request)
+{
+	const struct braid_packet_header *header = (const void *)message->bytes;
+	size_t len = message->size - sizeof(*header);
+
+	braid_peer_source(message->peer);
+	if (!braid_eager_is_plain(header, message->size) ||
+	    len > request->iov->iov_len || !(request->flags & FI_COMPLETION) ||
+	    !braid_eager_report(
+		    message->peer, header,
+		    (struct fi_cq_tagged_entry){ .op_context = request->context,
+						 .flags = request->kind,
+						 .len = len }))
+		return false;
+	braid_copy(request->iov->iov_base, header + 1, len);
+	braid_match_remove(matcher, &message->arrived.entry);
+	braid_unexpected_free(message);
 	return true;
 }
 
@@ -41,24 +164,34 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 				     const struct braid_request *request)
 {
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
-	struct braid_matcher *matcher = request->kind & FI_TAGGED
-						? &rdm->own.tagged
-						: &rdm->own.untagged;
-	struct braid_rdm_receive *receive;
+	struct braid_rdm_queue *queue = &rdm->own;
+	struct braid_matcher *matcher =
+		request->kind & FI_TAGGED ? &queue->tagged : &queue->untagged;
+	struct braid_rdm_receive *receive = queue->receives.free;
+	struct braid_unexpected *message;
 
-	if (request->count != 1 || matcher->arrived.count ||
-	    !rdm->own.receives.free)
+	if (braid_unlikely(!receive))
 		return false;
-	receive = braid_pool_pop(&rdm->own.receives);
 	receive->posted.tag = request->tag;
 	receive->posted.ignore = request->ignore;
 	receive->posted.source = request->peer | rdm->any_source;
-	receive->context = request->context;
+	if (!braid_list_empty(&matcher->arrived)) {
+		message = braid_unexpected_of(matcher->arrived.next);
+		if (braid_match_fits(&receive->posted, message->arrived.tag,
+				     braid_peer_source(message->peer)) ||
+		    (message = braid_unexpected_find(queue, matcher,
+						     &receive->posted)))
+			return take_unexpected(matcher, message, request);
+	}
+	braid_pool_pop(&queue->receives);
+	receive->posted.context = request->context;
 	receive->flags = request->flags;
-	receive->buffers.count = 1;
+	receive->buffers.count = request->count;
 	receive->buffers.len = request->len;
-	receive->buffers.iov[0] = *request->iov;
-	receive->buffers.descs[0] = braid_request_mr(request, 0);
+	for (size_t i = 0; i < request->count; i++) {
+		receive->buffers.iov[i] = request->iov[i];
+		receive->buffers.descs[i] = braid_request_mr(request, i);
+	}
 	braid_match_post(matcher, &receive->posted);
 	return true;
 }

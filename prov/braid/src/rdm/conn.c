@@ -10,6 +10,8 @@
 #include "cm/reject.h"
 #include "device/check.h"
 #include "device/route.h"
+#include "rdm/ack.h"
+#include "rdm/rx_pool.h"
 #include "rdm/transfer.h"
 
 #define CONN_QUEUE_SIZE 128
@@ -40,9 +42,18 @@ static void on_synced(struct braid_conn *base)
 		braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
 }
 
+static void on_progress(struct braid_conn *base)
+{
+	if (braid_rdm_conn_of(base)->acks_due)
+		braid_ack_send(braid_rdm_conn_of(base), BRAID_REPLY_OK);
+	braid_rdm_send_waiting(base);
+}
+
 static bool expects(struct braid_conn *base)
 {
-	return !braid_list_empty(&braid_rdm_conn_of(base)->transfers);
+	const struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+
+	return conn->awaiting || !braid_list_empty(&conn->transfers);
 }
 
 static void on_stopped(struct braid_conn *base)
@@ -58,6 +69,7 @@ static void on_closed(struct braid_conn *base)
 	struct braid_error error;
 
 	braid_conn_work_error(base, IBV_WC_SUCCESS, false, &error);
+	braid_ack_fail_all(conn, &error);
 	while (!braid_list_empty(&conn->transfers))
 		braid_transfer_finish(container_of(conn->transfers.next,
 						   struct braid_transfer,
@@ -66,6 +78,8 @@ static void on_closed(struct braid_conn *base)
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		braid_conn_stats(base, i, &rdm->past[i]);
 
+	if (conn->prefix)
+		braid_rx_release(rdm, conn->prefix);
 	conn->peer->last_error = error.code;
 	if (conn->peer->conn == conn)
 		conn->peer->conn = NULL;
@@ -104,7 +118,7 @@ static void on_down(struct braid_cm_conn *cm, bool was_up)
 
 static const struct braid_conn_ops conn_ops = {
 	.cm = { BRAID_CM_DATA_RDM, on_up, on_down },
-	.progress = braid_rdm_send_waiting,
+	.progress = on_progress,
 	.stopped = on_stopped,
 	.closed = on_closed,
 	.synced = on_synced,
@@ -142,7 +156,9 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	}
 	braid_conn_init(&conn->base, &conn_ops, &rdm->ep,
 			braid_min(rdm->ep.tx.size, CONN_QUEUE_SIZE));
-	conn->base.cm.local.features = BRAID_FEATURE_MANY_RTS;
+	conn->base.cm.local.features = BRAID_FEATURE_MANY_RTS |
+				       BRAID_FEATURE_ACKS |
+				       BRAID_FEATURE_PREFIX;
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);
 		free(conn);
@@ -155,6 +171,7 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	conn->control.to_self = to_self;
 	braid_list_init(&conn->pausing);
 	braid_list_init(&conn->transfers);
+	braid_list_init(&conn->unacked);
 	braid_list_init(&conn->backlog);
 	braid_list_init(&conn->streams);
 	braid_list_add(&rdm->fresh, &conn->entry);

@@ -3,13 +3,16 @@
 #include <limits.h>
 #include <sys/random.h>
 
+#include "rdm/ack.h"
 #include "rdm/arith.h"
 #include "rdm/transfer.h"
+#include "rdm/unexpected.h"
 #include "util/params.h"
 
 #define BACKLOG 1024
 #define LONGEST_QUEUE (1 << 20)
 #define FEWEST_BUFFERS 16
+#define INJECT_SIZE 4096
 
 #define ORDER                                                                  \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |            \
@@ -119,10 +122,9 @@ static int rdm_enable(struct braid_ep *ep)
 		return braid_error_refuse(&error);
 	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->rx.declined |= FI_MULTI_RECV;
-	ep->tx.declined |= FI_DELIVERY_COMPLETE;
-	/* A message may have to follow RMA that the peer has not answered. */
-	if (ep->order & BRAID_RDM_RMA_ORDER && ep->caps & FI_RMA)
-		ep->tx.declined = UINT64_MAX;
+	if (braid_mr_has_hw_keys(ep->domain))
+		rdm->rma_limit = braid_min(ep->local.port_attr.max_msg_sz,
+					   braid_params.stripe_min - 1);
 	return 0;
 }
 
@@ -149,8 +151,8 @@ static void rdm_close(struct braid_ep *ep)
 	braid_task_cancel(ep->worker, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
 	purge_conns(rdm, &error);
-	braid_rx_pool_close(rdm);
 	braid_unexpected_drop(rdm);
+	braid_rx_pool_close(rdm);
 	for (size_t i = 0; i < ep->peers.size; i++)
 		if (ep->peers.slots[i])
 			braid_peer_put(ep->peers.slots[i]);
@@ -158,6 +160,7 @@ static void rdm_close(struct braid_ep *ep)
 	braid_rdm_queue_fini(&rdm->own);
 	braid_bufpool_fini(&rdm->bounces);
 	braid_pool_fini(&rdm->transfer_pool);
+	braid_pool_fini(&rdm->unacked_pool);
 	braid_map_fini(&rdm->transfers);
 	braid_map_fini(&rdm->by_qp);
 	braid_map_fini(&rdm->by_name);
@@ -233,10 +236,13 @@ static void init(struct braid_rdm_ep *rdm)
 {
 	rdm->ep.max_size = SSIZE_MAX;
 	rdm->ep.peers.forget = forget_peer;
+	rdm->arrive = braid_rdm_arrive;
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
 	braid_bounces_init(rdm);
 	braid_pool_init(&rdm->transfer_pool, sizeof(struct braid_transfer), 16,
+			NULL);
+	braid_pool_init(&rdm->unacked_pool, sizeof(struct braid_unacked), 128,
 			NULL);
 	braid_list_init(&rdm->conns);
 	braid_list_init(&rdm->fresh);
@@ -286,6 +292,7 @@ const struct braid_ep_type braid_rdm_type = {
 	.name = "RDM",
 	.calls = &braid_rdm_calls,
 	.describe = describe,
+	.inject_size = INJECT_SIZE,
 	.queue_size = 512,
 	.costly_order = BRAID_RDM_RMA_ORDER,
 	.open = rdm_open,

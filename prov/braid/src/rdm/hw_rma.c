@@ -33,6 +33,7 @@ static int prepare_local(struct braid_transfer *transfer,
 {
 	bool write = request->flags & FI_WRITE;
 	bool copies = request->len <= BRAID_INJECT_SIZE ||
+		      request->flags & FI_INJECT ||
 		      (request->len <= BRAID_EAGER_SIZE &&
 		       !braid_mr_covering(
 			       &transfer->conn->rdm->ep.domain->regions,
@@ -53,7 +54,7 @@ static int prepare_local(struct braid_transfer *transfer,
 					 request->len);
 	} else if (!braid_transfer_register(
 			   transfer, write ? BRAID_USE_SOURCE : BRAID_USE_SINK,
-			   &(*op)->striped.local)) {
+			   false, &(*op)->striped.local)) {
 		braid_txbuf_put(transfer->conn, *op);
 		return -FI_ENOKEY;
 	}

@@ -1,125 +1,130 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Tag matching, in posting order and in arrival order.  Receives that ignore no
- * bit are found through a hash of tag and source; the others are on one list.
+ * Tag matching, in posting order and in arrival order.  Receives and messages
+ * wait in one list each, where a match is mostly at the front.  A search that
+ * passes more than a few entries *files* them in a hash table, so that no later
+ * search of its kind passes them again.  A match therefore takes constant time,
+ * amortized, for any few masks and whatever the source.
  */
 #ifndef BRAID_RDM_MATCH_H
 #define BRAID_RDM_MATCH_H
 
 #include "util/list.h"
 #include "util/map.h"
+#include "util/pool.h"
 
-/* A hash table whose buckets keep the order of insertion. */
-struct braid_ordered_table {
-	struct braid_list *buckets;
-	size_t mask, count;
-	struct braid_list lone_bucket; /* until, or unless, it can grow */
-};
+/* Searches with further patterns are linear. */
+#define BRAID_MATCH_PATTERNS 8
 
-struct braid_ordered_node {
-	struct braid_list entry;
-	uint64_t hash;
+struct braid_match_entry {
+	struct braid_list in_order;
+	struct braid_filing *filings;
 };
 
 struct braid_posted {
-	struct braid_ordered_node node;
+	struct braid_match_entry entry;
 	uint64_t tag, ignore;
 	fi_addr_t source; /* FI_ADDR_UNSPEC: any */
-	uint64_t seq;
+	void *context;
 };
 
 struct braid_arrived {
-	struct braid_ordered_node node;
-	struct braid_list in_order;
+	struct braid_match_entry entry;
 	uint64_t tag;
 };
 
-struct braid_matcher {
-	struct braid_ordered_table exact;
-	struct braid_list wild;
-	size_t directed; /* posted receives that name a source */
-	uint64_t seq;
+/* What a receive compares: which bits of the tag, and whether the source. */
+struct braid_pattern {
+	uint64_t ignore;
+	bool directed;
+};
 
-	struct braid_ordered_table arrived;
-	struct braid_list arrivals;
+/* The entries of a list up to `last`, by some key. */
+struct braid_match_index {
+	struct braid_map map;
+	struct braid_list *last;
+};
+
+struct braid_matcher {
+	struct braid_list posted, arrived;
+	struct braid_pool filings;
+	uint64_t filed; /* numbers the filings, whose order is their entries' */
+
+	struct braid_match_index posted_by_key, posted_by_context;
+	struct braid_pattern posted_patterns[BRAID_MATCH_PATTERNS];
+	size_t posted_pattern_count;
+
+	/* A message is filed once for each pattern that has passed it. */
+	struct braid_match_index arrived_by_key[BRAID_MATCH_PATTERNS];
+	struct braid_pattern arrived_patterns[BRAID_MATCH_PATTERNS];
+	size_t arrived_pattern_count;
 };
 
 void braid_matcher_init(struct braid_matcher *matcher);
 void braid_matcher_fini(struct braid_matcher *matcher);
-void braid_ordered_grow(struct braid_ordered_table *table);
+void braid_match_unfile(struct braid_matcher *matcher,
+			struct braid_match_entry *entry);
 
-static BRAID_INLINE uint64_t braid_match_hash(uint64_t tag, fi_addr_t source)
+static BRAID_INLINE bool braid_match_fits(const struct braid_posted *posted,
+					  uint64_t tag, fi_addr_t source)
 {
-	return braid_hash(tag ^ (source + 1) << 20);
+	return !((posted->tag ^ tag) & ~posted->ignore) &&
+	       (posted->source == source || posted->source == FI_ADDR_UNSPEC);
 }
 
-static BRAID_INLINE void braid_ordered_add(struct braid_ordered_table *table,
-					   struct braid_ordered_node *node,
-					   uint64_t hash)
-{
-	node->hash = hash;
-	braid_list_add(&table->buckets[hash & table->mask], &node->entry);
-	if (braid_unlikely(++table->count > table->mask))
-		braid_ordered_grow(table);
-}
-
-/* The caller has set the tag, the bits to ignore and the source. */
+/* The caller has set all but the entry. */
 static BRAID_INLINE void braid_match_post(struct braid_matcher *matcher,
 					  struct braid_posted *posted)
 {
-	posted->seq = matcher->seq++;
-	matcher->directed += posted->source != FI_ADDR_UNSPEC;
-	if (posted->ignore)
-		braid_list_add(&matcher->wild, &posted->node.entry);
-	else
-		braid_ordered_add(
-			&matcher->exact, &posted->node,
-			braid_match_hash(posted->tag, posted->source));
+	posted->entry.filings = NULL;
+	braid_list_add(&matcher->posted, &posted->entry.in_order);
 }
 
-static BRAID_INLINE void braid_match_unpost(struct braid_matcher *matcher,
-					    const struct braid_posted *posted)
+static BRAID_INLINE void braid_match_arrive(struct braid_matcher *matcher,
+					    struct braid_arrived *arrived,
+					    uint64_t tag)
 {
-	braid_list_unlink(&posted->node.entry);
-	matcher->directed -= posted->source != FI_ADDR_UNSPEC;
-	matcher->exact.count -= !posted->ignore;
+	arrived->tag = tag;
+	arrived->entry.filings = NULL;
+	braid_list_add(&matcher->arrived, &arrived->entry.in_order);
 }
 
-static BRAID_INLINE struct braid_posted *braid_match_exact(
-	const struct braid_matcher *matcher, uint64_t tag, fi_addr_t source)
+/* For a receive or a message. */
+static BRAID_INLINE void braid_match_remove(struct braid_matcher *matcher,
+					    struct braid_match_entry *entry)
 {
-	const struct braid_list *bucket =
-		&matcher->exact.buckets[braid_match_hash(tag, source) &
-					matcher->exact.mask];
-
-	braid_list_for_each(pos, bucket) {
-		struct braid_posted *posted =
-			container_of(pos, struct braid_posted, node.entry);
-
-		if (posted->tag == tag && posted->source == source)
-			return posted;
-	}
-	return NULL;
+	if (braid_unlikely(entry->filings))
+		braid_match_unfile(matcher, entry);
+	braid_list_unlink(&entry->in_order);
 }
 
-/* The oldest receive for a message.  Only directed ones look at `source`. */
-struct braid_posted *braid_match_posted(const struct braid_matcher *matcher,
-					uint64_t tag, fi_addr_t source);
+struct braid_posted *braid_match_search_posted(struct braid_matcher *matcher,
+					       uint64_t tag, fi_addr_t source);
 
-/* The first posted receive, in no order, that `test` accepts. */
-struct braid_posted *braid_match_search(
-	const struct braid_matcher *matcher,
-	bool (*test)(const struct braid_posted *posted, const void *arg),
-	const void *arg);
+/* The oldest receive for a message, or NULL. */
+static BRAID_INLINE struct braid_posted *braid_match_posted(
+	struct braid_matcher *matcher, uint64_t tag, fi_addr_t source)
+{
+	struct braid_posted *first = container_of(
+		matcher->posted.next, struct braid_posted, entry.in_order);
 
-void braid_match_arrive(struct braid_matcher *matcher,
-			struct braid_arrived *arrived, uint64_t tag);
-void braid_match_take(struct braid_matcher *matcher,
-		      struct braid_arrived *arrived);
+	if (braid_list_empty(&matcher->posted))
+		return NULL;
+	return braid_likely(braid_match_fits(first, tag, source))
+		       ? first
+		       : braid_match_search_posted(matcher, tag, source);
+}
 
-/* The oldest message for a receive. */
+/* The oldest receive with this context, or NULL. */
+struct braid_posted *braid_match_context(struct braid_matcher *matcher,
+					 const void *context);
+
+/* The oldest message for a receive, or NULL. */
 struct braid_arrived *braid_match_arrived(
-	const struct braid_matcher *matcher, const struct braid_posted *wanted,
-	fi_addr_t (*source_of)(struct braid_arrived *arrived));
+	struct braid_matcher *matcher, const struct braid_posted *wanted,
+	fi_addr_t (*source_of)(const struct braid_arrived *arrived));
+
+/* Call before the next search if source_of() may give other answers now. */
+void braid_match_forget_sources(struct braid_matcher *matcher);
 
 #endif

@@ -26,26 +26,29 @@ static_assert(sizeof(struct braid_packet_header) == 24 &&
 		      sizeof(struct wire_cm_data) == BRAID_RDM_CM_DATA_SIZE,
 	      "the packets' format is fixed");
 
+#define MESSAGE_FLAGS                                                          \
+	(BRAID_PACKET_CQ_DATA | BRAID_PACKET_ANSWER | BRAID_PACKET_RTS |       \
+	 BRAID_PACKET_COUNTED | BRAID_PACKET_PREFIXED)
+
 static const struct {
 	uint8_t flags; /* that it may have */
 	bool extended; /* an RTS is, whatever its type */
 	bool payload;
 } shapes[BRAID_PACKET_TYPES] = {
-	[BRAID_PACKET_MESSAGE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_ACK |
-					   BRAID_PACKET_RTS,
-				   false, true },
-	[BRAID_PACKET_TAGGED] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_ACK |
-					  BRAID_PACKET_RTS,
-				  false, true },
-	[BRAID_PACKET_WRITE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_RTS, true,
-				 true },
+	[BRAID_PACKET_MESSAGE] = { MESSAGE_FLAGS, false, true },
+	[BRAID_PACKET_TAGGED] = { MESSAGE_FLAGS, false, true },
+	[BRAID_PACKET_WRITE] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_RTS |
+					 BRAID_PACKET_COUNTED,
+				 true, true },
 	[BRAID_PACKET_READ] = { 0, true, false },
-	[BRAID_PACKET_ATOMIC] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_FETCH,
+	[BRAID_PACKET_ATOMIC] = { BRAID_PACKET_CQ_DATA | BRAID_PACKET_FETCH |
+					  BRAID_PACKET_COUNTED,
 				  true, true },
 	[BRAID_PACKET_REPLY] = { BRAID_PACKET_RTS, false, true },
 	[BRAID_PACKET_CTS] = { 0, true, false },
 	[BRAID_PACKET_DATA] = { 0, false, true },
 	[BRAID_PACKET_WROTE] = { BRAID_PACKET_CQ_DATA, true, false },
+	[BRAID_PACKET_PREFIX] = { 0, false, true },
 };
 
 static bool is_extended(const struct braid_packet *packet)
@@ -113,6 +116,16 @@ static bool atomic_fits(const struct braid_packet *packet)
 	       packet->payload_len == operands * packet->len;
 }
 
+/* What needs a reply of its own is not counted, and an RTS has no prefix. */
+static bool flags_agree(uint8_t flags)
+{
+	if (flags & BRAID_PACKET_RTS)
+		return !(flags &
+			 (BRAID_PACKET_COUNTED | BRAID_PACKET_PREFIXED));
+	return !(flags & BRAID_PACKET_COUNTED) ||
+	       !(flags & (BRAID_PACKET_ANSWER | BRAID_PACKET_FETCH));
+}
+
 bool braid_packet_decode(struct braid_packet *packet, const void *from,
 			 size_t len)
 {
@@ -123,7 +136,8 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 		return false;
 	memcpy(&header, from, sizeof(header));
 	if (!header.type || header.type >= BRAID_PACKET_TYPES ||
-	    header.flags & ~shapes[header.type].flags)
+	    header.flags & ~shapes[header.type].flags ||
+	    !flags_agree(header.flags))
 		return false;
 	packet->type = header.type;
 	packet->flags = header.flags;
@@ -132,7 +146,9 @@ bool braid_packet_decode(struct braid_packet *packet, const void *from,
 	packet->id = le32toh(header.id);
 	packet->tag = le64toh(header.tag);
 	packet->data = le64toh(header.data);
-	packet->key = packet->source.count = 0;
+	packet->key = packet->source.count = packet->prefix_len = 0;
+	packet->bytes = packet->prefix = from;
+	packet->size = len;
 	packet->payload = (const char *)from + sizeof(header);
 	packet->len = packet->payload_len = len - sizeof(header);
 	if (is_extended(packet)) {

@@ -23,14 +23,18 @@ enum braid_packet_type {
 	BRAID_PACKET_WROTE, /* the CQ data of a write that the device did */
 	BRAID_PACKET_PAUSE, /* until RESUME, send RTSs, not eager messages */
 	BRAID_PACKET_RESUME,
+	BRAID_PACKET_ACK, /* answers the next `id` counted packets */
+	BRAID_PACKET_PREFIX, /* the first bytes of the next prefixed message */
 	BRAID_PACKET_TYPES
 };
 
 enum {
 	BRAID_PACKET_CQ_DATA = 1,
-	BRAID_PACKET_ACK = 2, /* a message wants a reply when it has arrived */
+	BRAID_PACKET_ANSWER = 2, /* a message wants a reply when it is there */
 	BRAID_PACKET_RTS = 4, /* the bytes stay with the sender until taken */
 	BRAID_PACKET_FETCH = 8,
+	BRAID_PACKET_COUNTED = 16, /* an ACK answers it, not a reply */
+	BRAID_PACKET_PREFIXED = 32,
 };
 
 enum braid_reply_status {
@@ -53,7 +57,7 @@ struct braid_packet_header {
 struct braid_packet {
 	enum braid_packet_type type;
 	uint8_t flags;
-	uint8_t code; /* an atomic operation, or a reply's status */
+	uint8_t code; /* an atomic operation, or an answer's status */
 	uint8_t datatype;
 	uint32_t id;
 	union {
@@ -68,6 +72,10 @@ struct braid_packet {
 	struct braid_span source; /* empty if it cannot be read remotely */
 	const char *payload;
 	size_t payload_len;
+
+	/* Of a packet that has arrived: all of it, and its PREFIX's payload. */
+	const char *bytes, *prefix;
+	size_t size, prefix_len;
 };
 
 /* Writes all but the payload, and returns its size. */

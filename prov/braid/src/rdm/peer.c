@@ -9,6 +9,7 @@ struct braid_peer *braid_peer_new(struct braid_ep *ep,
 
 	if (peer)
 		*peer = (struct braid_peer){ .ep = ep,
+					     .source = FI_ADDR_NOTAVAIL,
 					     .last_error = FI_ECONNRESET,
 					     .users = 1,
 					     .addr = *addr };
@@ -45,14 +46,9 @@ void braid_peer_put(struct braid_peer *peer)
 	free(peer);
 }
 
-fi_addr_t braid_peer_source(struct braid_peer *peer)
+void braid_peer_find_source(struct braid_peer *peer)
 {
-	const struct braid_av *av = peer->ep->av;
-
-	if (peer->generation != av->generation) {
-		peer->generation = av->generation;
-		peer->source = braid_av_find(
-			av, &(struct braid_name){ .addr = peer->addr });
-	}
-	return peer->source;
+	peer->generation = peer->ep->domain->av_generation;
+	peer->source = braid_av_find(
+		peer->ep->av, &(struct braid_name){ .addr = peer->addr });
 }

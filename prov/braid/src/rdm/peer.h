@@ -32,8 +32,15 @@ struct braid_peer *braid_peer_intern(struct braid_map *table,
 				     struct braid_peer *peer);
 void braid_peer_put(struct braid_peer *peer);
 
+BRAID_COLD void braid_peer_find_source(struct braid_peer *peer);
+
 /* FI_ADDR_NOTAVAIL if it is not in the address vector. */
-fi_addr_t braid_peer_source(struct braid_peer *peer);
+static BRAID_INLINE fi_addr_t braid_peer_source(struct braid_peer *peer)
+{
+	if (braid_unlikely(peer->generation != peer->ep->domain->av_generation))
+		braid_peer_find_source(peer);
+	return peer->source;
+}
 
 /* The same for a completion, which has it only with FI_SOURCE. */
 static inline fi_addr_t braid_peer_reported_source(struct braid_peer *peer)

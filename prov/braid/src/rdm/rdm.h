@@ -17,7 +17,7 @@
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW |           \
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 
-/* The application's memory.  No element is empty; no descriptor is checked. */
+/* The application's memory.  No descriptor is checked. */
 struct braid_buffers {
 	size_t count, len;
 	struct iovec iov[BRAID_IOV_LIMIT];
@@ -26,7 +26,6 @@ struct braid_buffers {
 
 struct braid_rdm_receive {
 	struct braid_posted posted;
-	void *context;
 	uint64_t flags;
 	struct braid_buffers buffers; /* of a multi-receive, what is left */
 
@@ -42,6 +41,7 @@ struct braid_rdm_queue {
 	struct braid_pool receives;
 	struct braid_map claimed; /* by context */
 	struct braid_list claims;
+	uint64_t av_generation; /* as of which the messages are filed */
 	size_t unexpected; /* bytes */
 	size_t senders; /* peers that have a part in those bytes */
 	struct braid_list paused; /* connections that were sent PAUSE */
@@ -56,9 +56,13 @@ struct braid_rdm_conn {
 	struct braid_map_node by_qp;
 	bool widened; /* its side lanes have been asked for */
 	bool paused; /* the peer has sent PAUSE */
+	bool orders_rma; /* unanswered RMA may have to go before what follows */
 	bool deaf; /* a packet was lost, so those behind it are dropped */
 	struct braid_list pausing; /* in the queue's `paused` */
 
+	struct braid_unexpected *prefix; /* that waits for its message */
+	uint32_t acks_due; /* counted packets that no ACK has answered yet */
+	struct braid_list unacked; /* the counted packets that it has sent */
 	struct braid_list transfers;
 	size_t awaiting; /* operations that the peer's software must answer */
 	/* Subsets of `awaiting`: RMA and atomics; RMA above the eager size. */
@@ -93,15 +97,18 @@ struct braid_rdm_ep {
 	struct braid_map by_qp;
 	struct ibv_recv_wr *spent; /* buffers to post again, together */
 	size_t spent_count;
+	size_t keepable; /* how many more buffers may be kept from the SRQ */
+	size_t rma_limit; /* the longest device RMA that is never striped */
 	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, else 0 */
 	struct ibv_srq *srq;
+	void (*arrive)(struct braid_wr *wr, const struct ibv_wc *wc);
 	struct braid_rdm_queue own;
 
 	struct braid_transport *transport;
 	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
 	size_t bounces_left; /* for the application's packets */
-	struct braid_pool transfer_pool;
+	struct braid_pool transfer_pool, unacked_pool;
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
 	struct braid_list conns;
@@ -134,8 +141,26 @@ static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 	return container_of(base, struct braid_rdm_conn, base);
 }
 
-static inline void braid_buffers_set(struct braid_buffers *buffers,
-				     const struct braid_request *request)
+static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
+				      uint16_t feature)
+{
+	return braid_conn_is_open(&conn->base) &&
+	       conn->base.cm.remote.features & feature;
+}
+
+/* Counts an operation that the peer's software must answer, in or out. */
+static inline void braid_rdm_count_awaiting(struct braid_rdm_conn *conn,
+					    uint64_t flags, size_t change)
+{
+	conn->awaiting += change;
+	if (flags & (FI_RMA | FI_ATOMIC))
+		conn->awaiting_rma += change;
+	conn->orders_rma =
+		conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER;
+}
+
+static BRAID_INLINE void braid_buffers_set(struct braid_buffers *buffers,
+					   const struct braid_request *request)
 {
 	buffers->count = buffers->len = 0;
 	buffers->iov[0] = (struct iovec){ NULL, 0 };
@@ -176,9 +201,8 @@ void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
 void braid_rdm_conn_listen(struct braid_cm_id *cm,
 			   const struct rdma_cm_event *event);
 
-/* rx_pool.c */
-int braid_rx_pool_open(struct braid_rdm_ep *rdm);
-void braid_rx_pool_close(struct braid_rdm_ep *rdm);
+/* arrive.c: the completion of a buffer of the rx pool. */
+void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc);
 
 /* receive.c */
 void braid_rdm_queue_init(struct braid_rdm_queue *queue);
@@ -193,40 +217,8 @@ void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep);
 void braid_rdm_message(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet);
-
-/* unexpected.c */
-struct braid_unexpected {
-	struct braid_arrived arrived;
-	struct braid_map_node claim;
-	struct braid_peer *peer;
-	uint32_t serial; /* of the connection that brought it */
-	struct braid_packet packet;
-	char bytes[];
-};
-
-/* NULL if the connection that brought the message has closed. */
-static inline struct braid_rdm_conn *braid_unexpected_conn(
-	const struct braid_unexpected *message)
-{
-	return message->serial == message->peer->serial ? message->peer->conn
-							: NULL;
-}
-
-void braid_unexpected_add(struct braid_rdm_conn *conn,
-			  struct braid_matcher *matcher,
-			  const struct braid_packet *packet, uint64_t tag);
-void braid_unexpected_free(struct braid_unexpected *message);
-
-/* Finds, and with `take` unlists, the oldest message for a receive. */
-struct braid_unexpected *braid_unexpected_find(
-	struct braid_matcher *matcher, const struct braid_posted *wanted,
-	bool take);
-void braid_unexpected_claim(struct braid_unexpected *message, void *context);
-struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
-						 void *context);
-
-/* Drops all messages of an endpoint that is closing. */
-void braid_unexpected_drop(struct braid_rdm_ep *rdm);
+void braid_rdm_prefix(struct braid_rdm_conn *conn,
+		      const struct braid_packet *packet);
 
 /* send.c */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The application's receives: posting, peeking, cancelling and completing. */
+#include "rdm/ack.h"
 #include "rdm/transfer.h"
+#include "rdm/unexpected.h"
 #include "util/iov.h"
 
 struct shared_context {
@@ -115,7 +117,7 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 		    struct braid_matcher *posted_in)
 {
 	struct fi_cq_tagged_entry entry =
-		describe(packet, receive->context, receive->flags);
+		describe(packet, receive->posted.context, receive->flags);
 	struct braid_buffers buffers = receive->buffers;
 	struct braid_transfer *transfer;
 	struct braid_error error;
@@ -124,10 +126,14 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 	entry.len = braid_min(entry.len, buffers.len);
 	more = receive->flags & FI_MULTI_RECV && carve(receive, &entry);
 	if (!more && posted_in)
-		braid_match_unpost(posted_in, &receive->posted);
+		braid_match_remove(posted_in, &receive->posted.entry);
 	if (!(packet->flags & BRAID_PACKET_RTS)) {
-		braid_iov_scatter(buffers.iov, buffers.count, 0,
-				  packet->payload, entry.len);
+		size_t first =
+			braid_iov_scatter(buffers.iov, buffers.count, 0,
+					  packet->prefix, packet->prefix_len);
+
+		braid_iov_scatter(buffers.iov, buffers.count, first,
+				  packet->payload, entry.len - first);
 		complete(peer, receive, entry, packet->len, NULL);
 	} else if (!conn) {
 		braid_error_format(
@@ -151,23 +157,76 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 	return more;
 }
 
+static void join(struct braid_packet *packet,
+		 const struct braid_unexpected *prefix)
+{
+	if (!prefix)
+		return;
+	packet->prefix = prefix->bytes + sizeof(struct braid_packet_header);
+	packet->prefix_len = prefix->size - sizeof(struct braid_packet_header);
+	packet->len += packet->prefix_len;
+}
+
+void braid_rdm_prefix(struct braid_rdm_conn *conn,
+		      const struct braid_packet *packet)
+{
+	if (conn->prefix)
+		braid_rdm_conn_violation(conn, "two prefixes for one message");
+	else if (!(conn->prefix = braid_rx_keep(conn->rdm, packet->bytes,
+						packet->size)))
+		braid_rdm_conn_out_of_memory(conn);
+}
+
 void braid_rdm_message(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet)
 {
 	bool tagged = packet->type == BRAID_PACKET_TAGGED;
 	struct braid_matcher *matcher = matcher_for(conn->rdm->queue, tagged);
 	uint64_t tag = tagged ? packet->tag : 0;
-	struct braid_posted *posted = braid_match_posted(
-		matcher, tag,
-		matcher->directed ? braid_peer_source(conn->peer)
-				  : FI_ADDR_UNSPEC);
+	struct braid_posted *posted =
+		braid_match_posted(matcher, tag, braid_peer_source(conn->peer));
+	struct braid_unexpected *prefix =
+		packet->flags & BRAID_PACKET_PREFIXED ? conn->prefix : NULL;
+	struct braid_packet whole = *packet;
 
+	if (packet->flags & BRAID_PACKET_PREFIXED && !prefix) {
+		braid_rdm_conn_violation(conn, "a message without its prefix");
+		return;
+	}
+	join(&whole, prefix);
 	if (posted)
-		deliver(conn->peer, conn, packet, receive_of(posted), matcher);
-	else
-		braid_unexpected_add(conn, matcher, packet, tag);
-	if (packet->flags & BRAID_PACKET_ACK)
-		braid_packet_reply(conn, packet->id, BRAID_REPLY_OK);
+		deliver(conn->peer, conn, &whole, receive_of(posted), matcher);
+	else if (!braid_unexpected_add(conn, matcher, packet->bytes,
+				       packet->size, tag, prefix))
+		return;
+	if (prefix && posted)
+		braid_rx_release(conn->rdm, prefix);
+	if (prefix)
+		conn->prefix = NULL;
+	if (packet->flags & (BRAID_PACKET_ANSWER | BRAID_PACKET_COUNTED))
+		braid_packet_answer(conn, packet, BRAID_REPLY_OK);
+}
+
+/* The packet passed its checks when it arrived. */
+static void unpack(const struct braid_unexpected *message,
+		   struct braid_packet *packet)
+{
+	braid_packet_decode(packet, message->bytes, message->size);
+	join(packet, message->prefix);
+}
+
+/* For a message and a receive that are on no list; otherwise as deliver(). */
+static bool deliver_unexpected(struct braid_unexpected *message,
+			       struct braid_rdm_receive *receive)
+{
+	struct braid_packet packet;
+	bool more;
+
+	unpack(message, &packet);
+	more = deliver(message->peer, braid_unexpected_conn(message), &packet,
+		       receive, NULL);
+	braid_unexpected_free(message);
+	return more;
 }
 
 static struct braid_posted wanted_by(const struct braid_ep *ep,
@@ -176,6 +235,7 @@ static struct braid_posted wanted_by(const struct braid_ep *ep,
 	bool tagged = request->flags & FI_TAGGED;
 
 	return (struct braid_posted){
+		.context = request->context,
 		.tag = tagged ? request->tag : 0,
 		.ignore = tagged ? request->ignore : 0,
 		.source = ep->caps & FI_DIRECTED_RECV ? request->peer
@@ -188,28 +248,29 @@ static void report_seen(struct braid_unexpected *message,
 			const struct braid_request *request)
 {
 	struct braid_rdm_conn *conn = braid_unexpected_conn(message);
-	struct fi_cq_tagged_entry entry = describe(
-		&message->packet, request->context, request->flags | FI_PEEK);
+	struct braid_packet packet;
 
-	braid_ep_received(message->peer->ep, entry,
-			  braid_peer_reported_source(message->peer), NULL, 0);
+	unpack(message, &packet);
+	braid_ep_received(
+		message->peer->ep,
+		describe(&packet, request->context, request->flags | FI_PEEK),
+		braid_peer_reported_source(message->peer), NULL, 0);
 	if (!(request->flags & FI_DISCARD))
 		return;
-	if (conn && message->packet.flags & BRAID_PACKET_RTS)
-		braid_packet_reply(conn, message->packet.id, BRAID_REPLY_OK);
+	if (conn && packet.flags & BRAID_PACKET_RTS)
+		braid_packet_reply(conn, packet.id, BRAID_REPLY_OK);
 	braid_unexpected_free(message);
 }
 
 static void peek(struct braid_ep *ep, const struct braid_request *request)
 {
+	struct braid_rdm_queue *queue = braid_rdm_queue_of(ep);
 	struct braid_posted wanted = wanted_by(ep, request);
 	struct braid_unexpected *message;
 	struct braid_error error;
 
 	braid_worker_progress(ep->worker);
-	message =
-		braid_unexpected_find(&braid_rdm_queue_of(ep)->tagged, &wanted,
-				      request->flags & (FI_CLAIM | FI_DISCARD));
+	message = braid_unexpected_find(queue, &queue->tagged, &wanted);
 	if (!message) {
 		braid_error_cause(&error, FI_ENOMSG, FI_BRAID_CAUSE_NO_MATCH,
 				  NULL, 0);
@@ -221,6 +282,8 @@ static void peek(struct braid_ep *ep, const struct braid_request *request)
 				  FI_ADDR_NOTAVAIL, &error, 0);
 		return;
 	}
+	if (request->flags & (FI_CLAIM | FI_DISCARD))
+		braid_match_remove(&queue->tagged, &message->arrived.entry);
 	if (request->flags & FI_CLAIM && !(request->flags & FI_DISCARD))
 		braid_unexpected_claim(message, request->context);
 	report_seen(message, request);
@@ -257,13 +320,10 @@ static ssize_t redeem(struct braid_rdm_queue *queue,
 		return braid_refuse(
 			FI_EINVAL,
 			"no message has been claimed with this context");
-	if (request->flags & FI_DISCARD) {
+	if (request->flags & FI_DISCARD)
 		report_seen(message, request);
-	} else {
-		deliver(message->peer, braid_unexpected_conn(message),
-			&message->packet, receive, NULL);
-		braid_unexpected_free(message);
-	}
+	else
+		deliver_unexpected(message, receive);
 	return 0;
 }
 
@@ -288,7 +348,6 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 	if (!receive)
 		return braid_refuse(FI_ENOMEM, "no memory for a receive");
 	receive->posted = wanted_by(ep, request);
-	receive->context = request->context;
 	receive->flags = request->flags;
 	receive->min_left = ep->min_multi_recv;
 	receive->users = 0;
@@ -296,72 +355,62 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 	braid_buffers_set(&receive->buffers, request);
 	if (request->flags & FI_CLAIM)
 		return redeem(queue, request, receive);
-	while (more && (message = braid_unexpected_find(
-				matcher, &receive->posted, true))) {
-		more = deliver(message->peer, braid_unexpected_conn(message),
-			       &message->packet, receive, NULL);
-		braid_unexpected_free(message);
+	while (more && (message = braid_unexpected_find(queue, matcher,
+							&receive->posted))) {
+		braid_match_remove(matcher, &message->arrived.entry);
+		more = deliver_unexpected(message, receive);
 	}
 	if (more)
 		braid_match_post(matcher, &receive->posted);
 	return 0;
 }
 
-static bool has_context(const struct braid_posted *posted, const void *context)
-{
-	return receive_of(posted)->context == context;
-}
-
-static bool any(const struct braid_posted *posted, const void *unused)
-{
-	return true;
-}
-
 /* A multi-receive that is being filled ends with its last message. */
-static bool withdraw(struct braid_ep *ep,
-		     bool (*test)(const struct braid_posted *posted,
-				  const void *arg),
-		     const void *arg, const struct braid_error *error)
+static void withdraw(struct braid_ep *ep, struct braid_rdm_receive *receive,
+		     const struct braid_error *error)
 {
 	struct braid_rdm_queue *queue = braid_rdm_queue_of(ep);
-	struct braid_posted *posted =
-		braid_match_search(&queue->tagged, test, arg);
-	struct braid_rdm_receive *receive;
 
-	if (!posted)
-		posted = braid_match_search(&queue->untagged, test, arg);
-	if (!posted)
-		return false;
-	receive = receive_of(posted);
-	braid_match_unpost(matcher_for(queue, receive->flags & FI_TAGGED),
-			   posted);
+	braid_match_remove(matcher_for(queue, receive->flags & FI_TAGGED),
+			   &receive->posted.entry);
 	receive->retired = true;
 	if (receive->flags & FI_MULTI_RECV && receive->users)
-		return true;
-	braid_ep_received(
-		braid_ep_reporter(ep),
-		(struct fi_cq_tagged_entry){ .op_context = receive->context,
-					     .flags = receive->flags },
-		FI_ADDR_NOTAVAIL, error, 0);
+		return;
+	braid_ep_received(braid_ep_reporter(ep),
+			  (struct fi_cq_tagged_entry){
+				  .op_context = receive->posted.context,
+				  .flags = receive->flags },
+			  FI_ADDR_NOTAVAIL, error, 0);
 	braid_pool_put(&queue->receives, receive);
-	return true;
 }
 
 bool braid_rdm_cancel(struct braid_ep *ep, void *context)
 {
+	struct braid_rdm_queue *queue = braid_rdm_queue_of(ep);
+	struct braid_posted *posted =
+		braid_match_context(&queue->tagged, context);
 	struct braid_error error;
 
+	if (!posted &&
+	    !(posted = braid_match_context(&queue->untagged, context)))
+		return false;
 	braid_error_cause(&error, FI_ECANCELED, FI_BRAID_CAUSE_CANCELED, NULL,
 			  0);
-	return withdraw(ep, has_context, context, &error);
+	withdraw(ep, receive_of(posted), &error);
+	return true;
 }
 
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 			     const struct braid_error *error)
 {
 	braid_ep_decline_all(&rdm->ep);
-	while (withdraw(&rdm->ep, any, NULL, error))
-		;
+	for (int tagged = 1; tagged >= 0; tagged--)
+		braid_list_for_each_safe(
+			pos, &matcher_for(rdm->queue, tagged)->posted)
+			withdraw(&rdm->ep,
+				 container_of(pos, struct braid_rdm_receive,
+					      posted.entry.in_order),
+				 error);
 }
 
 static void shared_close(struct braid_ep *ep)

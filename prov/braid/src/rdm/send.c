@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, and the RMA and atomics that the target's software carries out. */
+#include "rdm/ack.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -7,9 +8,7 @@ static void count_awaiting(const struct braid_transfer *transfer, size_t change)
 {
 	struct braid_rdm_conn *conn = transfer->conn;
 
-	conn->awaiting += change;
-	if (transfer->result.flags & (FI_RMA | FI_ATOMIC))
-		conn->awaiting_rma += change;
+	braid_rdm_count_awaiting(conn, transfer->result.flags, change);
 	if (transfer->large)
 		conn->awaiting_large_rma += change;
 	if (transfer->state == BRAID_TRANSFER_ASKED ||
@@ -65,17 +64,21 @@ static struct braid_packet packet_for(const struct braid_request *request)
 	return packet;
 }
 
+/* A prefixed message takes the request's last bytes; others start at 0. */
 static struct braid_op *load(struct braid_rdm_conn *conn,
 			     const struct braid_packet *packet,
 			     const struct braid_request *request)
 {
+	size_t offset = packet->flags & BRAID_PACKET_PREFIXED
+				? request->len - packet->payload_len
+				: 0;
 	char *payload;
 	struct braid_op *op = braid_packet_load(conn, packet, &payload);
 
 	if (!op || !packet->payload_len)
 		return op;
-	payload += braid_iov_gather(payload, request->iov, request->count, 0,
-				    request->len);
+	payload += braid_iov_gather(payload, request->iov, request->count,
+				    offset, packet->payload_len);
 	if (request->atomic)
 		braid_iov_gather(payload, request->atomic->compare.iov,
 				 request->atomic->compare.count, 0,
@@ -83,13 +86,16 @@ static struct braid_op *load(struct braid_rdm_conn *conn,
 	return op;
 }
 
-static void prepare_rts(struct braid_transfer *transfer,
+static bool prepare_rts(struct braid_transfer *transfer,
 			struct braid_packet *packet,
 			const struct braid_request *request)
 {
 	braid_buffers_set(&transfer->buffers, request);
 	transfer->len = request->len;
-	if (request->flags & FI_INJECT) {
+	if (request->flags & FI_INJECT && request->len) {
+		transfer->injected = malloc(request->len);
+		if (!transfer->injected)
+			return false;
 		braid_iov_gather(transfer->injected, request->iov,
 				 request->count, 0, request->len);
 		transfer->buffers.iov[0] =
@@ -97,6 +103,7 @@ static void prepare_rts(struct braid_transfer *transfer,
 		transfer->buffers.count = 1;
 	}
 	braid_transfer_make_rts(transfer, packet);
+	return true;
 }
 
 /* Says where the bytes of the reply go, if it has any. */
@@ -108,7 +115,7 @@ static void expect(struct braid_transfer *transfer, struct braid_packet *packet,
 	braid_transfer_enter(transfer, BRAID_TRANSFER_ASKED);
 	transfer->buffers.count = 0;
 	if (request->flags & FI_SEND)
-		packet->flags |= BRAID_PACKET_ACK;
+		packet->flags |= BRAID_PACKET_ANSWER;
 	if (!(request->flags & FI_READ))
 		return;
 	braid_buffers_set(
@@ -157,10 +164,12 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 	if (!transfer)
 		return -FI_ENOMEM;
 	packet.id = transfer->id;
-	if (rendezvous)
-		prepare_rts(transfer, &packet, request);
-	else
+	if (!rendezvous) {
 		expect(transfer, &packet, request);
+	} else if (!prepare_rts(transfer, &packet, request)) {
+		braid_transfer_free(transfer);
+		return braid_refuse(FI_ENOMEM, "no memory to hold an inject");
+	}
 	op = load(conn, &packet, request);
 	if (!op) {
 		braid_transfer_free(transfer);
@@ -182,27 +191,77 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 	return 0;
 }
 
+/* Sends all of a request now, behind a PREFIX if it needs one. */
+static ssize_t send_eager(struct braid_rdm_conn *conn,
+			  const struct braid_request *request, bool counted)
+{
+	struct braid_packet packet = packet_for(request);
+	struct braid_op *op, *prefix = NULL;
+	struct braid_unacked *unacked = NULL;
+
+	if (counted && awaits_too_much(conn))
+		return -FI_EAGAIN;
+	if (counted && !(unacked = braid_pool_get(&conn->rdm->unacked_pool)))
+		return braid_refuse(FI_ENOMEM, "no memory for a transfer");
+	packet.flags |= counted ? BRAID_PACKET_COUNTED : 0;
+	if (request->len > BRAID_EAGER_SIZE) {
+		packet.flags |= BRAID_PACKET_PREFIXED;
+		packet.payload_len -= BRAID_EAGER_SIZE;
+		prefix = load(conn,
+			      &(struct braid_packet){
+				      .type = BRAID_PACKET_PREFIX,
+				      .payload_len = BRAID_EAGER_SIZE },
+			      request);
+	}
+	op = prefix || request->len <= BRAID_EAGER_SIZE
+		     ? load(conn, &packet, request)
+		     : NULL;
+	if (!op) {
+		if (prefix)
+			braid_txbuf_put(conn, prefix);
+		if (unacked)
+			braid_pool_put(&conn->rdm->unacked_pool, unacked);
+		return -FI_EAGAIN;
+	}
+	if (prefix) {
+		prefix->flags = 0;
+		braid_conn_submit(&conn->base, prefix);
+	}
+	if (counted) {
+		op->flags = request->flags & (FI_INJECT | FI_MORE);
+		braid_ack_await(conn, unacked, request);
+	} else {
+		braid_txbuf_report(op, request);
+	}
+	braid_conn_submit(&conn->base, op);
+	return 0;
+}
+
+/* For what has no answer but its status. */
+static ssize_t ask_status(struct braid_rdm_conn *conn,
+			  const struct braid_request *request)
+{
+	if (braid_rdm_peer_has(conn, BRAID_FEATURE_ACKS))
+		return send_eager(conn, request, true);
+	return ask(conn, request, request->len > BRAID_EAGER_SIZE);
+}
+
 /* The device's completion says that the message is in the peer's buffers. */
 static ssize_t send_message(struct braid_rdm_conn *conn,
 			    const struct braid_request *request)
 {
-	struct braid_packet packet;
-	struct braid_op *op;
+	size_t packets = braid_rdm_peer_has(conn, BRAID_FEATURE_PREFIX) ? 2 : 1;
 
-	/* An inject is no larger than the RTS that would stand for it. */
-	if (request->len > BRAID_EAGER_SIZE ||
-	    request->flags & FI_MATCH_COMPLETE ||
-	    (conn->paused && !(request->flags & FI_INJECT)))
+	/* A small inject is no larger than the RTS that would stand for it. */
+	bool small =
+		request->flags & FI_INJECT && request->len <= BRAID_INJECT_SIZE;
+
+	if (request->len > packets * BRAID_EAGER_SIZE ||
+	    request->flags & FI_MATCH_COMPLETE || (conn->paused && !small))
 		return ask(conn, request, true);
 	if (request->flags & FI_DELIVERY_COMPLETE)
-		return ask(conn, request, false);
-	packet = packet_for(request);
-	op = load(conn, &packet, request);
-	if (!op)
-		return -FI_EAGAIN;
-	braid_txbuf_report(op, request);
-	braid_conn_submit(&conn->base, op);
-	return 0;
+		return ask_status(conn, request);
+	return send_eager(conn, request, false);
 }
 
 /* What must follow an operation that is not over is pushed back, not queued. */
@@ -243,7 +302,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		return send_message(conn, request);
 	if (by_device && (ret = braid_rdm_hw_rma(conn, request)) != -FI_ENOKEY)
 		return ret;
-	return ask(conn, request,
-		   request->flags & FI_WRITE &&
-			   request->len > BRAID_EAGER_SIZE);
+	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
+		return ask(conn, request, request->flags & FI_WRITE);
+	return ask_status(conn, request);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The target's side of software RMA and atomics.  Every access is checked. */
+#include "rdm/ack.h"
 #include "rdm/arith.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -13,7 +14,7 @@ static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 				 packet->addr, packet->len, access, buf);
 
 	if (!mr)
-		braid_packet_reply(conn, packet->id, BRAID_REPLY_DENIED);
+		braid_packet_answer(conn, packet, BRAID_REPLY_DENIED);
 	return mr;
 }
 
@@ -104,7 +105,7 @@ void braid_target_write(struct braid_rdm_conn *conn,
 		return;
 	if (!(packet->flags & BRAID_PACKET_RTS)) {
 		braid_place(buf, packet->payload, packet->len);
-		braid_packet_reply(conn, packet->id, BRAID_REPLY_OK);
+		braid_packet_answer(conn, packet, BRAID_REPLY_OK);
 		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_WRITE));
 	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_WRITE))) {
 		braid_transfer_take(transfer, packet, packet->id);
@@ -157,7 +158,7 @@ void braid_target_atomic(struct braid_rdm_conn *conn,
 	struct braid_mr *mr;
 
 	if (!braid_arith_has(packet->datatype, packet->code)) {
-		braid_packet_reply(conn, packet->id, BRAID_REPLY_UNSUPPORTED);
+		braid_packet_answer(conn, packet, BRAID_REPLY_UNSUPPORTED);
 		return;
 	}
 	mr = resolve(conn, packet, access, &buf);
@@ -166,6 +167,9 @@ void braid_target_atomic(struct braid_rdm_conn *conn,
 	braid_place(before, buf, reply.payload_len);
 	braid_arith_apply(packet->datatype, packet->code, buf, packet->payload,
 			  packet->payload + packet->len, packet->len);
-	braid_packet_send(conn, &reply);
+	if (fetches)
+		braid_packet_send(conn, &reply);
+	else
+		braid_packet_answer(conn, packet, BRAID_REPLY_OK);
 	report(conn, mr, describe(packet, FI_ATOMIC | access));
 }

@@ -2,9 +2,13 @@
 /* The rendezvous: an RTS, then a get or a stream of DATA, then a reply. */
 #include "rdm/transfer.h"
 
+#include "rdm/ack.h"
 #include "transport/stripe.h"
 #include "util/iov.h"
 #include "util/params.h"
+
+/* Copying so much at 10 GB/s takes less than two registrations of 30 us. */
+#define COPY_LIMIT (512 << 10)
 
 #define IN(state) BRAID_IN(BRAID_TRANSFER_##state)
 #define ROW(to, from)                                                          \
@@ -52,6 +56,7 @@ struct braid_transfer *braid_transfer_new(
 	transfer->end = end;
 	transfer->len = transfer->moved = 0;
 	transfer->large = false;
+	transfer->injected = NULL;
 	return transfer;
 }
 
@@ -70,6 +75,7 @@ void braid_transfer_free(struct braid_transfer *transfer)
 	struct braid_rdm_ep *rdm = transfer->conn->rdm;
 
 	put_cache_entries(transfer);
+	free(transfer->injected);
 	braid_mr_release(&transfer->hold);
 	braid_list_del(&transfer->streaming);
 	braid_list_del(&transfer->entry);
@@ -85,18 +91,6 @@ void braid_transfer_finish(struct braid_transfer *transfer,
 	braid_transfer_free(transfer);
 }
 
-/* Whether the application's own registration allows this use. */
-static bool region_serves(const struct braid_mr *mr, enum braid_use use)
-{
-	if (!mr || !mr->hw)
-		return false;
-	if (use == BRAID_USE_REMOTE_READ)
-		return mr->access & FI_REMOTE_READ &&
-		       braid_key_is_hardware(mr->fid.key);
-	return use == BRAID_USE_SOURCE ||
-	       mr->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
-}
-
 static void widen(struct braid_rdm_conn *conn)
 {
 	if (conn->widened)
@@ -108,11 +102,13 @@ static void widen(struct braid_rdm_conn *conn)
 }
 
 bool braid_transfer_register(struct braid_transfer *transfer,
-			     enum braid_use use, struct braid_span *span)
+			     enum braid_use use, bool may_copy,
+			     struct braid_span *span)
 {
 	const struct braid_buffers *buffers = &transfer->buffers;
 	struct braid_domain *domain = transfer->conn->rdm->ep.domain;
 	size_t left = transfer->len;
+	bool only_cached = may_copy && left <= COPY_LIMIT;
 
 	span->count = 0;
 	for (size_t i = 0; left; i++) {
@@ -122,11 +118,16 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 					  buffers->iov[i].iov_base, len);
 		const struct ibv_mr *mr;
 
-		if (region_serves(region, use)) {
+		if (!len)
+			continue;
+		if (braid_mr_serves(region, use)) {
 			mr = region->hw;
-		} else if ((transfer->cache_entries[i] = braid_cache_get(
-				    &domain->cache, buffers->iov[i].iov_base,
-				    len, use))) {
+		} else if ((transfer->cache_entries[i] =
+				    (only_cached ? braid_cache_try_get
+						 : braid_cache_get)(
+					    &domain->cache,
+					    buffers->iov[i].iov_base, len,
+					    use))) {
 			mr = transfer->cache_entries[i]->mr;
 		} else {
 			put_cache_entries(transfer);
@@ -152,7 +153,7 @@ void braid_transfer_make_rts(struct braid_transfer *transfer,
 	packet->len = transfer->len;
 	packet->payload_len = 0;
 	if (transfer->len > BRAID_EAGER_SIZE)
-		braid_transfer_register(transfer, BRAID_USE_REMOTE_READ,
+		braid_transfer_register(transfer, BRAID_USE_REMOTE_READ, true,
 					&packet->source);
 }
 
@@ -181,7 +182,7 @@ void braid_transfer_take(struct braid_transfer *transfer,
 	if (!transfer->len) {
 		taken(transfer, NULL);
 	} else if (rts->source.count &&
-		   braid_transfer_register(transfer, BRAID_USE_SINK,
+		   braid_transfer_register(transfer, BRAID_USE_SINK, true,
 					   &transfer->striped.local)) {
 		braid_transfer_enter(transfer, BRAID_TRANSFER_PULLING);
 		transfer->striped.remote = rts->source;
@@ -210,19 +211,9 @@ static struct braid_transfer *find(struct braid_rdm_conn *conn, uint64_t id)
 static void refused(struct braid_transfer *transfer,
 		    enum braid_reply_status status)
 {
-	struct braid_addr_text peer =
-		braid_addr_text(&transfer->conn->peer->addr);
 	struct braid_error error;
 
-	if (status == BRAID_REPLY_DENIED)
-		braid_error_format(
-			&error, FI_EACCES,
-			"%s has no region with this key, range and access",
-			peer.s);
-	else
-		braid_error_format(&error, FI_EOPNOTSUPP,
-				   "%s does not have this operation", peer.s);
-	braid_warn("%s", error.data);
+	braid_answer_error(transfer->conn, status, &error);
 	braid_transfer_finish(transfer, &error);
 }
 

@@ -46,8 +46,21 @@ struct braid_transfer {
 	struct braid_rdm_receive *receive;
 	struct braid_mr_hold hold;
 	bool large;
-	char injected[BRAID_INJECT_SIZE];
+	char *injected; /* the copy of an inject's bytes, or NULL */
 };
+
+/* Whether the application's own registration, or NULL, allows this use. */
+static inline bool braid_mr_serves(const struct braid_mr *mr,
+				   enum braid_use use)
+{
+	if (!mr || !mr->hw)
+		return false;
+	if (use == BRAID_USE_REMOTE_READ)
+		return mr->access & FI_REMOTE_READ &&
+		       braid_key_is_hardware(mr->fid.key);
+	return use == BRAID_USE_SOURCE ||
+	       mr->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
+}
 
 void braid_transfer_enter(struct braid_transfer *transfer,
 			  enum braid_transfer_state state);
@@ -63,9 +76,13 @@ void braid_transfer_finish(struct braid_transfer *transfer,
 			   const struct braid_error *error);
 void braid_transfer_free(struct braid_transfer *transfer);
 
-/* Registers the first `len` bytes of the buffers.  False if it cannot. */
+/*
+ * Registers the first `len` bytes of the buffers.  False if it cannot or, with
+ * `may_copy`, if that would cost more than sending them in packets.
+ */
 bool braid_transfer_register(struct braid_transfer *transfer,
-			     enum braid_use use, struct braid_span *span);
+			     enum braid_use use, bool may_copy,
+			     struct braid_span *span);
 
 /* Makes a packet the RTS of the transfer's `len` bytes. */
 void braid_transfer_make_rts(struct braid_transfer *transfer,

@@ -63,7 +63,8 @@ static bool has_waiting(const struct braid_rdm_conn *conn)
 }
 
 /* A packet fails only with its connection, and whoever waits hears of that. */
-static void quiet_done(struct braid_op *op, const struct braid_error *error)
+static BRAID_INLINE void quiet_done(struct braid_op *op,
+				    const struct braid_error *error)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
 
@@ -72,10 +73,21 @@ static void quiet_done(struct braid_op *op, const struct braid_error *error)
 		braid_conn_schedule(&conn->base, 0);
 }
 
-static void reported_done(struct braid_op *op, const struct braid_error *error)
+void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error)
 {
-	braid_ep_sent(op->conn->ep, op->context, op->flags, error);
+	if (braid_unlikely(error))
+		braid_ep_sent(op->conn->ep, op->context, op->flags, error);
+	else if (op->flags & (FI_COMPLETION | BRAID_COUNTED))
+		braid_ep_sent_fast(op->conn->ep, op->context, op->flags);
 	quiet_done(op, error);
+}
+
+void braid_txbuf_read(struct braid_op *op, const struct braid_error *error)
+{
+	if (!error)
+		braid_copy(op->user[1], braid_ptr(op->sges[0].addr),
+			   op->sges[0].length);
+	braid_txbuf_sent(op, error);
 }
 
 /* FI_INJECT has a closing endpoint wait until the packet has left. */
@@ -125,7 +137,7 @@ void braid_txbuf_report(struct braid_op *op,
 {
 	op->context = request->context;
 	op->flags = request->flags & ~(FI_REMOTE_CQ_DATA | FI_FENCE);
-	op->finish = op->user[0] ? reported_done : NULL;
+	op->finish = op->user[0] ? braid_txbuf_sent : NULL;
 }
 
 static struct braid_op *load_packet(struct braid_rdm_conn *conn, size_t *quota,

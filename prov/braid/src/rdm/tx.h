@@ -31,6 +31,10 @@ struct braid_op *braid_txbuf_get(struct braid_rdm_conn *conn, size_t size,
 void braid_txbuf_put(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 
+/* Two finish() calls that report.  The second copies a READ to op->user[1]. */
+void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error);
+void braid_txbuf_read(struct braid_op *op, const struct braid_error *error);
+
 /* Has its completion be the request's. */
 void braid_txbuf_report(struct braid_op *op,
 			const struct braid_request *request);

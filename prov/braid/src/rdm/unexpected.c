@@ -1,22 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE the
- * senders that have a large part in that are told to pause: they then send
- * RTSs, and keep the bytes.  So any message can still be matched.
- */
-#include "rdm/transfer.h"
-#include "util/iov.h"
-#include "util/params.h"
+/* Pausing and resuming senders; finding, claiming and dropping messages. */
+#include "rdm/unexpected.h"
 
-static struct braid_unexpected *message_of(struct braid_arrived *arrived)
-{
-	return container_of(arrived, struct braid_unexpected, arrived);
-}
-
-static size_t size_of(const struct braid_packet *packet)
-{
-	return sizeof(struct braid_unexpected) + packet->payload_len;
-}
+#include "rdm/tx.h"
 
 /* A quarter of an even share keeps the sum near the limit, however it grew. */
 static size_t light_load(const struct braid_rdm_queue *queue)
@@ -31,72 +17,55 @@ static void resume(struct braid_rdm_conn *conn)
 		conn, &(struct braid_packet){ .type = BRAID_PACKET_RESUME });
 }
 
-void braid_unexpected_add(struct braid_rdm_conn *conn,
-			  struct braid_matcher *matcher,
-			  const struct braid_packet *packet, uint64_t tag)
+void braid_unexpected_pause(struct braid_rdm_conn *conn)
 {
-	struct braid_unexpected *message = malloc(size_of(packet));
 	struct braid_rdm_queue *queue = conn->rdm->queue;
 
-	if (!message) {
-		braid_rdm_conn_out_of_memory(conn);
+	if (conn->peer->unexpected <= light_load(queue) ||
+	    braid_list_linked(&conn->pausing))
 		return;
-	}
-	message->peer = conn->peer;
-	message->serial = conn->serial;
-	message->packet = *packet;
-	message->packet.payload = message->bytes;
-	braid_copy(message->bytes, packet->payload, packet->payload_len);
-	conn->peer->users++;
-	braid_match_arrive(matcher, &message->arrived, tag);
-	queue->senders += !conn->peer->unexpected;
-	queue->unexpected += size_of(packet);
-	conn->peer->unexpected += size_of(packet);
-	if (queue->unexpected > braid_params.unexpected_size &&
-	    conn->peer->unexpected > light_load(queue) &&
-	    !braid_list_linked(&conn->pausing)) {
-		braid_list_add(&queue->paused, &conn->pausing);
-		braid_packet_send(conn, &(struct braid_packet){
-						.type = BRAID_PACKET_PAUSE });
-	}
+	braid_list_add(&queue->paused, &conn->pausing);
+	braid_packet_send(conn,
+			  &(struct braid_packet){ .type = BRAID_PACKET_PAUSE });
 }
 
-void braid_unexpected_free(struct braid_unexpected *message)
+void braid_unexpected_resume(struct braid_rdm_queue *queue,
+			     const struct braid_peer *peer)
 {
-	struct braid_peer *peer = message->peer;
-	struct braid_rdm_queue *queue = braid_rdm_of(peer->ep)->queue;
-
-	queue->unexpected -= size_of(&message->packet);
-	peer->unexpected -= size_of(&message->packet);
-	queue->senders -= !peer->unexpected;
-	free(message);
 	if (peer->conn && braid_list_linked(&peer->conn->pausing) &&
 	    peer->unexpected <= light_load(queue) / 2)
 		resume(peer->conn);
-	braid_peer_put(peer);
 	while (!braid_list_empty(&queue->paused) &&
 	       queue->unexpected <= braid_params.unexpected_size / 2)
 		resume(container_of(queue->paused.next, struct braid_rdm_conn,
 				    pausing));
 }
 
-static fi_addr_t source_of(struct braid_arrived *arrived)
+static fi_addr_t source_of(const struct braid_arrived *arrived)
 {
-	return braid_peer_source(message_of(arrived)->peer);
+	return braid_peer_source(
+		container_of(arrived, struct braid_unexpected, arrived)->peer);
 }
 
 struct braid_unexpected *braid_unexpected_find(
-	struct braid_matcher *matcher, const struct braid_posted *wanted,
-	bool take)
+	struct braid_rdm_queue *queue, struct braid_matcher *matcher,
+	const struct braid_posted *wanted)
 {
-	struct braid_arrived *arrived =
-		matcher->arrived.count
-			? braid_match_arrived(matcher, wanted, source_of)
-			: NULL;
+	struct braid_arrived *arrived;
+	uint64_t generation;
 
-	if (arrived && take)
-		braid_match_take(matcher, arrived);
-	return arrived ? message_of(arrived) : NULL;
+	if (braid_list_empty(&matcher->arrived))
+		return NULL;
+	generation = braid_unexpected_of(matcher->arrived.next)
+			     ->peer->ep->domain->av_generation;
+	if (queue->av_generation != generation) {
+		queue->av_generation = generation;
+		braid_match_forget_sources(&queue->tagged);
+		braid_match_forget_sources(&queue->untagged);
+	}
+	arrived = braid_match_arrived(matcher, wanted, source_of);
+	return arrived ? container_of(arrived, struct braid_unexpected, arrived)
+		       : NULL;
 }
 
 void braid_unexpected_claim(struct braid_unexpected *message, void *context)
@@ -104,14 +73,14 @@ void braid_unexpected_claim(struct braid_unexpected *message, void *context)
 	struct braid_rdm_queue *queue = braid_rdm_of(message->peer->ep)->queue;
 
 	braid_map_add(&queue->claimed, &message->claim, (uintptr_t)context);
-	braid_list_add(&queue->claims, &message->arrived.in_order);
+	braid_list_add(&queue->claims, &message->arrived.entry.in_order);
 }
 
 static void unclaim(struct braid_rdm_queue *queue,
 		    struct braid_unexpected *message)
 {
 	braid_map_del(&queue->claimed, &message->claim);
-	braid_list_del(&message->arrived.in_order);
+	braid_list_del(&message->arrived.entry.in_order);
 }
 
 struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
@@ -133,13 +102,12 @@ static size_t drop_from(struct braid_rdm_ep *rdm, struct braid_list *list,
 	size_t count = 0;
 
 	braid_list_for_each_safe(pos, list) {
-		struct braid_unexpected *message = container_of(
-			pos, struct braid_unexpected, arrived.in_order);
+		struct braid_unexpected *message = braid_unexpected_of(pos);
 
 		if (message->peer->ep != &rdm->ep)
 			continue;
 		if (matcher)
-			braid_match_take(matcher, &message->arrived);
+			braid_match_remove(matcher, &message->arrived.entry);
 		else
 			unclaim(rdm->queue, message);
 		braid_unexpected_free(message);
@@ -152,8 +120,8 @@ void braid_unexpected_drop(struct braid_rdm_ep *rdm)
 {
 	struct braid_rdm_queue *queue = rdm->queue;
 	size_t count =
-		drop_from(rdm, &queue->tagged.arrivals, &queue->tagged) +
-		drop_from(rdm, &queue->untagged.arrivals, &queue->untagged) +
+		drop_from(rdm, &queue->tagged.arrived, &queue->tagged) +
+		drop_from(rdm, &queue->untagged.arrived, &queue->untagged) +
 		drop_from(rdm, &queue->claims, NULL);
 
 	if (count)

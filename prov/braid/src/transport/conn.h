@@ -87,13 +87,15 @@ enum braid_conn_event {
 	BRAID_CONN_PURGED
 };
 
-/* Why a connection cannot post an operation as soon as it is given. */
+/* What a connection waits for.  Only with the last two can it be ready. */
 enum {
 	BRAID_WAIT_RUN = 1, /* it is scheduled */
 	BRAID_WAIT_OPEN = 2, /* it is not in that state */
 	BRAID_WAIT_WORK = 4, /* an operation is unposted or compound */
 	BRAID_WAIT_FLUSH = 8, /* a flush is due, if one would be news */
 	BRAID_WAIT_PROBE = 16, /* a flush is due, unless one is under way */
+	BRAID_WAIT_PLACED = 32, /* an operation completes behind a flush */
+	BRAID_WAIT_BATCH = 64, /* that flush is due with the next run */
 };
 
 struct braid_conn {
@@ -116,6 +118,7 @@ struct braid_conn {
 	unsigned int spare_ops; /* that it holds of the reserve */
 	unsigned int chained; /* operations held back under FI_MORE */
 	unsigned int compound; /* see braid_op_is_compound() */
+	unsigned int flushing; /* operations that complete behind a flush */
 	unsigned int writes, reads, pulled_sends; /* off the ordered lane */
 	uint64_t empty_requests; /* posted, of those that take a receive */
 	struct braid_list striped_ops;
@@ -137,7 +140,7 @@ struct braid_conn {
 	bool blames_request; /* `fault` is one request's, and no other's */
 
 	struct braid_runnable runnable;
-	struct braid_task more; /* ends a chain under FI_MORE */
+	struct braid_task more; /* ends a chain under FI_MORE, or a batch */
 	struct braid_wr marker; /* ends the draining of the ordered lane */
 	struct braid_list retrying, unsignalled,
 		watched; /* in the transport's lists */

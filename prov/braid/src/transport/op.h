@@ -83,11 +83,10 @@ struct braid_op {
 	_Alignas(16) char data[BRAID_OP_DATA];
 };
 
-/* Whether an operation that has started needs more than its own completion. */
+/* Whether a started operation keeps its connection from being ready. */
 static inline bool braid_op_is_compound(const struct braid_op *op)
 {
-	return op->stage != BRAID_OP_WAITING &&
-	       (op->bare || op->flushes || op->spare);
+	return op->stage != BRAID_OP_WAITING && (op->bare || op->spare);
 }
 
 /* Makes the first `len` bytes of op->data the local side. */

@@ -25,7 +25,7 @@ static void check_lane(const struct braid_conn *conn,
 static void check_queue(const struct braid_conn *conn)
 {
 	struct braid_op *const *end = &conn->head;
-	unsigned int compound = 0, spare = 0;
+	unsigned int compound = 0, flushing = 0, spare = 0;
 	bool posted = true;
 	int count = 0;
 
@@ -36,11 +36,13 @@ static void check_queue(const struct braid_conn *conn)
 		BRAID_ASSERT(op->conn == conn &&
 			     posted == (op->stage == BRAID_OP_POSTED));
 		compound += braid_op_is_compound(op);
+		flushing += op->flushes;
 		spare += op->spare;
 	}
 	BRAID_ASSERT(end == conn->tail && posted == !conn->next);
 	BRAID_ASSERT(count == (int)conn->size - conn->credits);
 	BRAID_ASSERT(compound == conn->compound && spare == conn->spare_ops);
+	BRAID_ASSERT(flushing == conn->flushing);
 	BRAID_ASSERT(conn->writes + conn->reads + conn->pulled_sends <=
 		     compound);
 }
@@ -68,7 +70,10 @@ void braid_conn_progress(struct braid_runnable *runnable)
 		container_of(runnable, struct braid_conn, runnable);
 
 	conn->ops->progress(conn);
-	conn->waits &= ~(BRAID_WAIT_RUN | BRAID_WAIT_WORK);
+	if (conn->waits & BRAID_WAIT_BATCH)
+		conn->waits |= BRAID_WAIT_FLUSH;
+	conn->waits &= ~(BRAID_WAIT_RUN | BRAID_WAIT_WORK | BRAID_WAIT_PLACED |
+			 BRAID_WAIT_BATCH);
 	if (braid_conn_is_open(conn)) {
 		if (conn->cm.rtr)
 			braid_ctrl_send_rtr(conn);
@@ -84,6 +89,8 @@ void braid_conn_progress(struct braid_runnable *runnable)
 	if (conn->next || conn->compound ||
 	    !braid_list_empty(&conn->striped_ops))
 		conn->waits |= BRAID_WAIT_WORK;
+	if (conn->flushing)
+		conn->waits |= BRAID_WAIT_PLACED;
 	braid_worker_owe(conn->ep->worker, &conn->owes, conn->next);
 	if (BRAID_DEBUG)
 		check(conn);

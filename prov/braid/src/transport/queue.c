@@ -267,6 +267,7 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 	op->bare = stage != BRAID_OP_READY;
 	op->flushes = !op->bare && needs_flush(conn, op);
 	conn->compound += braid_op_is_compound(op);
+	conn->flushing += op->flushes;
 	if (stage == BRAID_OP_STRIPING)
 		start_stripes(conn, op);
 	return true;
@@ -317,8 +318,8 @@ static bool has_succeeded(const struct braid_conn *conn,
 		       op->seq;
 }
 
-static void complete_first(struct braid_conn *conn,
-			   const struct braid_error *error)
+static BRAID_INLINE void complete_first(struct braid_conn *conn,
+					const struct braid_error *error)
 {
 	struct braid_op *op = conn->head;
 
@@ -327,10 +328,13 @@ static void complete_first(struct braid_conn *conn,
 		conn->tail = &conn->head;
 	conn->credits++;
 	conn->compound -= braid_op_is_compound(op);
+	conn->flushing -= op->flushes;
 	if (op->finish)
 		op->finish(op, error);
-	else
+	else if (error)
 		braid_ep_sent(conn->ep, op->context, op->flags, error);
+	else
+		braid_ep_sent_fast(conn->ep, op->context, op->flags);
 	op->finish = NULL;
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;

@@ -40,8 +40,8 @@ void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc);
 /* Whether braid_conn_take() and braid_conn_post() may be used. */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
 {
-	return !conn->waits && conn->credits > 0 &&
-	       conn->transport->ops.pool.free;
+	return !(conn->waits & ~(BRAID_WAIT_PLACED | BRAID_WAIT_BATCH)) &&
+	       conn->credits > 0 && conn->transport->ops.pool.free;
 }
 
 /* IBV_SEND_SIGNALED, now and then, for operations that nobody waits for. */
@@ -77,29 +77,48 @@ static BRAID_INLINE void braid_conn_append(struct braid_conn *conn,
 }
 
 /*
- * Queues and posts an operation that is one request, neither empty nor large.
- * The caller has set the remote side or the immediate data in op->request.
+ * For an operation that is one request, neither empty nor large.  The caller
+ * sets the remote side or the immediate data in op->request.
  */
-static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
-					 struct braid_op *op,
-					 enum ibv_wr_opcode opcode,
-					 struct ibv_sge sge, bool awaited)
+static BRAID_INLINE void braid_op_describe(struct braid_conn *conn,
+					   struct braid_op *op,
+					   enum ibv_wr_opcode opcode,
+					   struct ibv_sge sge, bool awaited)
 {
-	struct braid_lane *lane = conn->ordered;
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
-	int ret;
 
 	if (opcode != IBV_WR_RDMA_READ && sge.length <= conn->inline_size)
 		flags |= IBV_SEND_INLINE;
-	braid_conn_append(conn, op);
-	op->seq = ++lane->posted;
-	lane->bytes += sge.length;
 	op->sges[0] = sge;
 	op->request.next = NULL;
 	op->request.num_sge = 1;
 	op->request.opcode = opcode;
 	op->request.send_flags = flags;
+}
+
+/* Has it complete behind a flush, which the next progress posts for many. */
+static BRAID_INLINE void braid_conn_flush_later(struct braid_conn *conn,
+						struct braid_op *op)
+{
+	op->flushes = true;
+	conn->flushing++;
+	if (braid_unlikely(!(conn->waits & BRAID_WAIT_BATCH))) {
+		conn->waits |= BRAID_WAIT_PLACED | BRAID_WAIT_BATCH;
+		braid_task_post(conn->ep->worker, &conn->more);
+	}
+}
+
+/* Queues and posts an operation that is described. */
+static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
+					 struct braid_op *op)
+{
+	struct braid_lane *lane = conn->ordered;
+	int ret;
+
+	braid_conn_append(conn, op);
+	op->seq = ++lane->posted;
+	lane->bytes += op->sges[0].length;
 	ret = ibv_post_send(lane->qp, &op->request, &conn->bad);
 	if (braid_unlikely(ret))
 		braid_conn_refused(conn, conn->bad, ret);

@@ -99,6 +99,28 @@ static void atomic_brings_whole_operands(void **state)
 	assert_false(survives(packet, 0));
 }
 
+static void flags_must_agree(void **state)
+{
+	static const uint8_t refused[] = {
+		BRAID_PACKET_COUNTED | BRAID_PACKET_ANSWER,
+		BRAID_PACKET_COUNTED | BRAID_PACKET_RTS,
+		BRAID_PACKET_PREFIXED | BRAID_PACKET_RTS,
+	};
+	struct braid_packet packet = { .type = BRAID_PACKET_TAGGED,
+				       .flags = BRAID_PACKET_COUNTED |
+						BRAID_PACKET_PREFIXED };
+
+	assert_true(survives(packet, 8));
+	for (size_t i = 0; i < count_of(refused); i++) {
+		packet.flags = refused[i];
+		assert_false(survives(packet, 0));
+	}
+	packet = (struct braid_packet){ .type = BRAID_PACKET_ACK, .id = 3 };
+	assert_true(survives(packet, 0));
+	assert_memory_equal(bytes, "\14\0\0\0\3\0\0\0", 8);
+	assert_false(survives(packet, 1));
+}
+
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
@@ -107,6 +129,7 @@ int main(void)
 		cmocka_unit_test(payload_must_be_as_long_as_said),
 		cmocka_unit_test(offer_must_add_up),
 		cmocka_unit_test(atomic_brings_whole_operands),
+		cmocka_unit_test(flags_must_agree),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,6 +16,7 @@ static struct damage {
 } damage;
 
 static _Atomic size_t hits;
+static struct fx_request message = { .op = FX_SEND, .at = LEN, .len = LEN };
 
 static void tamper(enum sim_traffic kind, uint8_t *data, size_t len)
 {
@@ -37,7 +38,8 @@ static void send_garbled(struct fx_config config, struct damage wanted)
 	damage = wanted;
 	sim_tamper(tamper);
 	fx_recv(b, LEN, LEN);
-	fx_send(a, LEN, LEN, 1);
+	fx_fill(a->buf + LEN, message.len, 1);
+	fx_post(a, &message);
 	for (int i = 0; i < STEPS; i++) {
 		fx_progress(a);
 		if (fx_poll(b->rx_cq, &entry)) {
@@ -65,20 +67,29 @@ static void garble_each(struct fx_config config, enum sim_traffic kind,
 	CHECK(hits >= 2 * header);
 }
 
-static void mailbox_notice(void)
+static void mailbox_rts(void)
 {
 	garble_each((struct fx_config){ 0 }, SIM_WRITE_DATA, 1, 40);
 }
 
-static void rdm_offer_and_reply(void)
+static void rdm_rts_and_reply(void)
 {
 	garble_each((struct fx_config){ .type = FI_EP_RDM, .no_desc = true },
 		    SIM_SEND_DATA, 2, 64);
 }
 
+static void rdm_prefix_message_and_ack(void)
+{
+	message.len = FX_PREFIXED;
+	message.flags = FI_DELIVERY_COMPLETE;
+	garble_each((struct fx_config){ .type = FI_EP_RDM, .no_desc = true },
+		    SIM_SEND_DATA, 3, 8);
+}
+
 static const struct fx_case cases[] = {
-	FX_CASE(mailbox_notice),
-	FX_CASE(rdm_offer_and_reply),
+	FX_CASE(mailbox_rts),
+	FX_CASE(rdm_rts_and_reply),
+	FX_CASE(rdm_prefix_message_and_ack),
 };
 
 FX_MAIN(cases)

@@ -59,7 +59,8 @@ static char *destination(const struct transfer *t)
 
 static void plan(void)
 {
-	static const size_t lens[] = { 8, 900, STRIPE_MIN, FX_MEDIUM, 47000 };
+	static const size_t lens[] = { 8,	    900,       STRIPE_MIN,
+				       FX_PREFIXED, FX_MEDIUM, 47000 };
 	static const enum fx_op ops[] = { FX_SEND, FX_SEND, FX_WRITE, FX_READ };
 	bool dgram = play.type == FI_EP_DGRAM;
 
