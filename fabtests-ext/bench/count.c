@@ -1,101 +1,126 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Sends messages between two endpoints of one process under callgrind, which
- * writes one dump for each batch, labelled "MESSAGES W=WINDOW".  The count
- * takes in both sides, all threads, this loop and the device's user driver.
+ * Measures the cells that its arguments name.  A count takes in both sides, all
+ * threads, the calls of this loop and the device's user driver.
  */
 #include "count.h"
 
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-#include <valgrind/callgrind.h>
-
 #include "../common/harness.h"
-#include "../common/payload.h"
 
-#define BATCH 128
-#define WARM_UP_BATCHES 2
-#define COUNTED_BATCHES 8
-#define BATCH_LIMIT 60
-#define MESSAGE_MICROSECONDS 300
-#define WINDOW_MICROSECONDS 1500
+#define LARGEST (1 << 20)
 
-static size_t empty_polls;
+/* A window that needs more rounds is waiting for a connection or a timer. */
+#define PROMPT_ROUNDS 16
+
+static struct count_plan plan;
+static unsigned int rounds;
 static double waiting_since;
 
-void count_wait(void)
+void count_allocate(struct count_plan *new)
 {
-	empty_polls++;
-	usleep(WINDOW_MICROSECONDS);
-	fx_idle(&waiting_since, "a completion");
+	static char *from, *to;
+	static uint64_t *fetched;
+
+	CHECK(new->size <= LARGEST);
+	if (!from) {
+		from = batch_buffer(LARGEST);
+		to = batch_buffer(LARGEST);
+		fetched = batch_buffer(sizeof(*fetched));
+	}
+	new->from = from;
+	new->to = to;
+	new->fetched = fetched;
 }
 
-/* Not usleep(), which costs more in a process that has a second thread. */
-static void doze(const struct timespec *pause)
+void count_settle(void)
 {
-	syscall(SYS_nanosleep, pause, NULL);
+	BATCH_UNCOUNT();
+	if (++rounds > PROMPT_ROUNDS)
+		fx_idle(&waiting_since, "a window to complete");
+	batch_settle();
+	BATCH_COUNT();
 }
 
-static void run_batch(size_t window, const struct timespec *pause)
+static void take_turn(enum count_side side)
 {
-	for (size_t first = 0; first < BATCH; first += window) {
-		count_post(first, window);
-		/* Sleep until all are delivered, so that no poll spins. */
-		doze(pause);
-		count_reap(window);
+	count_settle();
+	count_poll(side);
+}
+
+void count_make_room(void)
+{
+	take_turn(COUNT_TARGET);
+	take_turn(COUNT_INITIATOR);
+}
+
+/*
+ * The initiator is polled even if it awaits nothing, since that is where it
+ * frees its queue.  The target of a one-sided call is polled only if needed.
+ */
+static void transfer(void)
+{
+	count_post();
+	if (plan.effect == COUNT_MESSAGE)
+		take_turn(COUNT_TARGET);
+	take_turn(COUNT_INITIATOR);
+	while (count_pending()) {
+		take_turn(COUNT_TARGET);
+		take_turn(COUNT_INITIATOR);
 	}
 }
 
-/* A batch that had to wait measures the machine's load, and is run again. */
-static void measure(const struct count_arrays *arrays, size_t window)
+static void check_sums(const uint64_t *before)
 {
-	useconds_t pause = WINDOW_MICROSECONDS + window * MESSAGE_MICROSECONDS;
-	char label[32];
+	const uint64_t *operands = (void *)plan.from, *sums = (void *)plan.to;
 
-	snprintf(label, sizeof(label), "%d W=%zu", BATCH, window);
-	for (int batch = 0, counted = 0; counted < COUNTED_BATCHES; batch++) {
-		const struct timespec span = { pause / 1000000,
-					       pause % 1000000 * 1000L };
-
-		if (batch == BATCH_LIMIT)
-			FAIL("too many polls were empty: the machine is busy");
-		fx_fill(arrays->from, BATCH * sizeof(uint64_t), window + batch);
-		empty_polls = 0;
-		waiting_since = 0;
-
-		CALLGRIND_ZERO_STATS;
-		run_batch(window, &span);
-		if (batch >= WARM_UP_BATCHES && !empty_polls) {
-			CALLGRIND_DUMP_STATS_AT(label);
-			counted++;
-		} else if (batch >= WARM_UP_BATCHES) {
-			pause += pause / 4;
-		}
-		CHECK_PAYLOAD(arrays->to, BATCH * sizeof(uint64_t),
-			      window + batch);
+	for (size_t n = 0; n < BATCH_WINDOW; n++) {
+		CHECK_EQ(sums[n], before[n] + operands[n]);
+		if (plan.effect == COUNT_FETCH_ADD)
+			CHECK_EQ(plan.fetched[n], before[n]);
 	}
+}
+
+static void run_window(uint64_t seed)
+{
+	uint64_t before[BATCH_WINDOW];
+
+	batch_stamp(plan.from, plan.size, seed);
+	memcpy(before, plan.to, sizeof(before));
+	rounds = 0;
+	waiting_since = 0;
+
+	BATCH_COUNT();
+	transfer();
+	BATCH_UNCOUNT();
+
+	count_verify();
+	if (plan.effect == COUNT_ADD || plan.effect == COUNT_FETCH_ADD)
+		check_sums(before);
+	else if (plan.effect != COUNT_NOTHING)
+		CHECK(!memcmp(plan.to, plan.from, BATCH_WINDOW * plan.size));
 }
 
 int main(int argc, char **argv)
 {
-	struct count_arrays arrays;
-
-	if (argc < 3 || !count_open(argv[1], BATCH, &arrays)) {
-		fprintf(stderr,
-			"usage: %s %s WINDOW...\nscripts/bench runs this.\n",
-			argv[0], count_modes);
+	if (argc < 2) {
+		fprintf(stderr, "usage: %s CELL...\nscripts/bench runs this.\n",
+			argv[0]);
 		return 2;
 	}
-	CALLGRIND_START_INSTRUMENTATION;
-	for (int i = 2; i < argc; i++) {
-		size_t window = strtoul(argv[i], NULL, 10);
+	batch_start();
+	for (int i = 1; i < argc; i++) {
+		struct cell cell = cell_parse(argv[i]);
+		double start = fx_now();
+		const char *obstacle = count_open(&cell, &plan);
 
-		if (!window || BATCH % window)
-			FAIL("a window must divide %d", BATCH);
-		measure(&arrays, window);
+		if (obstacle) {
+			printf("skipped %s: %s\n", cell.name, obstacle);
+			continue;
+		}
+		batch_measure(cell.name, plan.size, run_window);
+		count_close();
+		printf("counted %s in %.1f s\n", cell.name, fx_now() - start);
+		fflush(stdout);
 	}
-	CALLGRIND_STOP_INSTRUMENTATION;
-	count_close();
 	return 0;
 }

@@ -1,35 +1,59 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The instruction benchmark's loop, and the transport that it drives: libfabric
- * in one program, bare libibverbs in another and UCX in a third.
+ * The instruction benchmark's loop, and the subject that it drives between two
+ * endpoints of one process.  Each program links the loop with one subject.
  */
 #ifndef FX_COUNT_H
 #define FX_COUNT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "batch.h"
+#include "cell.h"
 
-#define COUNT_REAP 16
-
-/* Message n goes from word n of one array to word n of the other. */
-struct count_arrays {
-	uint64_t *from, *to;
+enum count_side {
+	COUNT_INITIATOR,
+	COUNT_TARGET,
 };
 
-extern const char count_modes[];
+enum count_effect {
+	COUNT_MESSAGE,
+	COUNT_WRITE,
+	COUNT_READ, /* "from" is the target's memory, and "to" the initiator's */
+	COUNT_ADD,
+	COUNT_FETCH_ADD,
+	COUNT_NOTHING,
+};
 
-/* Returns false for an unknown mode. */
-bool count_open(const char *mode, size_t messages, struct count_arrays *arrays);
+/* Operation n of a window goes from piece n of one buffer to that of the other. */
+struct count_plan {
+	enum count_effect effect;
+	size_t size;
+	char *from, *to;
+	uint64_t *fetched;
+};
 
-/* Posts the receives, then the sends, of messages first to first + window. */
-void count_post(size_t first, size_t window);
+/* Gives a plan whose size is set its buffers, which the next call reuses. */
+void count_allocate(struct count_plan *plan);
 
-/* Takes all their completions, calling count_wait() after an empty poll. */
-void count_reap(size_t window);
+/* As batch_settle(), for a caller that is counting. */
+void count_settle(void);
+
+/* Polls both sides once, for a caller whose post found a full queue. */
+void count_make_room(void);
+
+/* The subject provides the rest.  This returns NULL, or why it skips the cell. */
+const char *count_open(const struct cell *cell, struct count_plan *plan);
+
+/* Posts a window of operations, and their receives. */
+void count_post(void);
+
+/* Makes progress on one side, and takes the completions that are there. */
+void count_poll(enum count_side side);
+
+bool count_pending(void);
+
+/* Checks a finished window's completions.  This is not counted. */
+void count_verify(void);
 
 void count_close(void);
-
-void count_wait(void);
 
 #endif /* FX_COUNT_H */

@@ -1,127 +1,214 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The instruction benchmark's transport over any libfabric provider. */
-#include <rdma/fi_tagged.h>
+/* The instruction benchmark's subject for any libfabric provider. */
+#include "forms.h"
 
-#include "../common/transfer.h"
-#include "count.h"
+/* This holds all of a cell's messages, so it is never released. */
+#define LANDING_SIZE (8 * FX_MIB)
 
-#define WORD sizeof(uint64_t)
+/* A window's completions on one CQ, kept to be checked outside the count. */
+struct harvest {
+	struct fid_cq *cq;
+	size_t due, taken;
+	struct fi_context2 contexts[BATCH_WINDOW];
+	struct fi_cq_tagged_entry entries[BATCH_WINDOW + CLIENT_MOST_ENTRIES];
+};
 
-#define BUFFER (32 * FX_KIB)
-#define DEEP_QUEUE 16384
+static struct client_pair pair;
+static const struct form *form;
+static form_loop *transmit;
+static struct form_args tx_args, rx_args;
+static struct harvest harvests[2];
+static struct harvest *const sent = &harvests[COUNT_INITIATOR];
+static struct harvest *const received = &harvests[COUNT_TARGET];
+static size_t entry_size, cq_entries;
+static bool unexpected;
 
-const char count_modes[] =
-	"msg-send|msg-write|dgram-send|rdm-tagged|match-10|match-10000|"
-	"msg-send-safe|rdm-tagged-safe";
+/* The counter is set if it, and not the CQ, tells of the initiator's calls. */
+static struct fid_cntr *counter;
+static uint64_t issued, counted;
 
-static struct fx_pair pair;
-static struct fx_side *const a = &pair.a, *const b = &pair.b;
-
-static void post_sends(size_t first, size_t end)
+static size_t size_of_entry(enum fi_cq_format format)
 {
-	for (size_t at = first; at < end; at += WORD)
-		CHECK_OK(fi_recv(b->ep, b->buf + at, WORD, b->desc,
-				 FI_ADDR_UNSPEC, NULL));
-	for (size_t at = first; at < end; at += WORD)
-		CHECK_OK(fi_send(a->ep, a->buf + at, WORD, a->desc,
-				 a->peer_addr, NULL));
+	if (format == FI_CQ_FORMAT_CONTEXT)
+		return sizeof(struct fi_cq_entry);
+	if (format == FI_CQ_FORMAT_DATA)
+		return sizeof(struct fi_cq_data_entry);
+	return sizeof(struct fi_cq_tagged_entry);
 }
 
-static void post_writes(size_t first, size_t end)
+static struct form_args args_of(const struct fx_side *side,
+				const struct count_plan *plan,
+				struct harvest *harvest)
 {
-	for (size_t at = first; at < end; at += WORD)
-		CHECK_OK(fi_write(a->ep, a->buf + at, WORD, a->desc,
-				  a->peer_addr, a->peer_buf + at, a->peer_key,
-				  NULL));
+	return (struct form_args){ .ep = side->ep,
+				   .buf = side->buf,
+				   .size = plan->size,
+				   .desc = side->desc,
+				   .peer = side->peer_addr,
+				   .contexts = harvest->contexts,
+				   .ignore = pair.client->ignore,
+				   .peer_buf = side->peer_buf,
+				   .peer_key = side->peer_key,
+				   .fetched = plan->fetched,
+				   .fetched_desc = pair.fetched_desc };
 }
 
-static void post_tagged(size_t first, size_t end)
+static bool multi_receives(void)
 {
-	for (size_t at = first; at < end; at += WORD)
-		CHECK_OK(fi_trecv(b->ep, b->buf + at, WORD, b->desc,
-				  FI_ADDR_UNSPEC, at, 0, NULL));
-	for (size_t at = first; at < end; at += WORD)
-		FX_POST(a, fi_tsend(a->ep, a->buf + at, WORD, a->desc,
-				    a->peer_addr, at, NULL));
+	return form->effect == COUNT_MESSAGE && !form->receive;
 }
 
-#define RDM(...)                                                               \
-	{                                                                      \
-		.type = FI_EP_RDM, __VA_ARGS__                                 \
+static void post_landing(void)
+{
+	static struct iovec landing = { .iov_len = LANDING_SIZE };
+	const struct fi_msg msg = { .msg_iov = &landing,
+				    .iov_count = 1,
+				    .addr = FI_ADDR_UNSPEC,
+				    .context = received->contexts };
+
+	if (!landing.iov_base)
+		landing.iov_base = batch_buffer(LANDING_SIZE / BATCH_WINDOW);
+	CHECK_OK(fi_recvmsg(pair.b.ep, &msg, FI_MULTI_RECV | FI_COMPLETION));
+}
+
+const char *count_open(const struct cell *cell, struct count_plan *plan)
+{
+	bool message, injects;
+
+	form = form_find(cell->form);
+	*plan = (struct count_plan){ .effect = form->effect,
+				     .size = cell->number };
+	count_allocate(plan);
+	if (!client_open(&pair, cell, plan, 0))
+		return "the provider does not offer what the client asks";
+
+	message = form->effect == COUNT_MESSAGE;
+	injects = form->inject &&
+		  plan->size <= pair.a.info->tx_attr->inject_size;
+	transmit = injects ? form->inject : form->transmit;
+	unexpected = cell->unexpected;
+	CHECK(transmit && (form->receive || !unexpected));
+	entry_size = size_of_entry(pair.client->cq_format);
+	cq_entries = pair.client->cq_entries;
+	counter = message ? NULL : pair.a.tx_cntr;
+	issued = counted = 0;
+
+	sent->cq = pair.a.tx_cq;
+	sent->due = injects || counter ? 0 : BATCH_WINDOW;
+	received->cq = pair.b.rx_cq;
+	received->due = message ? BATCH_WINDOW : 0;
+	tx_args = args_of(&pair.a, plan, sent);
+	rx_args = args_of(&pair.b, plan, received);
+	if (!(pair.client->caps & FI_DIRECTED_RECV))
+		rx_args.peer = FI_ADDR_UNSPEC;
+	if (multi_receives())
+		post_landing();
+	return NULL;
+}
+
+static void reap(struct harvest *harvest)
+{
+	ssize_t ret;
+
+	do {
+		ret = fi_cq_read(harvest->cq,
+				 (char *)harvest->entries +
+					 harvest->taken * entry_size,
+				 cq_entries);
+		if (ret < 0 && ret != -FI_EAGAIN)
+			client_fail(harvest->cq, ret);
+	} while (ret > 0 && (harvest->taken += ret) < harvest->due);
+	CHECK(harvest->taken <= harvest->due);
+}
+
+static void read_counter(void)
+{
+	uint64_t before;
+
+	do {
+		before = counted;
+		counted = fi_cntr_read(counter);
+	} while (counted != before && counted < issued);
+}
+
+void count_poll(enum count_side side)
+{
+	if (side == COUNT_INITIATOR && counter)
+		read_counter();
+	else
+		reap(&harvests[side]);
+}
+
+void count_post(void)
+{
+	if (form->receive && !unexpected)
+		form->receive(rx_args);
+	transmit(tx_args);
+	if (counter)
+		issued += BATCH_WINDOW;
+	if (!unexpected)
+		return;
+	/* A provider may take in no more than the caller has room for. */
+	count_settle();
+	for (size_t room = 0; room < BATCH_WINDOW; room += cq_entries)
+		reap(received);
+	form->receive(rx_args);
+}
+
+bool count_pending(void)
+{
+	return sent->taken < sent->due || received->taken < received->due ||
+	       counted < issued;
+}
+
+static struct fi_cq_tagged_entry entry_at(const struct harvest *harvest,
+					  size_t index)
+{
+	struct fi_cq_tagged_entry entry = { 0 };
+
+	memcpy(&entry, (char *)harvest->entries + index * entry_size,
+	       entry_size);
+	return entry;
+}
+
+static void check_contexts(const struct harvest *harvest)
+{
+	bool seen[BATCH_WINDOW] = { false };
+
+	for (size_t i = 0; i < harvest->taken; i++) {
+		struct fi_context2 *context = entry_at(harvest, i).op_context;
+		size_t n = context - harvest->contexts;
+
+		CHECK(n < BATCH_WINDOW && !seen[n]);
+		seen[n] = true;
 	}
-
-static const struct mode {
-	const char *name;
-	void (*post)(size_t first, size_t end);
-	struct fx_config config;
-	size_t idle_receives; /* posted first, with tags that nothing matches */
-} modes[] = {
-	{ "msg-send", post_sends, { .type = FI_EP_MSG }, 0 },
-	{ "msg-write", post_writes, { .type = FI_EP_MSG }, 0 },
-	{ "dgram-send", post_sends, { .type = FI_EP_DGRAM }, 0 },
-	{ "rdm-tagged", post_tagged, RDM(.caps = FI_TAGGED), 0 },
-	{ "msg-send-safe", post_sends, { .threading = FI_THREAD_SAFE }, 0 },
-	{ "rdm-tagged-safe", post_tagged, RDM(.caps = FI_TAGGED, .threading = FI_THREAD_SAFE), 0 },
-	{ "match-10", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10 },
-	{ "match-10000", post_tagged, RDM(.caps = FI_TAGGED, .queue_size = DEEP_QUEUE), 10000 },
-}, *mode;
-
-bool count_open(const char *name, size_t messages, struct count_arrays *arrays)
-{
-	struct fx_config config;
-
-	for (mode = modes; strcmp(mode->name, name) != 0;)
-		if (++mode == modes + FX_COUNT(modes))
-			return false;
-	CHECK(messages * WORD <= BUFFER);
-	config = mode->config;
-	if (!config.threading)
-		config.threading = FI_THREAD_DOMAIN;
-	config.cq_format = FI_CQ_FORMAT_CONTEXT;
-	config.buf_size = BUFFER;
-	fx_pair_open(&pair, &config);
-	/* An RDM endpoint connects on first use. */
-	fx_checked_send(a, WORD);
-	for (size_t i = 0; i < mode->idle_receives; i++)
-		CHECK_OK(fi_trecv(b->ep, NULL, 0, NULL, FI_ADDR_UNSPEC,
-				  BUFFER + i, 0, NULL));
-	*arrays = (struct count_arrays){ (void *)a->buf, (void *)b->buf };
-	return true;
 }
 
-void count_post(size_t first, size_t window)
+static void check_receive(size_t index)
 {
-	mode->post(first * WORD, (first + window) * WORD);
+	struct fi_cq_tagged_entry entry = entry_at(received, index);
+
+	if (pair.client->cq_format == FI_CQ_FORMAT_CONTEXT)
+		return;
+	CHECK_EQ(entry.len, rx_args.size);
+	if (form->cq_data)
+		CHECK_EQ(entry.data, FORM_CQ_DATA);
+	if (multi_receives())
+		memcpy(rx_args.buf + index * entry.len, entry.buf, entry.len);
 }
 
-static void reap(struct fid_cq *cq, size_t left)
+void count_verify(void)
 {
-	struct fi_cq_entry entries[COUNT_REAP];
-
-	while (left) {
-		ssize_t ret = fi_cq_read(cq, entries, COUNT_REAP);
-
-		if (ret > 0) {
-			left -= ret;
-			continue;
-		}
-		CHECK_EQ(ret, -FI_EAGAIN);
-		fx_progress(a);
-		count_wait();
-	}
-}
-
-void count_reap(size_t window)
-{
-	reap(a->tx_cq, window);
-	if (mode->post == post_sends || mode->post == post_tagged)
-		reap(b->rx_cq, window);
+	CHECK_EQ(counted, issued);
+	check_contexts(sent);
+	if (!multi_receives())
+		check_contexts(received);
+	for (size_t i = 0; i < received->taken; i++)
+		check_receive(i);
+	sent->taken = received->taken = 0;
 }
 
 void count_close(void)
 {
-	/* ofi_rxm 1.17 crashes if it is closed with work left to do. */
-	fx_expect_quiet(a);
-	fx_expect_quiet(b);
-	fx_pair_close(&pair);
+	client_close(&pair);
 }

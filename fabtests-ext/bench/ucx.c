@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The instruction benchmark's transport over UCX's tagged calls.  scripts/bench
- * compiles it, against the release that it compares with.
+ * The instruction benchmark's subject for UCX, which does each form in the way
+ * that its own clients would.  scripts/bench compiles it, against the release
+ * that it compares with.
  */
 #include <rdma/fi_errno.h>
 #include <ucp/api/ucp.h>
@@ -9,15 +10,18 @@
 #include "../common/harness.h"
 #include "count.h"
 
-#define WORD sizeof(uint64_t)
-
-const char count_modes[] = "rdm-tagged";
+#define SYNC_BIT (1ULL << 50)
+#define AM_ID 1
 
 static ucp_context_h context;
-static ucp_worker_h sender, receiver;
+static ucp_worker_h workers[2];
 static ucp_ep_h ep;
-static uint64_t *from, *to;
-static size_t pending;
+static bool threaded, unexpected;
+static ucp_mem_h from_memh, to_memh;
+static ucp_rkey_h rkey;
+static ucp_request_param_t tx_param, rx_param;
+static struct count_plan plan;
+static size_t pending, landed;
 
 /*
  * For the harness's checks.  Linking libfabric would load the system's
@@ -41,84 +45,271 @@ static void received(void *request, ucs_status_t status,
 	sent(request, status, unused);
 }
 
-static void track(ucs_status_ptr_t request)
+/* Like a multi-receive buffer, this leaves the payload with the application. */
+static ucs_status_t arrived(void *unused, const void *header, size_t header_len,
+			    void *data, size_t len,
+			    const ucp_am_recv_param_t *param)
 {
-	CHECK(!UCS_PTR_IS_ERR(request));
-	pending += request != NULL;
+	memcpy(plan.to + landed, data, len);
+	landed += len;
+	pending--;
+	return UCS_OK;
 }
 
-void count_post(size_t first, size_t window)
+static inline void track(ucs_status_ptr_t request)
 {
-	static const ucp_request_param_t on_receive = {
-		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv = received
-	};
-	static const ucp_request_param_t on_send = {
-		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = sent
-	};
-
-	for (size_t n = first; n < first + window; n++)
-		track(ucp_tag_recv_nbx(receiver, &to[n], WORD, n, UINT64_MAX,
-				       &on_receive));
-	for (size_t n = first; n < first + window; n++)
-		track(ucp_tag_send_nbx(ep, &from[n], WORD, n, &on_send));
+	if (request) {
+		CHECK(!UCS_PTR_IS_ERR(request));
+		pending++;
+	}
 }
 
-/* Short sends complete in the call; one poll a window frees their slots. */
-void count_reap(size_t window)
+static const ucp_request_param_t on_completion = {
+	.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = sent
+};
+
+/* Defines a function that makes a window of calls, with n, from, to and size. */
+#define LOOP(name, call)                                                       \
+	static void name(void)                                                 \
+	{                                                                      \
+		char *from = plan.from, *to = plan.to;                         \
+		const size_t size = plan.size;                                 \
+                                                                               \
+		for (size_t n = 0; n < BATCH_WINDOW;                           \
+		     n++, from += size, to += size)                            \
+			track(call);                                           \
+	}
+
+/* UCX reads a vector until its operation ends, so each has its own. */
+static ucp_dt_iov_t tx_iovs[BATCH_WINDOW][2], rx_iovs[BATCH_WINDOW][2];
+
+static inline ucp_dt_iov_t *halves(ucp_dt_iov_t *iov, char *buf, size_t size)
 {
-	ucp_worker_progress(sender);
-	while (pending)
-		if (!ucp_worker_progress(receiver) &&
-		    !ucp_worker_progress(sender))
-			count_wait();
+	iov[0] = (ucp_dt_iov_t){ buf + size / 2, size / 2 };
+	iov[1] = (ucp_dt_iov_t){ buf, size / 2 };
+	return iov;
 }
 
-static ucp_worker_h new_worker(void)
+static inline const ucp_request_param_t *fetching(size_t n)
+{
+	tx_param.reply_buffer = &plan.fetched[n];
+	return &tx_param;
+}
+
+LOOP(post_recv, ucp_tag_recv_nbx(workers[COUNT_TARGET], to, size, n, ~SYNC_BIT,
+				 &rx_param))
+LOOP(post_recvv,
+     ucp_tag_recv_nbx(workers[COUNT_TARGET], halves(rx_iovs[n], to, size), 2, n,
+		      ~SYNC_BIT, &rx_param))
+LOOP(post_send, ucp_tag_send_nbx(ep, from, size, n, &tx_param))
+LOOP(post_sendv,
+     ucp_tag_send_nbx(ep, halves(tx_iovs[n], from, size), 2, n, &tx_param))
+LOOP(post_am, ucp_am_send_nbx(ep, AM_ID, NULL, 0, from, size, &tx_param))
+LOOP(post_put, ucp_put_nbx(ep, from, size, (uintptr_t)to, rkey, &tx_param))
+LOOP(post_get, ucp_get_nbx(ep, to, size, (uintptr_t)from, rkey, &tx_param))
+LOOP(post_add, ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, from, 1, (uintptr_t)to,
+				 rkey, &tx_param))
+LOOP(post_fetch_add, ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, from, 1,
+				       (uintptr_t)to, rkey, fetching(n)))
+
+static void await_ams(void)
+{
+	pending += BATCH_WINDOW;
+	landed = 0;
+}
+
+static const struct form {
+	const char *name;
+	enum count_effect effect;
+	void (*transmit)(void), (*receive)(void);
+} forms[] = {
+	{ "tsend", COUNT_MESSAGE, post_send, post_recv },
+	{ "tsendv", COUNT_MESSAGE, post_sendv, post_recvv },
+	{ "tsendmsg", COUNT_MESSAGE, post_send, post_recv },
+	{ "tsenddata", COUNT_MESSAGE, post_send, post_recv },
+	{ "tinject", COUNT_MESSAGE, post_send, post_recv },
+	{ "send", COUNT_MESSAGE, post_send, post_recv },
+	{ "multi-recv", COUNT_MESSAGE, post_am, await_ams },
+	{ "write", COUNT_WRITE, post_put, NULL },
+	{ "writemsg", COUNT_WRITE, post_put, NULL },
+	{ "inject-write", COUNT_WRITE, post_put, NULL },
+	{ "read", COUNT_READ, post_get, NULL },
+	{ "readmsg", COUNT_READ, post_get, NULL },
+	{ "inject-add", COUNT_ADD, post_add, NULL },
+	{ "fetch-add", COUNT_FETCH_ADD, post_fetch_add, NULL },
+}, *form;
+
+void count_post(void)
+{
+	if (form->receive && !unexpected)
+		form->receive();
+	form->transmit();
+	/* Only a flush tells that a put or an addition has reached memory. */
+	if (plan.effect == COUNT_WRITE || plan.effect == COUNT_ADD)
+		track(ucp_ep_flush_nbx(ep, &on_completion));
+	if (unexpected && form->receive) {
+		count_settle();
+		ucp_worker_progress(workers[COUNT_TARGET]);
+		form->receive();
+	}
+}
+
+void count_poll(enum count_side side)
+{
+	while (ucp_worker_progress(workers[side]) && pending)
+		;
+}
+
+bool count_pending(void)
+{
+	return pending;
+}
+
+/* The callbacks have checked each status. */
+void count_verify(void)
+{
+}
+
+static ucp_worker_h open_worker(void)
 {
 	const ucp_worker_params_t params = {
 		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-		.thread_mode = UCS_THREAD_MODE_SINGLE,
+		.thread_mode = threaded ? UCS_THREAD_MODE_MULTI :
+					  UCS_THREAD_MODE_SINGLE,
 	};
+	ucp_worker_attr_t attr = { .field_mask =
+					   UCP_WORKER_ATTR_FIELD_THREAD_MODE };
 	ucp_worker_h worker;
 
 	CHECK_OK(ucp_worker_create(context, &params, &worker));
+	CHECK_OK(ucp_worker_query(worker, &attr));
+	CHECK_EQ(attr.thread_mode, params.thread_mode);
 	return worker;
 }
 
-bool count_open(const char *mode, size_t messages, struct count_arrays *arrays)
+static void open_context(void)
 {
-	const ucp_params_t params = { .field_mask = UCP_PARAM_FIELD_FEATURES,
-				      .features = UCP_FEATURE_TAG };
+	const ucp_params_t params = {
+		.field_mask = UCP_PARAM_FIELD_FEATURES,
+		.features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA |
+			    UCP_FEATURE_AMO64,
+	};
+
+	CHECK_OK(ucp_init(&params, NULL, &context));
+}
+
+/* Workers are slow to open, so each kind is opened once and serves many cells. */
+static void use_workers(void)
+{
+	static struct {
+		ucp_worker_h workers[2];
+		ucp_ep_h ep;
+	} kinds[2];
+	const ucp_am_handler_param_t handler = {
+		.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+			      UCP_AM_HANDLER_PARAM_FIELD_CB,
+		.id = AM_ID,
+		.cb = arrived,
+	};
 	ucp_ep_params_t peer = { .field_mask =
 					 UCP_EP_PARAM_FIELD_REMOTE_ADDRESS };
+	ucp_worker_h *pair = kinds[threaded].workers;
 	ucp_address_t *address;
 	size_t len;
 
-	if (strcmp(mode, count_modes) != 0)
-		return false;
-	/* RC carries the messages, and UD sets it up. */
-	CHECK_OK(setenv("UCX_TLS", "rc_verbs,ud_verbs", 1));
-	CHECK_OK(ucp_init(&params, NULL, &context));
-	sender = new_worker();
-	receiver = new_worker();
-	CHECK_OK(ucp_worker_get_address(receiver, &address, &len));
-	peer.address = address;
-	CHECK_OK(ucp_ep_create(sender, &peer, &ep));
-	ucp_worker_release_address(receiver, address);
+	if (!kinds[threaded].ep) {
+		pair[COUNT_INITIATOR] = open_worker();
+		pair[COUNT_TARGET] = open_worker();
+		CHECK_OK(ucp_worker_set_am_recv_handler(pair[COUNT_TARGET],
+							&handler));
+		CHECK_OK(ucp_worker_get_address(pair[COUNT_TARGET], &address,
+						&len));
+		peer.address = address;
+		CHECK_OK(ucp_ep_create(pair[COUNT_INITIATOR], &peer,
+				       &kinds[threaded].ep));
+		ucp_worker_release_address(pair[COUNT_TARGET], address);
+	}
+	memcpy(workers, pair, sizeof(workers));
+	ep = kinds[threaded].ep;
+}
 
-	from = calloc(2 * messages, WORD);
-	CHECK(from);
-	to = from + messages;
-	count_post(0, 1);
-	count_reap(1);
-	*arrays = (struct count_arrays){ from, to };
-	return true;
+static ucp_mem_h map(void *buf)
+{
+	const ucp_mem_map_params_t params = {
+		.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+			      UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+		.address = buf,
+		.length = BATCH_WINDOW * plan.size,
+	};
+	ucp_mem_h memh;
+
+	CHECK_OK(ucp_mem_map(context, &params, &memh));
+	return memh;
+}
+
+static void share_key(ucp_mem_h memh)
+{
+	void *packed;
+	size_t len;
+
+	CHECK_OK(ucp_rkey_pack(context, memh, &packed, &len));
+	CHECK_OK(ucp_ep_rkey_unpack(ep, packed, &rkey));
+	ucp_rkey_buffer_release(packed);
+}
+
+static void set_datatype(ucp_request_param_t *param, ucp_datatype_t datatype)
+{
+	param->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+	param->datatype = datatype;
+}
+
+static void prepare_params(bool registered)
+{
+	tx_param = rx_param = on_completion;
+	rx_param.cb.recv = received;
+	if (form->transmit == post_sendv) {
+		set_datatype(&tx_param, ucp_dt_make_iov());
+		set_datatype(&rx_param, ucp_dt_make_iov());
+	} else if (form->transmit == post_am) {
+		tx_param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+		tx_param.flags = UCP_AM_SEND_FLAG_EAGER;
+	} else if (plan.effect == COUNT_ADD || plan.effect == COUNT_FETCH_ADD) {
+		set_datatype(&tx_param, ucp_dt_make_contig(plan.size));
+		if (plan.effect == COUNT_FETCH_ADD)
+			tx_param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+	} else if (registered) {
+		tx_param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+		tx_param.memh = plan.effect == COUNT_READ ? to_memh : from_memh;
+		rx_param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+		rx_param.memh = to_memh;
+	}
+}
+
+const char *count_open(const struct cell *cell, struct count_plan *new)
+{
+	for (form = forms; strcmp(form->name, cell->form) != 0;)
+		if (++form == forms + FX_COUNT(forms))
+			FAIL("there is no form %s", cell->form);
+	plan = (struct count_plan){ .effect = form->effect,
+				    .size = cell->number };
+	count_allocate(&plan);
+	*new = plan;
+	threaded = cell->safe;
+	unexpected = cell->unexpected;
+
+	if (!context)
+		open_context();
+	use_workers();
+	from_memh = map(plan.from);
+	to_memh = map(plan.to);
+	share_key(plan.effect == COUNT_READ ? from_memh : to_memh);
+	prepare_params(cell->registered);
+	return NULL;
 }
 
 void count_close(void)
 {
-	ucp_worker_destroy(sender);
-	ucp_worker_destroy(receiver);
-	ucp_cleanup(context);
-	free(from);
+	ucp_rkey_destroy(rkey);
+	CHECK_OK(ucp_mem_unmap(context, from_memh));
+	CHECK_OK(ucp_mem_unmap(context, to_memh));
 }

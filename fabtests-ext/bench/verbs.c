@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The instruction benchmark's floor: bare libibverbs, with every send inline
- * and signalled.
+ * The instruction benchmark's floor: bare libibverbs, with every send signalled,
+ * and inline if it is short.
  */
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
@@ -9,19 +9,18 @@
 #include "../common/pair.h"
 #include "count.h"
 
-#define WORD sizeof(uint64_t)
+#define INLINE_SIZE 220
 #define DEPTH 256
 #define QKEY 0x1234
 
-const char count_modes[] = "msg-send|msg-write|dgram-send";
-
 static struct rdma_cm_id *id;
 static struct ibv_pd *pd;
-static struct ibv_mr *mr;
+static struct ibv_mr *from_mr, *to_mr, *grh_mr;
 static struct ibv_ah *ah;
 static struct ibv_qp *sender, *receiver;
-static uint64_t *from, *to;
-static struct ibv_grh *grh;
+static struct count_plan plan;
+static struct ibv_grh grh;
+static size_t due[2];
 static bool datagrams, writes;
 static struct ibv_sge send_sge, receive_sge[2];
 static struct ibv_send_wr send_wr;
@@ -54,7 +53,7 @@ static struct ibv_qp *create_qp(void)
 	struct ibv_qp_init_attr init = {
 		.send_cq = cq,
 		.recv_cq = cq,
-		.cap = { DEPTH, DEPTH, 1, 2, WORD },
+		.cap = { DEPTH, DEPTH, 1, 2, INLINE_SIZE },
 		.qp_type = datagrams ? IBV_QPT_UD : IBV_QPT_RC,
 	};
 	struct ibv_qp *qp;
@@ -119,19 +118,22 @@ static void open_qps(void)
 /* Made once, so that the floor holds no work that a program could avoid. */
 static void prepare_requests(void)
 {
-	send_sge = receive_sge[1] = (struct ibv_sge){ 0, WORD, mr->lkey };
+	send_sge = (struct ibv_sge){ 0, plan.size, from_mr->lkey };
+	receive_sge[1] = (struct ibv_sge){ 0, plan.size, to_mr->lkey };
 	receive_sge[0] =
-		(struct ibv_sge){ (uintptr_t)grh, sizeof(*grh), mr->lkey };
+		(struct ibv_sge){ (uintptr_t)&grh, sizeof(grh), grh_mr->lkey };
 	receive_wr = (struct ibv_recv_wr){ .sg_list = receive_sge + !datagrams,
 					   .num_sge = 1 + datagrams };
 	send_wr = (struct ibv_send_wr){
 		.sg_list = &send_sge,
 		.num_sge = 1,
 		.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_SEND,
-		.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
+		.send_flags = IBV_SEND_SIGNALED,
 	};
+	if (plan.size <= INLINE_SIZE)
+		send_wr.send_flags |= IBV_SEND_INLINE;
 	if (writes)
-		send_wr.wr.rdma.rkey = mr->rkey;
+		send_wr.wr.rdma.rkey = to_mr->rkey;
 	if (datagrams) {
 		send_wr.wr.ud.ah = ah;
 		send_wr.wr.ud.remote_qpn = receiver->qp_num;
@@ -139,73 +141,84 @@ static void prepare_requests(void)
 	}
 }
 
-bool count_open(const char *mode, size_t messages, struct count_arrays *arrays)
+static struct ibv_mr *register_memory(void *buf, size_t len)
 {
-	size_t size = 2 * messages * WORD + sizeof(*grh);
-	union fx_sockaddr addr;
+	struct ibv_mr *mr = ibv_reg_mr(
+		pd, buf, len, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
 
-	datagrams = !strcmp(mode, "dgram-send");
-	writes = !strcmp(mode, "msg-write");
-	if (!datagrams && !writes && strcmp(mode, "msg-send") != 0)
-		return false;
+	CHECK(mr);
+	return mr;
+}
 
-	addr = fx_sockaddr(fx_env("BRAID_ADDR"), 0);
+const char *count_open(const struct cell *cell, struct count_plan *new)
+{
+	union fx_sockaddr addr = fx_sockaddr(fx_env("BRAID_ADDR"), 0);
+
+	datagrams = !strcmp(cell->client, "dgram");
+	writes = !strcmp(cell->form, "write");
+	if (!writes && strcmp(cell->form, "send") != 0)
+		FAIL("there is no form %s", cell->form);
+	plan = (struct count_plan){ .effect = writes ? COUNT_WRITE :
+						       COUNT_MESSAGE,
+				    .size = cell->number };
+	count_allocate(&plan);
+	*new = plan;
+
 	CHECK_OK(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
 	CHECK_OK(rdma_bind_addr(id, &addr.sa));
 	CHECK(id->verbs);
 	pd = ibv_alloc_pd(id->verbs);
-	from = calloc(1, size);
-	CHECK(pd && from);
-	to = from + messages;
-	grh = (struct ibv_grh *)(to + messages);
-	mr = ibv_reg_mr(pd, from, size,
-			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-	CHECK(mr);
+	CHECK(pd);
+	from_mr = register_memory(plan.from, BATCH_WINDOW * plan.size);
+	to_mr = register_memory(plan.to, BATCH_WINDOW * plan.size);
+	grh_mr = register_memory(&grh, sizeof(grh));
 	open_qps();
 	prepare_requests();
-	*arrays = (struct count_arrays){ from, to };
-	return true;
+	return NULL;
 }
 
-void count_post(size_t first, size_t window)
+void count_post(void)
 {
+	const uintptr_t from = (uintptr_t)plan.from, to = (uintptr_t)plan.to;
+	const size_t size = plan.size, end = BATCH_WINDOW * size;
+	const bool one_sided = writes;
 	struct ibv_send_wr *bad_send;
 	struct ibv_recv_wr *bad_receive;
 
-	for (size_t n = first; !writes && n < first + window; n++) {
-		receive_sge[1].addr = (uintptr_t)&to[n];
+	for (size_t at = 0; !one_sided && at < end; at += size) {
+		receive_sge[1].addr = to + at;
 		CHECK_OK(ibv_post_recv(receiver, &receive_wr, &bad_receive));
 	}
-	for (size_t n = first; n < first + window; n++) {
-		send_sge.addr = (uintptr_t)&from[n];
-		if (writes)
-			send_wr.wr.rdma.remote_addr = (uintptr_t)&to[n];
+	for (size_t at = 0; at < end; at += size) {
+		send_sge.addr = from + at;
+		if (one_sided)
+			send_wr.wr.rdma.remote_addr = to + at;
 		CHECK_OK(ibv_post_send(sender, &send_wr, &bad_send));
 	}
+	due[COUNT_INITIATOR] = BATCH_WINDOW;
+	due[COUNT_TARGET] = one_sided ? 0 : BATCH_WINDOW;
 }
 
-static void reap(struct ibv_cq *cq, size_t left)
+void count_poll(enum count_side side)
 {
-	struct ibv_wc wc[COUNT_REAP];
+	struct ibv_qp *qp = side == COUNT_INITIATOR ? sender : receiver;
+	struct ibv_wc wc[BATCH_WINDOW];
+	int count = ibv_poll_cq(qp->send_cq, BATCH_WINDOW, wc);
 
-	while (left) {
-		int count = ibv_poll_cq(cq, COUNT_REAP, wc);
-
-		if (count <= 0) {
-			CHECK_OK(count);
-			count_wait();
-		}
-		for (int i = 0; i < count; i++)
-			CHECK_OK(wc[i].status);
-		left -= count;
-	}
+	CHECK(count >= 0);
+	for (int i = 0; i < count; i++)
+		CHECK_OK(wc[i].status);
+	due[side] -= count;
 }
 
-void count_reap(size_t window)
+bool count_pending(void)
 {
-	reap(sender->send_cq, window);
-	if (!writes)
-		reap(receiver->recv_cq, window);
+	return due[COUNT_INITIATOR] || due[COUNT_TARGET];
+}
+
+/* Any program has to look at each status, so the poll has done that. */
+void count_verify(void)
+{
 }
 
 static void destroy_qp(struct ibv_qp *qp)
@@ -221,8 +234,9 @@ void count_close(void)
 	destroy_qp(sender);
 	destroy_qp(receiver);
 	CHECK_OK(ibv_destroy_ah(ah));
-	CHECK_OK(ibv_dereg_mr(mr));
+	CHECK_OK(ibv_dereg_mr(from_mr));
+	CHECK_OK(ibv_dereg_mr(to_mr));
+	CHECK_OK(ibv_dereg_mr(grh_mr));
 	CHECK_OK(ibv_dealloc_pd(pd));
 	CHECK_OK(rdma_destroy_id(id));
-	free(from);
 }
