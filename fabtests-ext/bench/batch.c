@@ -85,8 +85,7 @@ void batch_settle(void)
 	}
 }
 
-/* A batch is long enough to take in work that is done only now and then. */
-static size_t batch_windows(size_t size)
+size_t batch_windows(size_t size)
 {
 	size_t windows = BATCH_BYTES / (BATCH_WINDOW * size);
 
@@ -95,10 +94,10 @@ static size_t batch_windows(size_t size)
 	return windows ? windows : 1;
 }
 
-void batch_measure(const char *cell, size_t size, void (*window)(uint64_t seed))
+void batch_measure(const char *cell, size_t size, size_t windows,
+		   void (*window)(uint64_t seed))
 {
 	static uint64_t seed;
-	size_t windows = batch_windows(size);
 	char label[128];
 
 	pause_length =

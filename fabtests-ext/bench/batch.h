@@ -23,11 +23,15 @@ void batch_start(void);
 /* Speeds up a long preparation, at the price of translating all code anew. */
 void batch_suspend(void);
 
+/* Enough windows for a batch to take in work that is done only now and then. */
+size_t batch_windows(size_t size);
+
 /*
  * Calls window() until the counted batches are dumped.  It gets a new seed each
  * time, and must count only between BATCH_COUNT() and BATCH_UNCOUNT().
  */
-void batch_measure(const char *cell, size_t size, void (*window)(uint64_t seed));
+void batch_measure(const char *cell, size_t size, size_t windows,
+		   void (*window)(uint64_t seed));
 
 /* Gives the device time to do all that was posted, so that no poll spins. */
 void batch_settle(void);
@@ -35,7 +39,8 @@ void batch_settle(void);
 /* Zeroed pages for a window of payloads, which last as long as the program. */
 void *batch_buffer(size_t size);
 
-/* Makes each of a window's payloads differ from all before it in this buffer. */
+/* Makes each of a window's payloads differ from all before it in this buffer.
+ */
 void batch_stamp(void *buf, size_t size, uint64_t seed);
 
 #endif /* FX_BATCH_H */

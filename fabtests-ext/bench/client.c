@@ -243,6 +243,16 @@ bool client_open(struct client_pair *pair, const struct cell *cell,
 	return true;
 }
 
+fi_addr_t client_join(struct client_pair *pair, const struct cell *cell,
+		      struct fx_side *side)
+{
+	*side = (struct fx_side){ .info = pair->a.info, .buf = pair->a.buf };
+	open_side(side, pair->client, cell, 1);
+	open_endpoint(side, pair->client);
+	side->peer_addr = fx_insert(side, pair->b.ep);
+	return fx_insert(&pair->b, side->ep);
+}
+
 #define CLOSE(object)                                                          \
 	do {                                                                   \
 		if (object)                                                    \
@@ -264,6 +274,12 @@ static void close_side(struct fx_side *side, bool with_domain)
 		CLOSE(side->domain);
 		CLOSE(side->fabric);
 	}
+}
+
+void client_leave(struct fx_side *side)
+{
+	CLOSE(side->ep);
+	close_side(side, true);
 }
 
 void client_close(struct client_pair *pair)

@@ -41,6 +41,14 @@ bool client_open(struct client_pair *pair, const struct cell *cell,
 		 const struct count_plan *plan, size_t rx_size);
 void client_close(struct client_pair *pair);
 
+/*
+ * Opens a further RDM peer of b, in a domain of its own, and returns b's
+ * address for it.  It must leave before the pair is closed.
+ */
+fi_addr_t client_join(struct client_pair *pair, const struct cell *cell,
+		      struct fx_side *side);
+void client_leave(struct fx_side *side);
+
 /* Ends the program with the cause of a failed fi_cq_read(). */
 _Noreturn void client_fail(struct fid_cq *cq, ssize_t ret);
 

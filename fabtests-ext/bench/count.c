@@ -117,7 +117,9 @@ int main(int argc, char **argv)
 			printf("skipped %s: %s\n", cell.name, obstacle);
 			continue;
 		}
-		batch_measure(cell.name, plan.size, run_window);
+		if (!plan.windows)
+			plan.windows = batch_windows(plan.size);
+		batch_measure(cell.name, plan.size, plan.windows, run_window);
 		count_close();
 		printf("counted %s in %.1f s\n", cell.name, fx_now() - start);
 		fflush(stdout);

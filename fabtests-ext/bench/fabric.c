@@ -83,8 +83,8 @@ const char *count_open(const struct cell *cell, struct count_plan *plan)
 		return "the provider does not offer what the client asks";
 
 	message = form->effect == COUNT_MESSAGE;
-	injects = form->inject &&
-		  plan->size <= pair.a.info->tx_attr->inject_size;
+	injects =
+		form->inject && plan->size <= pair.a.info->tx_attr->inject_size;
 	transmit = injects ? form->inject : form->transmit;
 	unexpected = cell->unexpected;
 	CHECK(transmit && (form->receive || !unexpected));

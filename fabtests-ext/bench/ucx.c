@@ -68,7 +68,8 @@ static const ucp_request_param_t on_completion = {
 	.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = sent
 };
 
-/* Defines a function that makes a window of calls, with n, from, to and size. */
+/* Defines a function that makes a window of calls, with n, from, to and size.
+ */
 #define LOOP(name, call)                                                       \
 	static void name(void)                                                 \
 	{                                                                      \
@@ -96,8 +97,8 @@ static inline const ucp_request_param_t *fetching(size_t n)
 	return &tx_param;
 }
 
-LOOP(post_recv, ucp_tag_recv_nbx(workers[COUNT_TARGET], to, size, n, ~SYNC_BIT,
-				 &rx_param))
+LOOP(post_recv,
+     ucp_tag_recv_nbx(workers[COUNT_TARGET], to, size, n, ~SYNC_BIT, &rx_param))
 LOOP(post_recvv,
      ucp_tag_recv_nbx(workers[COUNT_TARGET], halves(rx_iovs[n], to, size), 2, n,
 		      ~SYNC_BIT, &rx_param))
@@ -174,8 +175,8 @@ static ucp_worker_h open_worker(void)
 {
 	const ucp_worker_params_t params = {
 		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-		.thread_mode = threaded ? UCS_THREAD_MODE_MULTI :
-					  UCS_THREAD_MODE_SINGLE,
+		.thread_mode = threaded ? UCS_THREAD_MODE_MULTI
+					: UCS_THREAD_MODE_SINGLE,
 	};
 	ucp_worker_attr_t attr = { .field_mask =
 					   UCP_WORKER_ATTR_FIELD_THREAD_MODE };
@@ -198,7 +199,8 @@ static void open_context(void)
 	CHECK_OK(ucp_init(&params, NULL, &context));
 }
 
-/* Workers are slow to open, so each kind is opened once and serves many cells. */
+/* Workers are slow to open, so each kind is opened once and serves many cells.
+ */
 static void use_workers(void)
 {
 	static struct {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The instruction benchmark's floor: bare libibverbs, with every send signalled,
- * and inline if it is short.
+ * The instruction benchmark's floor: bare libibverbs, with every send
+ * signalled, and inline if it is short.
  */
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
@@ -158,8 +158,8 @@ const char *count_open(const struct cell *cell, struct count_plan *new)
 	writes = !strcmp(cell->form, "write");
 	if (!writes && strcmp(cell->form, "send") != 0)
 		FAIL("there is no form %s", cell->form);
-	plan = (struct count_plan){ .effect = writes ? COUNT_WRITE :
-						       COUNT_MESSAGE,
+	plan = (struct count_plan){ .effect = writes ? COUNT_WRITE
+						     : COUNT_MESSAGE,
 				    .size = cell->number };
 	count_allocate(&plan);
 	*new = plan;
