@@ -116,13 +116,20 @@ void batch_measure(const char *cell, size_t size, size_t windows,
 	}
 }
 
+/*
+ * A registration cache watches whole mappings, and unmapping a part of one
+ * waits for its thread, which valgrind would never let run.  The guard pages
+ * keep the kernel from merging a buffer with memory that might be unmapped.
+ */
 void *batch_buffer(size_t size)
 {
-	void *buf = mmap(NULL, BATCH_WINDOW * size, PROT_READ | PROT_WRITE,
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), len = BATCH_WINDOW * size;
+	char *buf = mmap(NULL, page + len + page, PROT_NONE,
 			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	CHECK(buf != MAP_FAILED);
-	return buf;
+	CHECK_OK(mprotect(buf + page, len, PROT_READ | PROT_WRITE));
+	return buf + page;
 }
 
 /*

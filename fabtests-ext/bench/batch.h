@@ -39,8 +39,7 @@ void batch_settle(void);
 /* Zeroed pages for a window of payloads, which last as long as the program. */
 void *batch_buffer(size_t size);
 
-/* Makes each of a window's payloads differ from all before it in this buffer.
- */
+/* Makes each of a window's payloads differ from all that the buffer held. */
 void batch_stamp(void *buf, size_t size, uint64_t seed);
 
 #endif /* FX_BATCH_H */

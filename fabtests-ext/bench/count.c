@@ -107,6 +107,8 @@ int main(int argc, char **argv)
 			argv[0]);
 		return 2;
 	}
+	/* The measure script follows these lines to learn which cell failed. */
+	setvbuf(stdout, NULL, _IOLBF, 0);
 	batch_start();
 	for (int i = 1; i < argc; i++) {
 		struct cell cell = cell_parse(argv[i]);
@@ -122,7 +124,6 @@ int main(int argc, char **argv)
 		batch_measure(cell.name, plan.size, plan.windows, run_window);
 		count_close();
 		printf("counted %s in %.1f s\n", cell.name, fx_now() - start);
-		fflush(stdout);
 	}
 	return 0;
 }

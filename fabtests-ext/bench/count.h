@@ -17,15 +17,13 @@ enum count_side {
 enum count_effect {
 	COUNT_MESSAGE,
 	COUNT_WRITE,
-	COUNT_READ, /* "from" is the target's memory, and "to" the initiator's
-		     */
+	COUNT_READ, /* "from" is the target's memory */
 	COUNT_ADD,
 	COUNT_FETCH_ADD,
 	COUNT_NOTHING,
 };
 
-/* Operation n of a window goes from piece n of one buffer to that of the other.
- */
+/* Operation n of a window goes from piece n of "from" to piece n of "to". */
 struct count_plan {
 	enum count_effect effect;
 	size_t size;
@@ -43,8 +41,9 @@ void count_settle(void);
 /* Polls both sides once, for a caller whose post found a full queue. */
 void count_make_room(void);
 
-/* The subject provides the rest.  This returns NULL, or why it skips the cell.
- */
+/* The subject provides the functions below. */
+
+/* Returns NULL, or the reason why the subject skips the cell. */
 const char *count_open(const struct cell *cell, struct count_plan *plan);
 
 /* Posts a window of operations, and their receives. */

@@ -242,7 +242,7 @@ bool count_pending(void)
 	return due;
 }
 
-/* The loop compares the payloads, which shows that each message met its match.
+/* count.c compares the payloads, which shows that each message met its match.
  */
 void count_verify(void)
 {

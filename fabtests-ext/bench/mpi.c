@@ -146,12 +146,19 @@ int main(int argc, char **argv)
 	payloads = batch_buffer(LARGEST);
 	expected = batch_buffer(LARGEST);
 	batch_start();
+	CHECK_OK(MPI_Barrier(MPI_COMM_WORLD));
 	for (int i = 2; i < argc; i++) {
+		double start = fx_now();
+
 		size = cell_parse(argv[i]).number;
 		CHECK(size <= LARGEST);
-		CHECK_OK(MPI_Barrier(MPI_COMM_WORLD));
 		batch_measure(argv[i], size, batch_windows(size),
 			      rank == 0 ? send_window : receive_window);
+		CHECK_OK(MPI_Barrier(MPI_COMM_WORLD));
+		if (rank == 1)
+			printf("counted %s in %.1f s\n", argv[i],
+			       fx_now() - start);
+		fflush(stdout);
 	}
 	batch_suspend();
 	CHECK_OK(MPI_Finalize());

@@ -68,8 +68,7 @@ static const ucp_request_param_t on_completion = {
 	.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK, .cb.send = sent
 };
 
-/* Defines a function that makes a window of calls, with n, from, to and size.
- */
+/* Defines a loop over a window, whose call may use n, from, to and size. */
 #define LOOP(name, call)                                                       \
 	static void name(void)                                                 \
 	{                                                                      \
@@ -199,8 +198,7 @@ static void open_context(void)
 	CHECK_OK(ucp_init(&params, NULL, &context));
 }
 
-/* Workers are slow to open, so each kind is opened once and serves many cells.
- */
+/* Workers are slow to open, so one pair of each kind serves all cells. */
 static void use_workers(void)
 {
 	static struct {
