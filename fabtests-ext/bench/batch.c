@@ -8,6 +8,7 @@
 
 #include "../common/harness.h"
 #include "../common/payload.h"
+#include "threads.h"
 
 #define COUNTED_BATCHES 3
 #define MOST_WINDOWS 16
@@ -45,6 +46,7 @@ static void resume(void)
 		return;
 	CALLGRIND_START_INSTRUMENTATION;
 	BATCH_UNCOUNT();
+	threads_counting();
 	instrumented = true;
 }
 
@@ -67,7 +69,7 @@ static long runnable_threads(void)
  * else it has therefore finished when only this thread can run, however slow
  * the emulator is at the moment.  Elsewhere a pause has to do.
  */
-void batch_settle(void)
+static void await_device(void)
 {
 	double since = 0;
 
@@ -83,6 +85,12 @@ void batch_settle(void)
 			fx_idle(&since, "the machine to fall idle");
 		}
 	}
+}
+
+void batch_settle(void)
+{
+	await_device();
+	threads_take_turns(await_device);
 }
 
 size_t batch_windows(size_t size)
@@ -107,13 +115,16 @@ void batch_measure(const char *cell, size_t size, size_t windows,
 	for (int batch = 0; batch <= COUNTED_BATCHES; batch++) {
 		if (batch == 1)
 			CALLGRIND_ZERO_STATS;
-		for (size_t i = 0; i < windows; i++)
+		for (size_t i = 0; i < windows; i++) {
+			threads_hold(true);
 			window(++seed);
+		}
 		snprintf(label, sizeof(label), "%zu %s %d",
 			 windows * BATCH_WINDOW, cell, batch);
 		if (batch)
 			CALLGRIND_DUMP_STATS_AT(label);
 	}
+	threads_hold(false);
 }
 
 /*

@@ -33,7 +33,10 @@ size_t batch_windows(size_t size);
 void batch_measure(const char *cell, size_t size, size_t windows,
 		   void (*window)(uint64_t seed));
 
-/* Gives the device time to do all that was posted, so that no poll spins. */
+/*
+ * Gives the device time to do all that was posted, so that no poll spins, and
+ * gives the subject's threads a turn.
+ */
 void batch_settle(void);
 
 /* Zeroed pages for a window of payloads, which last as long as the program. */

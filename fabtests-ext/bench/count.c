@@ -6,6 +6,7 @@
 #include "count.h"
 
 #include "../common/harness.h"
+#include "threads.h"
 
 #define LARGEST (1 << 20)
 
@@ -35,8 +36,10 @@ void count_allocate(struct count_plan *new)
 void count_settle(void)
 {
 	BATCH_UNCOUNT();
-	if (++rounds > PROMPT_ROUNDS)
+	if (++rounds > PROMPT_ROUNDS) {
+		threads_hold(false);
 		fx_idle(&waiting_since, "a window to complete");
+	}
 	batch_settle();
 	BATCH_COUNT();
 }

@@ -33,7 +33,7 @@ struct count_plan {
 };
 
 /* Gives a plan whose size is set its buffers, which the next call reuses. */
-void count_allocate(struct count_plan *plan);
+void count_allocate(struct count_plan *new);
 
 /* As batch_settle(), for a caller that is counting. */
 void count_settle(void);
@@ -44,7 +44,7 @@ void count_make_room(void);
 /* The subject provides the functions below. */
 
 /* Returns NULL, or the reason why the subject skips the cell. */
-const char *count_open(const struct cell *cell, struct count_plan *plan);
+const char *count_open(const struct cell *cell, struct count_plan *new);
 
 /* Posts a window of operations, and their receives. */
 void count_post(void);

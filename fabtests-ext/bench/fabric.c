@@ -71,20 +71,20 @@ static void post_landing(void)
 	CHECK_OK(fi_recvmsg(pair.b.ep, &msg, FI_MULTI_RECV | FI_COMPLETION));
 }
 
-const char *count_open(const struct cell *cell, struct count_plan *plan)
+const char *count_open(const struct cell *cell, struct count_plan *new)
 {
 	bool message, injects;
 
 	form = form_find(cell->form);
-	*plan = (struct count_plan){ .effect = form->effect,
-				     .size = cell->number };
-	count_allocate(plan);
-	if (!client_open(&pair, cell, plan, 0))
+	*new = (struct count_plan){ .effect = form->effect,
+				    .size = cell->number };
+	count_allocate(new);
+	if (!client_open(&pair, cell, new, 0))
 		return "the provider does not offer what the client asks";
 
 	message = form->effect == COUNT_MESSAGE;
 	injects =
-		form->inject && plan->size <= pair.a.info->tx_attr->inject_size;
+		form->inject && new->size <= pair.a.info->tx_attr->inject_size;
 	transmit = injects ? form->inject : form->transmit;
 	unexpected = cell->unexpected;
 	CHECK(transmit && (form->receive || !unexpected));
@@ -97,8 +97,8 @@ const char *count_open(const struct cell *cell, struct count_plan *plan)
 	sent->due = injects || counter ? 0 : BATCH_WINDOW;
 	received->cq = pair.b.rx_cq;
 	received->due = message ? BATCH_WINDOW : 0;
-	tx_args = args_of(&pair.a, plan, sent);
-	rx_args = args_of(&pair.b, plan, received);
+	tx_args = args_of(&pair.a, new, sent);
+	rx_args = args_of(&pair.b, new, received);
 	if (!(pair.client->caps & FI_DIRECTED_RECV))
 		rx_args.peer = FI_ADDR_UNSPEC;
 	if (multi_receives())

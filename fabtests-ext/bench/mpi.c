@@ -13,17 +13,22 @@
 #include "../common/harness.h"
 #include "batch.h"
 #include "cell.h"
+#include "threads.h"
 
 #define LARGEST (64 << 10)
 
 /* A turn that lasts this long is stuck in a call that needs the other rank. */
 #define STUCK_MILLISECONDS 3000
 
+/* A window that needs more turns is waiting for a connection or a timer. */
+#define PROMPT_TURNS 8
+
 static int rank, own_fifo, peer_fifo;
 static size_t size;
 static char *payloads, *expected;
 static MPI_Request requests[BATCH_WINDOW];
 static int pending;
+static unsigned int turns;
 
 /* For the harness's checks, since MPI brings its own libfabric or none. */
 const char *fi_strerror(int errnum)
@@ -44,6 +49,8 @@ static int open_fifo(const char *directory, int reader)
 
 static void give_turn(void)
 {
+	if (++turns > PROMPT_TURNS)
+		threads_hold(false);
 	batch_settle();
 	CHECK_EQ(write(peer_fifo, &pending, sizeof(pending)), sizeof(pending));
 }
@@ -52,6 +59,7 @@ static void make_progress(void)
 {
 	int found;
 
+	threads_hold(false);
 	BATCH_COUNT();
 	CHECK_OK(MPI_Iprobe(!rank, BATCH_WINDOW, MPI_COMM_WORLD, &found,
 			    MPI_STATUS_IGNORE));
@@ -85,6 +93,7 @@ static void post(void)
 	}
 	BATCH_UNCOUNT();
 	pending = BATCH_WINDOW;
+	turns = 0;
 }
 
 static void reap(void)

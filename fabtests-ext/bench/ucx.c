@@ -10,13 +10,14 @@
 #include "../common/harness.h"
 #include "count.h"
 
-#define SYNC_BIT (1ULL << 50)
+/* UCX has a call for synchronous sends, so its clients need ignore no bit. */
+#define WHOLE_TAG UINT64_MAX
 #define AM_ID 1
 
 static ucp_context_h context;
 static ucp_worker_h workers[2];
 static ucp_ep_h ep;
-static bool threaded, unexpected;
+static bool threaded, unexpected, flushes;
 static ucp_mem_h from_memh, to_memh;
 static ucp_rkey_h rkey;
 static ucp_request_param_t tx_param, rx_param;
@@ -97,10 +98,10 @@ static inline const ucp_request_param_t *fetching(size_t n)
 }
 
 LOOP(post_recv,
-     ucp_tag_recv_nbx(workers[COUNT_TARGET], to, size, n, ~SYNC_BIT, &rx_param))
+     ucp_tag_recv_nbx(workers[COUNT_TARGET], to, size, n, WHOLE_TAG, &rx_param))
 LOOP(post_recvv,
      ucp_tag_recv_nbx(workers[COUNT_TARGET], halves(rx_iovs[n], to, size), 2, n,
-		      ~SYNC_BIT, &rx_param))
+		      WHOLE_TAG, &rx_param))
 LOOP(post_send, ucp_tag_send_nbx(ep, from, size, n, &tx_param))
 LOOP(post_sendv,
      ucp_tag_send_nbx(ep, halves(tx_iovs[n], from, size), 2, n, &tx_param))
@@ -144,8 +145,7 @@ void count_post(void)
 	if (form->receive && !unexpected)
 		form->receive();
 	form->transmit();
-	/* Only a flush tells that a put or an addition has reached memory. */
-	if (plan.effect == COUNT_WRITE || plan.effect == COUNT_ADD)
+	if (flushes)
 		track(ucp_ep_flush_nbx(ep, &on_completion));
 	if (unexpected && form->receive) {
 		count_settle();
@@ -296,6 +296,12 @@ const char *count_open(const struct cell *cell, struct count_plan *new)
 	*new = plan;
 	threaded = cell->safe;
 	unexpected = cell->unexpected;
+	/*
+	 * Only a flush tells that a put or an addition has reached memory,
+	 * which every client but the plain one asks to know.
+	 */
+	flushes = (plan.effect == COUNT_WRITE || plan.effect == COUNT_ADD) &&
+		  strcmp(cell->client, "plain") != 0;
 
 	if (!context)
 		open_context();
