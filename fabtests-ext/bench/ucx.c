@@ -168,6 +168,9 @@ bool count_pending(void)
 /* The callbacks have checked each status. */
 void count_verify(void)
 {
+	/* A put that is not flushed completes before its bytes have arrived. */
+	if (plan.effect == COUNT_WRITE && !flushes)
+		batch_settle();
 }
 
 static ucp_worker_h open_worker(void)
