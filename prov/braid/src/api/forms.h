@@ -58,32 +58,33 @@ static BRAID_INLINE bool try_start(struct braid_ep *ep,
 	       try_transmit(ep, request);
 }
 
-/* Only copies leave this function, so the request itself stays in registers. */
-static BRAID_INLINE ssize_t post(struct fid_ep *fid, enum braid_call call,
-				 struct braid_request request)
+/* If this returns false, the worker stays entered for post_checked(). */
+static BRAID_INLINE bool post_inline(struct fid_ep *fid, enum braid_call call,
+				     struct braid_request *request)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
-	struct braid_request copy;
-	struct iovec buffer;
-	void *desc;
 
 	braid_worker_enter(ep->worker);
-	request.flags = braid_ep_flags(ep, request.kind, call, request.flags);
-	if (braid_likely(try_start(ep, &request))) {
-		/* Only taking a message can have given a connection work. */
-		if (request.kind & FI_RECV)
-			braid_worker_run(ep->worker);
-		braid_lock_leave(&ep->worker->lock);
-		return 0;
-	}
-	copy = request;
-	if (request.count == 1 && request.iov) {
-		buffer = *request.iov;
-		desc = braid_request_mr(&request, 0);
-		copy.iov = &buffer;
-		copy.desc = &desc;
-	}
-	return braid_request_post(ep, &copy);
+	request->flags =
+		braid_ep_flags(ep, request->kind, call, request->flags);
+	if (braid_unlikely(!try_start(ep, request)))
+		return false;
+
+	/* Only taking a message can have given a connection work. */
+	if (request->kind & FI_RECV)
+		braid_worker_run(ep->worker);
+	braid_lock_leave(&ep->worker->lock);
+	return true;
+}
+
+static ssize_t post_checked(struct fid_ep *fid, enum braid_call call,
+			    struct braid_request *request)
+{
+	struct braid_ep *ep = braid_ep_of(fid);
+
+	request->flags =
+		braid_ep_flags(ep, request->kind, call, request->flags);
+	return braid_request_post(ep, request);
 }
 
 static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
@@ -97,12 +98,16 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 }
 
 /* clang-format off */
+/* The request is built twice, so that the first can stay in registers. */
+#define POST(call, ...)                                                        \
+	(post_inline(fid, call, &(struct braid_request){ __VA_ARGS__ }) ? 0 :  \
+	 post_checked(fid, call, &(struct braid_request){ __VA_ARGS__ }))
+
 /* A form's name, parameters after the endpoint, call, and request's members. */
 #define FORM(name, parameters, call, ...)                                      \
 	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
 	{                                                                      \
-		return post(fid, BRAID_CALL_##call,                            \
-			    (struct braid_request){ __VA_ARGS__ });            \
+		return POST(BRAID_CALL_##call, __VA_ARGS__);                   \
 	}
 #define MSG_FORM(name, type, fault, ...)                                       \
 	static ssize_t name(struct fid_ep *fid, const struct type *msg,        \
@@ -110,18 +115,17 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 	{                                                                      \
 		if (braid_unlikely(fault))                                     \
 			return braid_refuse(FI_EINVAL, "%s", fault);           \
-		return post(fid, BRAID_CALL_FLAGS, (struct braid_request){     \
-			__VA_ARGS__, .flags = flags, .iov = msg->msg_iov,      \
-			.desc = msg->desc, .count = msg->iov_count,            \
-			.peer = msg->addr, .data = msg->data,                  \
-			.context = msg->context });                            \
+		return POST(BRAID_CALL_FLAGS, __VA_ARGS__, .flags = flags,     \
+			    .iov = msg->msg_iov, .desc = msg->desc,            \
+			    .count = msg->iov_count, .peer = msg->addr,        \
+			    .data = msg->data, .context = msg->context);       \
 	}
 #define UNWRAP(...) __VA_ARGS__
 #define IF_NULL (msg ? NULL : "the message is NULL")
 
 #define BYTES .iov = &(struct iovec){ (void *)buf, len }, .count = 1,          \
 	.peer = peer
-#define BUFFER BYTES, .desc = &desc, .context = context
+#define BUFFER BYTES, .desc = &(void *){ desc }, .context = context
 #define VECTOR .iov = iov, .desc = desc, .count = count,                       \
 	.peer = peer, .context = context
 #define DATA .flags = FI_REMOTE_CQ_DATA, .data = data

@@ -42,9 +42,12 @@ static BRAID_INLINE void gather(char *to, const struct braid_request *request)
 	}
 }
 
-static BRAID_INLINE bool is_awaited(const struct braid_op *op)
+/* A bounce buffer comes back only with a completion. */
+static BRAID_INLINE bool is_awaited(const struct braid_request *request,
+				    size_t copied)
 {
-	return op->flags & (FI_COMPLETION | BRAID_COUNTED) || op->finish;
+	return request->flags & (FI_COMPLETION | BRAID_COUNTED) ||
+	       copied > BRAID_OP_DATA;
 }
 
 static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
@@ -69,7 +72,8 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 		.tag = htole64(request->tag),
 		.data = has_data ? htole64(request->data) : 0
 	};
-	braid_op_describe(&conn->base, op, IBV_WR_SEND, sge, is_awaited(op));
+	braid_op_describe(&conn->base, op, IBV_WR_SEND, sge,
+			  is_awaited(request, sizeof(*header) + request->len));
 	gather((char *)(header + 1), request);
 	if (BRAID_DEBUG)
 		braid_packet_trace(conn, "sends", header, sge.length);
@@ -114,9 +118,9 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	}
 	op->request.wr.rdma.remote_addr = request->addr;
 	op->request.wr.rdma.rkey = (uint32_t)request->key;
-	braid_op_describe(&conn->base, op,
-			  read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, sge,
-			  !flushes && is_awaited(op));
+	braid_op_describe(
+		&conn->base, op, read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+		sge, read || (!flushes && is_awaited(request, request->len)));
 	if (flushes)
 		braid_conn_flush_later(&conn->base, op);
 	braid_conn_post(&conn->base, op);
