@@ -30,6 +30,31 @@ static const uint64_t counted_flags[BRAID_COUNTS] = {
 	[BRAID_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
 };
 
+static uint32_t usual_calls(const struct braid_ep *ep,
+			    enum braid_counted counted)
+{
+	static const uint64_t usual_flags[BRAID_CALLS + 1] = {
+		[BRAID_CALL_DEFAULT] = FI_COMPLETION,
+		[BRAID_CALL_INJECT] = FI_INJECT,
+		[BRAID_CALL_FLAGS] = 0,
+		[BRAID_CALLS] = FI_COMPLETION | FI_DELIVERY_COMPLETE,
+	};
+	uint64_t declined =
+		counted == BRAID_COUNT_RECV ? ep->rx.declined : ep->tx.declined;
+	uint32_t usual = 0;
+
+	for (enum braid_call call = 0; call <= BRAID_CALLS; call++) {
+		uint64_t flags = ep->implied[counted][call % BRAID_CALLS];
+		uint64_t idle = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
+				(call == BRAID_CALL_FLAGS ? FI_COMPLETION : 0);
+
+		if (!((counted_flags[counted] | flags) & declined) &&
+		    (flags & ~idle) == usual_flags[call])
+			usual |= braid_usual_bit(counted, call);
+	}
+	return usual;
+}
+
 /* Works out, after any change, what the data calls would look up each time. */
 static void prepare_calls(struct braid_ep *ep)
 {
@@ -56,6 +81,10 @@ static void prepare_calls(struct braid_ep *ep)
 	receive[BRAID_CALL_DEFAULT] =
 		receive[BRAID_CALL_FLAGS] |
 		(ep->rx.op_flags & (FI_COMPLETION | FI_MULTI_RECV));
+	ep->usual = 0;
+	for (enum braid_counted i = BRAID_COUNT_SEND; i <= BRAID_COUNT_RECV;
+	     i++)
+		ep->usual |= usual_calls(ep, i);
 	ep->tx.fast_cq = ep->tx.cq ? ep->tx.cq : &braid_cq_full;
 	ep->rx.fast_cq = ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV] &&
 					 !(ep->caps & FI_SOURCE_ERR)
@@ -261,6 +290,7 @@ int braid_ep_enable(struct braid_ep *ep)
 		ret = ep->ops->enable(ep);
 	if (ret)
 		braid_ep_decline_all(ep);
+	prepare_calls(ep);
 	ep->enabled = !ret;
 	return ret;
 }

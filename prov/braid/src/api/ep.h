@@ -72,6 +72,7 @@ struct braid_ep {
 	struct braid_worker *worker;
 	struct braid_domain *domain;
 	struct braid_device *device; /* the domain's */
+	uint32_t usual; /* of braid_usual_bit() */
 	struct braid_half tx, rx;
 	uint64_t implied[BRAID_COUNT_RECV + 1][BRAID_CALLS]; /* flags */
 	struct braid_peers peers;
@@ -186,6 +187,17 @@ static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)
 				 : BRAID_COUNT_SEND;
 }
 
+/*
+ * In ep->usual: these calls are not declined, and the endpoint adds no flag to
+ * them but FI_COMPLETION.  BRAID_CALLS stands for calls with default flags to
+ * which it adds FI_DELIVERY_COMPLETE too.
+ */
+static BRAID_INLINE uint32_t braid_usual_bit(enum braid_counted counted,
+					     enum braid_call call)
+{
+	return 1U << (counted * (BRAID_CALLS + 1) + call);
+}
+
 /* The flags of a request, from those of its call and its endpoint. */
 static BRAID_INLINE uint64_t braid_ep_flags(const struct braid_ep *ep,
 					    uint64_t kind, enum braid_call call,
@@ -206,6 +218,7 @@ static BRAID_INLINE uint64_t braid_ep_flags(const struct braid_ep *ep,
 static inline void braid_ep_decline_all(struct braid_ep *ep)
 {
 	ep->tx.declined = ep->rx.declined = UINT64_MAX;
+	ep->usual = 0;
 }
 
 #endif

@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The call forms of fi_msg(3), fi_tagged(3) and fi_rma(3), as a template.  An
- * endpoint type includes it once, and defines the two functions below.  Each
- * form is then an instance of those, from which the compiler has removed all
- * that the form rules out.
+ * endpoint type includes it once, and defines the two bodies below.  Each form
+ * has two instances of its body, from which the compiler removes all that the
+ * form rules out.
+ *
+ * The *brief* one is for one buffer, a biased lock and the usual flags, which
+ * are then constants.  A body declines a brief request that would make it call
+ * anything but the driver, so that instance saves few registers.  The full
+ * instance comes next, and braid_request_post() last.
  */
 #ifndef BRAID_API_FORMS_H
 #define BRAID_API_FORMS_H
@@ -58,9 +63,55 @@ static BRAID_INLINE bool try_start(struct braid_ep *ep,
 	       try_transmit(ep, request);
 }
 
+static BRAID_INLINE bool try_brief(struct braid_ep *ep,
+				   struct braid_request *request,
+				   uint64_t flags)
+{
+	request->brief = true;
+	request->flags = request->kind | flags;
+	if (request->count != 1 || !measure(request, 1))
+		return false;
+	if (request->kind & FI_RECV)
+		return try_receive(ep, request);
+	return !(flags & FI_REMOTE_CQ_DATA & ep->tx.declined) &&
+	       (!(flags & FI_INJECT) || request->len <= BRAID_INJECT_SIZE) &&
+	       try_transmit(ep, request);
+}
+
+static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
+				    struct braid_request *request)
+{
+	struct braid_ep *ep = braid_ep_of(fid);
+	enum braid_counted counted = braid_counted_as(request->kind);
+	uint64_t data = request->kind & (FI_RECV | FI_READ)
+				? 0
+				: request->flags & FI_REMOTE_CQ_DATA;
+	bool started = false;
+
+	if (!braid_lock_try(&ep->worker->lock))
+		return false;
+	if (call == BRAID_CALL_FLAGS &&
+	    (braid_ep_flags(ep, request->kind, call, request->flags) &
+	     ~FI_REMOTE_CQ_DATA) != (request->kind | FI_COMPLETION))
+		return false;
+	if (braid_likely(ep->usual & braid_usual_bit(counted, call)))
+		started = try_brief(ep, request,
+				    data | (call == BRAID_CALL_INJECT
+						    ? FI_INJECT
+						    : FI_COMPLETION));
+	else if (request->kind & FI_WRITE && call == BRAID_CALL_DEFAULT &&
+		 ep->usual & braid_usual_bit(counted, BRAID_CALLS))
+		started =
+			try_brief(ep, request,
+				  data | FI_COMPLETION | FI_DELIVERY_COMPLETE);
+	if (braid_likely(started))
+		braid_lock_exit(&ep->worker->lock);
+	return started;
+}
+
 /* If this returns false, the worker stays entered for post_checked(). */
-static BRAID_INLINE bool post_inline(struct fid_ep *fid, enum braid_call call,
-				     struct braid_request *request)
+static BRAID_INLINE bool post_full(struct fid_ep *fid, enum braid_call call,
+				   struct braid_request *request)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 
@@ -98,28 +149,37 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 }
 
 /* clang-format off */
-/* The request is built twice, so that the first can stay in registers. */
-#define POST(call, ...)                                                        \
-	(post_inline(fid, call, &(struct braid_request){ __VA_ARGS__ }) ? 0 :  \
-	 post_checked(fid, call, &(struct braid_request){ __VA_ARGS__ }))
-
-/* A form's name, parameters after the endpoint, call, and request's members. */
-#define FORM(name, parameters, call, ...)                                      \
-	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
-	{                                                                      \
-		return POST(BRAID_CALL_##call, __VA_ARGS__);                   \
-	}
-#define MSG_FORM(name, type, fault, ...)                                       \
-	static ssize_t name(struct fid_ep *fid, const struct type *msg,        \
-			    uint64_t flags)                                    \
+/*
+ * A form's name, parameters after the endpoint, their names, its fault if they
+ * make no request, its call, and the request's members.  Each instance has a
+ * request of its own, so that the first two can stay in registers.
+ */
+#define DEFINE(name, parameters, names, fault, call, ...)                      \
+	static BRAID_NOINLINE ssize_t name##_full(struct fid_ep *fid,          \
+						  UNWRAP parameters)           \
 	{                                                                      \
 		if (braid_unlikely(fault))                                     \
 			return braid_refuse(FI_EINVAL, "%s", fault);           \
-		return POST(BRAID_CALL_FLAGS, __VA_ARGS__, .flags = flags,     \
-			    .iov = msg->msg_iov, .desc = msg->desc,            \
-			    .count = msg->iov_count, .peer = msg->addr,        \
-			    .data = msg->data, .context = msg->context);       \
+		if (post_full(fid, call, REQUEST(__VA_ARGS__)))                \
+			return 0;                                              \
+		return post_checked(fid, call, REQUEST(__VA_ARGS__));          \
+	}                                                                      \
+	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
+	{                                                                      \
+		if (!(fault) && post_brief(fid, call, REQUEST(__VA_ARGS__)))   \
+			return 0;                                              \
+		return name##_full(fid, UNWRAP names);                         \
 	}
+#define FORM(name, parameters, names, call, ...)                               \
+	DEFINE(name, parameters, names, NO_FAULT, BRAID_CALL_##call,           \
+	       __VA_ARGS__)
+#define MSG_FORM(name, type, fault, ...)                                       \
+	DEFINE(name, (const struct type *msg, uint64_t flags), (msg, flags),   \
+	       fault, BRAID_CALL_FLAGS, __VA_ARGS__, .flags = flags,           \
+	       .iov = msg->msg_iov, .desc = msg->desc, .count = msg->iov_count,\
+	       .peer = msg->addr, .data = msg->data, .context = msg->context)
+#define REQUEST(...) &(struct braid_request){ __VA_ARGS__ }
+#define NO_FAULT ((const char *)NULL)
 #define UNWRAP(...) __VA_ARGS__
 #define IF_NULL (msg ? NULL : "the message is NULL")
 
@@ -133,76 +193,89 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 
 FORM(msg_recv, (void *buf, size_t len, void *desc, fi_addr_t peer,
      void *context),
-     DEFAULT, FI_MSG | FI_RECV, BUFFER)
+     (buf, len, desc, peer, context), DEFAULT, FI_MSG | FI_RECV, BUFFER)
 FORM(msg_recvv, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, void *context),
-     DEFAULT, FI_MSG | FI_RECV, VECTOR)
+     (iov, desc, count, peer, context), DEFAULT, FI_MSG | FI_RECV, VECTOR)
 MSG_FORM(msg_recvmsg, fi_msg, IF_NULL, FI_MSG | FI_RECV)
 FORM(msg_send, (const void *buf, size_t len, void *desc, fi_addr_t peer,
      void *context),
-     DEFAULT, FI_MSG | FI_SEND, BUFFER)
+     (buf, len, desc, peer, context), DEFAULT, FI_MSG | FI_SEND, BUFFER)
 FORM(msg_sendv, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, void *context),
-     DEFAULT, FI_MSG | FI_SEND, VECTOR)
+     (iov, desc, count, peer, context), DEFAULT, FI_MSG | FI_SEND, VECTOR)
 MSG_FORM(msg_sendmsg, fi_msg, IF_NULL, FI_MSG | FI_SEND)
 FORM(msg_inject, (const void *buf, size_t len, fi_addr_t peer),
-     INJECT, FI_MSG | FI_SEND, BYTES)
+     (buf, len, peer), INJECT, FI_MSG | FI_SEND, BYTES)
 FORM(msg_senddata, (const void *buf, size_t len, void *desc, uint64_t data,
      fi_addr_t peer, void *context),
+     (buf, len, desc, data, peer, context),
      DEFAULT, FI_MSG | FI_SEND, BUFFER, DATA)
 FORM(msg_injectdata, (const void *buf, size_t len, uint64_t data,
      fi_addr_t peer),
-     INJECT, FI_MSG | FI_SEND, BYTES, DATA)
+     (buf, len, data, peer), INJECT, FI_MSG | FI_SEND, BYTES, DATA)
 
 FORM(tagged_recv, (void *buf, size_t len, void *desc, fi_addr_t peer,
      uint64_t tag, uint64_t ignore, void *context),
+     (buf, len, desc, peer, tag, ignore, context),
      DEFAULT, FI_TAGGED | FI_RECV, BUFFER, .tag = tag, .ignore = ignore)
 FORM(tagged_recvv, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context),
+     (iov, desc, count, peer, tag, ignore, context),
      DEFAULT, FI_TAGGED | FI_RECV, VECTOR, .tag = tag, .ignore = ignore)
 MSG_FORM(tagged_recvmsg, fi_msg_tagged, IF_NULL, FI_TAGGED | FI_RECV,
 	 .tag = msg->tag, .ignore = msg->ignore)
 FORM(tagged_send, (const void *buf, size_t len, void *desc, fi_addr_t peer,
      uint64_t tag, void *context),
+     (buf, len, desc, peer, tag, context),
      DEFAULT, FI_TAGGED | FI_SEND, BUFFER, .tag = tag)
 FORM(tagged_sendv, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, uint64_t tag, void *context),
+     (iov, desc, count, peer, tag, context),
      DEFAULT, FI_TAGGED | FI_SEND, VECTOR, .tag = tag)
 MSG_FORM(tagged_sendmsg, fi_msg_tagged, IF_NULL, FI_TAGGED | FI_SEND,
 	 .tag = msg->tag)
 FORM(tagged_inject, (const void *buf, size_t len, fi_addr_t peer, uint64_t tag),
-     INJECT, FI_TAGGED | FI_SEND, BYTES, .tag = tag)
+     (buf, len, peer, tag), INJECT, FI_TAGGED | FI_SEND, BYTES, .tag = tag)
 FORM(tagged_senddata, (const void *buf, size_t len, void *desc, uint64_t data,
      fi_addr_t peer, uint64_t tag, void *context),
+     (buf, len, desc, data, peer, tag, context),
      DEFAULT, FI_TAGGED | FI_SEND, BUFFER, DATA, .tag = tag)
 FORM(tagged_injectdata, (const void *buf, size_t len, uint64_t data,
      fi_addr_t peer, uint64_t tag),
+     (buf, len, data, peer, tag),
      INJECT, FI_TAGGED | FI_SEND, BYTES, DATA, .tag = tag)
 
 FORM(rma_read, (void *buf, size_t len, void *desc, fi_addr_t peer,
      uint64_t addr, uint64_t key, void *context),
+     (buf, len, desc, peer, addr, key, context),
      DEFAULT, FI_RMA | FI_READ, BUFFER, REMOTE)
 FORM(rma_readv, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     (iov, desc, count, peer, addr, key, context),
      DEFAULT, FI_RMA | FI_READ, VECTOR, REMOTE)
 MSG_FORM(rma_readmsg, fi_msg_rma, fault_of(msg), FI_RMA | FI_READ,
 	 .addr = msg->rma_iov->addr, .key = msg->rma_iov->key)
 FORM(rma_write, (const void *buf, size_t len, void *desc, fi_addr_t peer,
      uint64_t addr, uint64_t key, void *context),
+     (buf, len, desc, peer, addr, key, context),
      DEFAULT, FI_RMA | FI_WRITE, BUFFER, REMOTE)
 FORM(rma_writev, (const struct iovec *iov, void **desc, size_t count,
      fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     (iov, desc, count, peer, addr, key, context),
      DEFAULT, FI_RMA | FI_WRITE, VECTOR, REMOTE)
 MSG_FORM(rma_writemsg, fi_msg_rma, fault_of(msg), FI_RMA | FI_WRITE,
 	 .addr = msg->rma_iov->addr, .key = msg->rma_iov->key)
 FORM(rma_inject, (const void *buf, size_t len, fi_addr_t peer, uint64_t addr,
      uint64_t key),
-     INJECT, FI_RMA | FI_WRITE, BYTES, REMOTE)
+     (buf, len, peer, addr, key), INJECT, FI_RMA | FI_WRITE, BYTES, REMOTE)
 FORM(rma_writedata, (const void *buf, size_t len, void *desc, uint64_t data,
      fi_addr_t peer, uint64_t addr, uint64_t key, void *context),
+     (buf, len, desc, data, peer, addr, key, context),
      DEFAULT, FI_RMA | FI_WRITE, BUFFER, DATA, REMOTE)
 FORM(rma_injectdata, (const void *buf, size_t len, uint64_t data,
      fi_addr_t peer, uint64_t addr, uint64_t key),
+     (buf, len, data, peer, addr, key),
      INJECT, FI_RMA | FI_WRITE, BYTES, DATA, REMOTE)
 
 /* The initializer of the type's struct braid_calls, in libfabric's order. */

@@ -51,6 +51,7 @@ struct braid_atomic {
 struct braid_request {
 	uint64_t kind; /* a constant in each call form, and so free to test */
 	uint64_t flags; /* the kind too; FI_COMPLETION if success is reported */
+	bool brief; /* also a constant: see api/forms.h */
 	const struct iovec *iov;
 	void **desc; /* may be NULL, as may each element */
 	size_t count;

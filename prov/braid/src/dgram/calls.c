@@ -13,14 +13,17 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	struct braid_dgram_send *send;
 
 	if (!(request->kind & FI_MSG) || request->count != 1 || !dest ||
-	    !dest->ah || request->len - 1 >= ep->max_size ||
+	    !dest->ah ||
+	    request->len - 1 >=
+		    (request->brief ? dgram->inline_size : ep->max_size) ||
 	    !dgram->sends.pool.free)
 		return false;
 	send = braid_pool_pop(&dgram->sends.pool);
 	send->context = request->context;
 	send->flags = request->flags;
-	send->imm = (uint32_t)request->data;
-	if (request->len > dgram->inline_size)
+	if (request->flags & FI_REMOTE_CQ_DATA)
+		send->imm = (uint32_t)request->data;
+	if (!request->brief && request->len > dgram->inline_size)
 		buf = memcpy(send->data, buf, request->len);
 	braid_dgram_post(dgram, send, dest, buf, request->len, request->flags);
 	return true;

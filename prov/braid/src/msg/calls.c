@@ -11,7 +11,7 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	struct ibv_sge sge = { (uintptr_t)request->iov->iov_base,
 			       (uint32_t)request->len, 0 };
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
-	bool copies = request->flags & FI_INJECT || !mr;
+	bool copies = request->flags & FI_INJECT || (!mr && !request->brief);
 	bool flushes = !(request->kind & FI_READ) &&
 		       request->flags & FI_DELIVERY_COMPLETE;
 	enum ibv_wr_opcode opcode =
@@ -21,8 +21,12 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	if (request->kind & FI_TAGGED || request->count != 1 ||
 	    request->len - 1 >= msg->fast_limit ||
 	    !braid_conn_ready(&msg->conn) ||
-	    (copies &&
-	     (request->kind & FI_READ || request->len > BRAID_INJECT_SIZE)) ||
+	    (copies ? request->kind & FI_READ ||
+			      request->len > (request->brief
+						      ? BRAID_SMALL_COPY
+						      : BRAID_INJECT_SIZE)
+		    : !mr) ||
+	    (request->brief && flushes && braid_conn_lacks_batch(&msg->conn)) ||
 	    (request->kind & FI_RMA &&
 	     (has_data || !braid_key_is_hardware(request->key))))
 		return false;

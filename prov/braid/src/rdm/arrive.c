@@ -9,6 +9,7 @@ static void take_pause(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet)
 {
 	conn->paused = packet->type == BRAID_PACKET_PAUSE;
+	braid_rdm_conn_gate(conn);
 }
 
 static void (*const handlers[BRAID_PACKET_TYPES])(
@@ -58,83 +59,134 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 		handlers[packet.type](conn, &packet);
 }
 
+/*
+ * A plain message, which needs no decoding.  As with the call forms, there is a
+ * brief instance of what follows, which calls nothing, and a full one.
+ */
+struct plain {
+	struct braid_rdm_ep *rdm;
+	struct braid_rdm_conn *conn;
+	const struct braid_packet_header *header;
+	size_t len;
+	bool brief;
+};
+
 /* False if the message is too long, or ends a multi-receive. */
-static BRAID_INLINE bool fill(struct braid_rdm_conn *conn,
+static BRAID_INLINE bool fill(const struct plain *plain,
 			      struct braid_matcher *matcher,
-			      struct braid_rdm_receive *receive,
-			      const struct braid_packet_header *header,
-			      size_t len, uint64_t kind)
+			      struct braid_posted *posted, uint64_t kind)
 {
+	struct braid_rdm_receive *receive =
+		container_of(posted, struct braid_rdm_receive, posted);
 	struct braid_buffers *buffers = &receive->buffers;
-	void *to = buffers->iov[0].iov_base;
+	struct braid_ep *ep = &plain->rdm->ep;
 	bool multi = kind & FI_MSG && receive->flags & FI_MULTI_RECV;
+	void *to = buffers->iov[0].iov_base;
+	size_t len = plain->len;
 
 	if (braid_unlikely(
-		    len > buffers->len ||
+		    plain->brief ? len > buffers->iov[0].iov_len ||
+					   posted->entry.filings ||
+					   !(receive->flags & FI_COMPLETION)
+				 : len > buffers->len ||
+					   !((receive->flags | ep->rx.always) &
+					     FI_COMPLETION)))
+		return false;
+	if (braid_unlikely(
 		    (multi &&
 		     buffers->len - len < braid_max(receive->min_left, 1)) ||
-		    !((receive->flags | conn->rdm->ep.rx.always) &
-		      FI_COMPLETION) ||
-		    !braid_eager_report(
-			    conn->peer, header,
-			    (struct fi_cq_tagged_entry){
-				    .op_context = receive->posted.context,
-				    .flags = kind | FI_RECV,
-				    .len = len,
-				    .buf = multi ? to : NULL })))
+		    !braid_eager_report(ep, plain->conn->peer, plain->header,
+					(struct fi_cq_tagged_entry){
+						.op_context = posted->context,
+						.flags = kind | FI_RECV,
+						.len = len,
+						.buf = multi ? to : NULL })))
 		return false;
 	if (multi) {
 		buffers->iov[0] =
 			(struct iovec){ (char *)to + len, buffers->len -= len };
-		braid_copy(to, header + 1, len);
-		return true;
+	} else {
+		if (!plain->brief && posted->entry.filings)
+			braid_match_unfile(matcher, &posted->entry);
+		braid_list_unlink(&posted->entry.in_order);
+		braid_pool_put(&plain->rdm->queue->receives, receive);
 	}
-	braid_match_remove(matcher, &receive->posted.entry);
-	braid_pool_put(&conn->rdm->queue->receives, receive);
-	if (braid_likely(len <= buffers->iov[0].iov_len))
-		braid_copy(to, header + 1, len);
+	if (plain->brief || multi || len <= buffers->iov[0].iov_len)
+		braid_copy(to, plain->header + 1, len);
 	else
-		braid_iov_scatter(buffers->iov, buffers->count, 0, header + 1,
-				  len);
+		braid_iov_scatter(buffers->iov, buffers->count, 0,
+				  plain->header + 1, len);
 	return true;
 }
 
-/* A plain message needs no decoding. */
-static BRAID_INLINE bool take_plain(struct braid_rdm_conn *conn,
-				    struct braid_matcher *matcher,
-				    const struct braid_packet_header *header,
-				    size_t size, uint64_t kind)
-{
-	uint64_t tag = kind & FI_TAGGED ? le64toh(header->tag) : 0;
-	struct braid_posted *posted =
-		braid_match_posted(matcher, tag, braid_peer_source(conn->peer));
+enum outcome {
+	DECLINED,
+	RECEIVED,
+	KEPT
+};
 
+static BRAID_INLINE enum outcome match(const struct plain *plain,
+				       struct braid_matcher *matcher,
+				       uint64_t kind)
+{
+	struct braid_rdm_ep *rdm = plain->rdm;
+	uint64_t tag = kind & FI_TAGGED ? le64toh(plain->header->tag) : 0;
+	struct braid_peer *peer = plain->conn->peer;
+	struct braid_posted *posted = NULL;
+
+	if (!plain->brief) {
+		posted = braid_match_posted(matcher, tag,
+					    braid_peer_source(peer));
+	} else if (!braid_list_empty(&matcher->posted)) {
+		posted = braid_match_first(matcher);
+		if (!braid_peer_is_current(peer, &rdm->ep) ||
+		    !braid_match_fits(posted, tag, peer->source))
+			return DECLINED;
+		return fill(plain, matcher, posted, kind) ? RECEIVED : DECLINED;
+	} else if (!rdm->keepable) {
+		return DECLINED;
+	}
 	if (posted)
-		return fill(
-			conn, matcher,
-			container_of(posted, struct braid_rdm_receive, posted),
-			header, size - sizeof(*header), kind);
-	braid_unexpected_add(conn, matcher, (const char *)header, size, tag,
-			     NULL);
-	return true;
+		return fill(plain, matcher, posted, kind) ? RECEIVED : DECLINED;
+	braid_unexpected_add(rdm, plain->conn, matcher,
+			     (const char *)plain->header,
+			     sizeof(*plain->header) + plain->len, tag, NULL);
+	return KEPT;
 }
 
-static BRAID_INLINE bool try_plain(struct braid_rdm_ep *rdm,
-				   const struct braid_packet_header *header,
-				   const struct ibv_wc *wc)
+static BRAID_INLINE enum outcome try_plain(struct braid_rx_buffer *buffer,
+					   struct braid_rdm_conn *conn,
+					   const struct ibv_wc *wc, bool brief)
 {
-	struct braid_rdm_conn *conn = conn_at(rdm, wc->qp_num);
+	const struct braid_packet_header *header =
+		(const void *)buffer->packet.bytes;
+	const struct plain plain = { buffer->rdm, conn, header,
+				     wc->byte_len - sizeof(*header), brief };
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
-			   wc->opcode != IBV_WC_RECV || !conn || conn->deaf ||
-			   !braid_eager_is_plain(header, wc->byte_len)))
-		return false;
+			   wc->opcode != IBV_WC_RECV ||
+			   !braid_eager_is_plain(header, wc->byte_len, brief)))
+		return DECLINED;
 	if (header->type == BRAID_PACKET_TAGGED)
-		return take_plain(conn, &rdm->queue->tagged, header,
-				  wc->byte_len, FI_TAGGED);
-	return header->type == BRAID_PACKET_MESSAGE &&
-	       take_plain(conn, &rdm->queue->untagged, header, wc->byte_len,
-			  FI_MSG);
+		return match(&plain, &plain.rdm->queue->tagged, FI_TAGGED);
+	return header->type == BRAID_PACKET_MESSAGE
+		       ? match(&plain, &plain.rdm->queue->untagged, FI_MSG)
+		       : DECLINED;
+}
+
+static BRAID_NOINLINE void arrive_in_full(struct braid_rx_buffer *buffer,
+					  const struct ibv_wc *wc)
+{
+	struct braid_rdm_ep *rdm = buffer->rdm;
+	struct braid_rdm_conn *conn = conn_at(rdm, wc->qp_num);
+
+	if (conn && !conn->deaf)
+		*braid_rdm_recent(rdm, wc->qp_num) = conn;
+	if (!conn || conn->deaf ||
+	    try_plain(buffer, conn, wc, false) == DECLINED)
+		decode(buffer, wc);
+	if (!buffer->packet.in_pool)
+		braid_rx_recycle(rdm, buffer);
 }
 
 void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc)
@@ -142,13 +194,16 @@ void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc)
 	struct braid_rx_buffer *buffer =
 		container_of(wr, struct braid_rx_buffer, wr);
 	struct braid_rdm_ep *rdm = buffer->rdm;
-	const void *bytes = buffer->packet.bytes;
+	struct braid_rdm_conn *conn = *braid_rdm_recent(rdm, wc->qp_num);
+	enum outcome outcome = DECLINED;
 
 	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS)
-		braid_packet_trace(conn_at(rdm, wc->qp_num), "receives", bytes,
-				   wc->byte_len);
-	if (braid_unlikely(!try_plain(rdm, bytes, wc)))
-		decode(buffer, wc);
-	if (!buffer->packet.in_pool)
+		braid_packet_trace(conn_at(rdm, wc->qp_num), "receives",
+				   buffer->packet.bytes, wc->byte_len);
+	if (braid_likely(conn && conn->by_qp.key == wc->qp_num))
+		outcome = try_plain(buffer, conn, wc, true);
+	if (outcome == RECEIVED)
 		braid_rx_recycle(rdm, buffer);
+	else if (outcome == DECLINED)
+		arrive_in_full(buffer, wc);
 }

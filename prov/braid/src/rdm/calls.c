@@ -59,8 +59,9 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	struct braid_op *op;
 	struct ibv_sge sge;
 
-	if (conn->paused || request->flags & FI_DELIVERY_COMPLETE ||
-	    request->len > BRAID_EAGER_SIZE ||
+	if (request->flags & FI_DELIVERY_COMPLETE ||
+	    request->len >
+		    (request->brief ? BRAID_SMALL_COPY : BRAID_EAGER_SIZE) ||
 	    !(op = take_txbuf(rdm, conn, request,
 			      sizeof(*header) + request->len, &sge)))
 		return false;
@@ -96,6 +97,10 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	if (request->count != 1 || request->len - 1 >= rdm->rma_limit ||
 	    request->flags & FI_REMOTE_CQ_DATA ||
 	    !braid_key_is_hardware(request->key))
+		return false;
+	if (request->brief &&
+	    ((!read && request->len > BRAID_SMALL_COPY) ||
+	     (flushes && braid_conn_lacks_batch(&conn->base))))
 		return false;
 	if (read ||
 	    (request->len > BRAID_INJECT_SIZE && !(request->flags & FI_INJECT)))
@@ -134,34 +139,54 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 		braid_peers_get(&ep->peers, request->peer);
 	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
 
-	if (braid_unlikely(!conn || conn->orders_rma ||
-			   !braid_conn_ready(&conn->base)))
+	if (braid_unlikely(!conn || !braid_conn_ready(&conn->base)))
 		return false;
 	return request->kind & FI_SEND
 		       ? try_send(braid_rdm_of(ep), conn, request)
 		       : try_rma(braid_rdm_of(ep), conn, request);
 }
 
-static BRAID_INLINE bool take_unexpected(struct braid_matcher *matcher,
+static BRAID_INLINE bool take_unexpected(struct braid_rdm_ep *rdm,
+					 struct braid_matcher *matcher,
 					 struct braid_unexpected *message,
 					 const struct braid_request *request)
 {
 	const struct braid_packet_header *header = (const void *)message->bytes;
 	size_t len = message->size - sizeof(*header);
 
-	braid_peer_source(message->peer);
-	if (!braid_eager_is_plain(header, message->size) ||
+	if (!braid_eager_is_plain(header, message->size, false) ||
 	    len > request->iov->iov_len || !(request->flags & FI_COMPLETION) ||
 	    !braid_eager_report(
-		    message->peer, header,
+		    &rdm->ep, message->peer, header,
 		    (struct fi_cq_tagged_entry){ .op_context = request->context,
 						 .flags = request->kind,
 						 .len = len }))
 		return false;
 	braid_copy(request->iov->iov_base, header + 1, len);
 	braid_match_remove(matcher, &message->arrived.entry);
-	braid_unexpected_free(message);
+	braid_unexpected_free(rdm, message);
 	return true;
+}
+
+/* The matcher has messages.  The one that is found has a current peer. */
+static BRAID_INLINE struct braid_unexpected *find(
+	struct braid_rdm_queue *queue, struct braid_matcher *matcher,
+	const struct braid_posted *wanted)
+{
+	struct braid_unexpected *message =
+		braid_unexpected_of(matcher->arrived.next);
+
+	if (braid_match_fits(wanted, message->arrived.tag,
+			     braid_peer_source(message->peer)))
+		return message;
+	message = braid_unexpected_find(
+		queue, matcher,
+		&(struct braid_posted){ .tag = wanted->tag,
+					.ignore = wanted->ignore,
+					.source = wanted->source });
+	if (message)
+		braid_peer_source(message->peer);
+	return message;
 }
 
 static BRAID_INLINE bool try_receive(struct braid_ep *ep,
@@ -171,23 +196,27 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	struct braid_rdm_queue *queue = &rdm->own;
 	struct braid_matcher *matcher =
 		request->kind & FI_TAGGED ? &queue->tagged : &queue->untagged;
-	struct braid_rdm_receive *receive = queue->receives.free;
-	struct braid_unexpected *message;
+	struct braid_rdm_receive *receive;
+	struct braid_posted wanted = { .tag = request->tag,
+				       .ignore = request->ignore,
+				       .source = request->peer |
+						 rdm->any_source };
 
-	if (braid_unlikely(!receive))
-		return false;
-	receive->posted.tag = request->tag;
-	receive->posted.ignore = request->ignore;
-	receive->posted.source = request->peer | rdm->any_source;
 	if (!braid_list_empty(&matcher->arrived)) {
-		message = braid_unexpected_of(matcher->arrived.next);
-		if (braid_match_fits(&receive->posted, message->arrived.tag,
-				     braid_peer_source(message->peer)) ||
-		    (message = braid_unexpected_find(queue, matcher,
-						     &receive->posted)))
-			return take_unexpected(matcher, message, request);
+		struct braid_unexpected *message;
+
+		if (request->brief)
+			return false;
+		message = find(queue, matcher, &wanted);
+		if (message)
+			return take_unexpected(rdm, matcher, message, request);
 	}
+	if (braid_unlikely(!(receive = queue->receives.free)))
+		return false;
 	braid_pool_pop(&queue->receives);
+	receive->posted.tag = wanted.tag;
+	receive->posted.ignore = wanted.ignore;
+	receive->posted.source = wanted.source;
 	receive->posted.context = request->context;
 	receive->flags = request->flags;
 	receive->buffers.count = request->count;

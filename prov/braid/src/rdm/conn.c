@@ -85,6 +85,7 @@ static void on_closed(struct braid_conn *base)
 		conn->peer->conn = NULL;
 	braid_peer_put(conn->peer);
 	braid_list_del(&conn->pausing);
+	*braid_rdm_recent(rdm, conn->by_qp.key) = NULL;
 	braid_map_del(&rdm->by_qp, &conn->by_qp);
 	braid_list_del(&conn->entry);
 	free(conn);

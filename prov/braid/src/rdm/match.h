@@ -101,18 +101,23 @@ static BRAID_INLINE void braid_match_remove(struct braid_matcher *matcher,
 struct braid_posted *braid_match_search_posted(struct braid_matcher *matcher,
 					       uint64_t tag, fi_addr_t source);
 
+/* The oldest of all receives, which there must be. */
+static BRAID_INLINE struct braid_posted *braid_match_first(
+	const struct braid_matcher *matcher)
+{
+	return container_of(matcher->posted.next, struct braid_posted,
+			    entry.in_order);
+}
+
 /* The oldest receive for a message, or NULL. */
 static BRAID_INLINE struct braid_posted *braid_match_posted(
 	struct braid_matcher *matcher, uint64_t tag, fi_addr_t source)
 {
-	struct braid_posted *first = container_of(
-		matcher->posted.next, struct braid_posted, entry.in_order);
-
 	if (braid_list_empty(&matcher->posted))
 		return NULL;
-	return braid_likely(braid_match_fits(first, tag, source))
-		       ? first
-		       : braid_match_search_posted(matcher, tag, source);
+	if (braid_match_fits(braid_match_first(matcher), tag, source))
+		return braid_match_first(matcher);
+	return braid_match_search_posted(matcher, tag, source);
 }
 
 /* The oldest receive with this context, or NULL. */

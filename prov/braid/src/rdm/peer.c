@@ -10,6 +10,7 @@ struct braid_peer *braid_peer_new(struct braid_ep *ep,
 	if (peer)
 		*peer = (struct braid_peer){ .ep = ep,
 					     .source = FI_ADDR_NOTAVAIL,
+					     .reported = FI_ADDR_NOTAVAIL,
 					     .last_error = FI_ECONNRESET,
 					     .users = 1,
 					     .addr = *addr };
@@ -51,4 +52,6 @@ void braid_peer_find_source(struct braid_peer *peer)
 	peer->generation = peer->ep->domain->av_generation;
 	peer->source = braid_av_find(
 		peer->ep->av, &(struct braid_name){ .addr = peer->addr });
+	if (peer->ep->caps & FI_SOURCE)
+		peer->reported = peer->source;
 }

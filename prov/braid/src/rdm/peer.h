@@ -13,6 +13,7 @@ struct braid_peer {
 	struct braid_rdm_conn *conn; /* the latest, until it has closed */
 	struct braid_ep *ep;
 	fi_addr_t source; /* its address, as of `generation` */
+	fi_addr_t reported; /* the same, if the endpoint has FI_SOURCE */
 	uint64_t generation;
 	size_t unexpected; /* bytes of its messages that wait for a receive */
 	uint32_t serial; /* of its latest connection */
@@ -34,10 +35,16 @@ void braid_peer_put(struct braid_peer *peer);
 
 BRAID_COLD void braid_peer_find_source(struct braid_peer *peer);
 
+static BRAID_INLINE bool braid_peer_is_current(const struct braid_peer *peer,
+					       const struct braid_ep *ep)
+{
+	return braid_likely(peer->generation == ep->domain->av_generation);
+}
+
 /* FI_ADDR_NOTAVAIL if it is not in the address vector. */
 static BRAID_INLINE fi_addr_t braid_peer_source(struct braid_peer *peer)
 {
-	if (braid_unlikely(peer->generation != peer->ep->domain->av_generation))
+	if (!braid_peer_is_current(peer, peer->ep))
 		braid_peer_find_source(peer);
 	return peer->source;
 }
@@ -45,8 +52,8 @@ static BRAID_INLINE fi_addr_t braid_peer_source(struct braid_peer *peer)
 /* The same for a completion, which has it only with FI_SOURCE. */
 static inline fi_addr_t braid_peer_reported_source(struct braid_peer *peer)
 {
-	return peer->ep->caps & FI_SOURCE ? braid_peer_source(peer)
-					  : FI_ADDR_NOTAVAIL;
+	braid_peer_source(peer);
+	return peer->reported;
 }
 
 #endif

@@ -17,6 +17,8 @@
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW |           \
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 
+#define BRAID_RECENT_CONNS 256
+
 /* The application's memory.  No descriptor is checked. */
 struct braid_buffers {
 	size_t count, len;
@@ -56,7 +58,7 @@ struct braid_rdm_conn {
 	struct braid_map_node by_qp;
 	bool widened; /* its side lanes have been asked for */
 	bool paused; /* the peer has sent PAUSE */
-	bool orders_rma; /* unanswered RMA may have to go before what follows */
+
 	bool deaf; /* a packet was lost, so those behind it are dropped */
 	struct braid_list pausing; /* in the queue's `paused` */
 
@@ -104,6 +106,9 @@ struct braid_rdm_ep {
 	void (*arrive)(struct braid_wr *wr, const struct ibv_wc *wc);
 	struct braid_rdm_queue own;
 
+	/* Some of `by_qp`, by the number's low bits.  None of them is deaf. */
+	struct braid_rdm_conn *recent[BRAID_RECENT_CONNS];
+
 	struct braid_transport *transport;
 	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
@@ -148,6 +153,15 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 	       conn->base.cm.remote.features & feature;
 }
 
+/* Keeps calls from starting inline while paused, or behind ordered RMA. */
+static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
+{
+	conn->base.waits &= ~BRAID_WAIT_PEER;
+	if (conn->paused ||
+	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
+		conn->base.waits |= BRAID_WAIT_PEER;
+}
+
 /* Counts an operation that the peer's software must answer, in or out. */
 static inline void braid_rdm_count_awaiting(struct braid_rdm_conn *conn,
 					    uint64_t flags, size_t change)
@@ -155,8 +169,7 @@ static inline void braid_rdm_count_awaiting(struct braid_rdm_conn *conn,
 	conn->awaiting += change;
 	if (flags & (FI_RMA | FI_ATOMIC))
 		conn->awaiting_rma += change;
-	conn->orders_rma =
-		conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER;
+	braid_rdm_conn_gate(conn);
 }
 
 static BRAID_INLINE void braid_buffers_set(struct braid_buffers *buffers,
@@ -173,6 +186,12 @@ static BRAID_INLINE void braid_buffers_set(struct braid_buffers *buffers,
 	}
 }
 
+static BRAID_INLINE struct braid_rdm_conn **braid_rdm_recent(
+	struct braid_rdm_ep *rdm, uint64_t qp_num)
+{
+	return &rdm->recent[qp_num % BRAID_RECENT_CONNS];
+}
+
 /* Ends a connection at a bad packet, and ignores the packets behind it. */
 static inline void braid_rdm_conn_abort(struct braid_rdm_conn *conn, int code,
 					const char *why)
@@ -181,6 +200,7 @@ static inline void braid_rdm_conn_abort(struct braid_rdm_conn *conn, int code,
 
 	braid_error_format(&error, code, "%s", why);
 	conn->deaf = true;
+	*braid_rdm_recent(conn->rdm, conn->by_qp.key) = NULL;
 	braid_conn_set_failed(&conn->base, &error);
 }
 

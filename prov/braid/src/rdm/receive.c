@@ -196,7 +196,7 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 	join(&whole, prefix);
 	if (posted)
 		deliver(conn->peer, conn, &whole, receive_of(posted), matcher);
-	else if (!braid_unexpected_add(conn, matcher, packet->bytes,
+	else if (!braid_unexpected_add(conn->rdm, conn, matcher, packet->bytes,
 				       packet->size, tag, prefix))
 		return;
 	if (prefix && posted)
@@ -225,7 +225,7 @@ static bool deliver_unexpected(struct braid_unexpected *message,
 	unpack(message, &packet);
 	more = deliver(message->peer, braid_unexpected_conn(message), &packet,
 		       receive, NULL);
-	braid_unexpected_free(message);
+	braid_unexpected_free(braid_rdm_of(message->peer->ep), message);
 	return more;
 }
 
@@ -259,7 +259,7 @@ static void report_seen(struct braid_unexpected *message,
 		return;
 	if (conn && packet.flags & BRAID_PACKET_RTS)
 		braid_packet_reply(conn, packet.id, BRAID_REPLY_OK);
-	braid_unexpected_free(message);
+	braid_unexpected_free(braid_rdm_of(message->peer->ep), message);
 }
 
 static void peek(struct braid_ep *ep, const struct braid_request *request)

@@ -110,7 +110,7 @@ static size_t drop_from(struct braid_rdm_ep *rdm, struct braid_list *list,
 			braid_match_remove(matcher, &message->arrived.entry);
 		else
 			unclaim(rdm->queue, message);
-		braid_unexpected_free(message);
+		braid_unexpected_free(rdm, message);
 		count++;
 	}
 	return count;

@@ -38,15 +38,15 @@ void braid_unexpected_resume(struct braid_rdm_queue *queue,
 			     const struct braid_peer *peer);
 
 /* Keeps the packet that is being handled, and if it can, `prefix` with it. */
-static BRAID_INLINE bool braid_unexpected_add(struct braid_rdm_conn *conn,
+static BRAID_INLINE bool braid_unexpected_add(struct braid_rdm_ep *rdm,
+					      struct braid_rdm_conn *conn,
 					      struct braid_matcher *matcher,
 					      const char *bytes, size_t size,
 					      uint64_t tag,
 					      struct braid_unexpected *prefix)
 {
-	struct braid_unexpected *message =
-		braid_rx_keep(conn->rdm, bytes, size);
-	struct braid_rdm_queue *queue = conn->rdm->queue;
+	struct braid_unexpected *message = braid_rx_keep(rdm, bytes, size);
+	struct braid_rdm_queue *queue = rdm->queue;
 	struct braid_peer *peer = conn->peer;
 	size_t cost;
 
@@ -70,11 +70,11 @@ static BRAID_INLINE bool braid_unexpected_add(struct braid_rdm_conn *conn,
 	return true;
 }
 
-/* For a message that is on no list. */
-static BRAID_INLINE void braid_unexpected_free(struct braid_unexpected *message)
+/* For a message that is on no list, and came through this endpoint. */
+static BRAID_INLINE void braid_unexpected_free(struct braid_rdm_ep *rdm,
+					       struct braid_unexpected *message)
 {
 	struct braid_peer *peer = message->peer;
-	struct braid_rdm_ep *rdm = braid_rdm_of(peer->ep);
 	struct braid_rdm_queue *queue = rdm->queue;
 	size_t cost = braid_unexpected_cost(message);
 

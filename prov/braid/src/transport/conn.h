@@ -94,8 +94,9 @@ enum {
 	BRAID_WAIT_WORK = 4, /* an operation is unposted or compound */
 	BRAID_WAIT_FLUSH = 8, /* a flush is due, if one would be news */
 	BRAID_WAIT_PROBE = 16, /* a flush is due, unless one is under way */
-	BRAID_WAIT_PLACED = 32, /* an operation completes behind a flush */
-	BRAID_WAIT_BATCH = 64, /* that flush is due with the next run */
+	BRAID_WAIT_PEER = 32, /* the endpoint type has a reason of its own */
+	BRAID_WAIT_PLACED = 64, /* an operation completes behind a flush */
+	BRAID_WAIT_BATCH = 128, /* that flush is due with the next run */
 };
 
 struct braid_conn {

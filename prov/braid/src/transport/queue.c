@@ -84,6 +84,12 @@ static void post_chain(struct braid_conn *conn, struct chain *chain)
 	ret = ibv_post_send(conn->ordered->qp, chain->first, &bad);
 	if (ret)
 		braid_conn_refused(conn, bad, ret);
+
+	/* Outside a chain, an operation's request links to no other. */
+	for (struct ibv_send_wr *next, *wr = chain->first; wr; wr = next) {
+		next = wr->next;
+		wr->next = NULL;
+	}
 }
 
 static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
@@ -156,7 +162,6 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 		return false;
 	*(chain->count ? &chain->last->next : &chain->first) = wr;
 	chain->last = wr;
-	wr->next = NULL;
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
 	op->seq = ++conn->ordered->posted;

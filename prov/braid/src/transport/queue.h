@@ -40,8 +40,8 @@ void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc);
 /* Whether braid_conn_take() and braid_conn_post() may be used. */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
 {
-	return !(conn->waits & ~(BRAID_WAIT_PLACED | BRAID_WAIT_BATCH)) &&
-	       conn->credits > 0 && conn->transport->ops.pool.free;
+	return !(conn->waits & (BRAID_WAIT_PLACED - 1)) && conn->credits > 0 &&
+	       conn->transport->ops.pool.free;
 }
 
 /* IBV_SEND_SIGNALED, now and then, for operations that nobody waits for. */
@@ -56,16 +56,6 @@ static BRAID_INLINE unsigned int braid_conn_pace(struct braid_conn *conn)
 	return IBV_SEND_SIGNALED;
 }
 
-static BRAID_INLINE struct braid_op *braid_conn_take(
-	struct braid_conn *conn, const struct braid_request *request)
-{
-	struct braid_op *op = braid_pool_pop(&conn->transport->ops.pool);
-
-	op->context = request->context;
-	op->flags = request->flags;
-	return op;
-}
-
 static BRAID_INLINE void braid_conn_append(struct braid_conn *conn,
 					   struct braid_op *op)
 {
@@ -74,6 +64,18 @@ static BRAID_INLINE void braid_conn_append(struct braid_conn *conn,
 	*conn->tail = op;
 	conn->tail = &op->next;
 	conn->credits--;
+}
+
+/* Queues an operation for a request, which the caller must then post. */
+static BRAID_INLINE struct braid_op *braid_conn_take(
+	struct braid_conn *conn, const struct braid_request *request)
+{
+	struct braid_op *op = braid_pool_pop(&conn->transport->ops.pool);
+
+	braid_conn_append(conn, op);
+	op->context = request->context;
+	op->flags = request->flags;
+	return op;
 }
 
 /*
@@ -91,10 +93,15 @@ static BRAID_INLINE void braid_op_describe(struct braid_conn *conn,
 	if (opcode != IBV_WR_RDMA_READ && sge.length <= conn->inline_size)
 		flags |= IBV_SEND_INLINE;
 	op->sges[0] = sge;
-	op->request.next = NULL;
 	op->request.num_sge = 1;
 	op->request.opcode = opcode;
 	op->request.send_flags = flags;
+}
+
+/* Whether braid_conn_flush_later() would have to post a task. */
+static BRAID_INLINE bool braid_conn_lacks_batch(const struct braid_conn *conn)
+{
+	return braid_unlikely(!(conn->waits & BRAID_WAIT_BATCH));
 }
 
 /* Has it complete behind a flush, which the next progress posts for many. */
@@ -103,20 +110,19 @@ static BRAID_INLINE void braid_conn_flush_later(struct braid_conn *conn,
 {
 	op->flushes = true;
 	conn->flushing++;
-	if (braid_unlikely(!(conn->waits & BRAID_WAIT_BATCH))) {
+	if (braid_conn_lacks_batch(conn)) {
 		conn->waits |= BRAID_WAIT_PLACED | BRAID_WAIT_BATCH;
 		braid_task_post(conn->ep->worker, &conn->more);
 	}
 }
 
-/* Queues and posts an operation that is described. */
+/* Posts an operation that is taken and described. */
 static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
 					 struct braid_op *op)
 {
 	struct braid_lane *lane = conn->ordered;
 	int ret;
 
-	braid_conn_append(conn, op);
 	op->seq = ++lane->posted;
 	lane->bytes += op->sges[0].length;
 	ret = ibv_post_send(lane->qp, &op->request, &conn->bad);

@@ -30,15 +30,40 @@ static inline size_t braid_iov_keep(struct iovec *to, const struct iovec *from,
 	return kept;
 }
 
-/* memcpy(), without the call for the sizes of most small messages. */
+/* Up to this length, braid_copy_small() beats a call of memcpy(). */
+#define BRAID_SMALL_COPY 64
+
+static BRAID_INLINE void braid_copy_ends(char *to, const char *from, size_t len,
+					 size_t width)
+{
+	memcpy(to, from, width);
+	memcpy(to + len - width, from + len - width, width);
+}
+
+static BRAID_INLINE void braid_copy_small(void *to, const void *from,
+					  size_t len)
+{
+	if (braid_likely(len - 8 <= 8)) {
+		braid_copy_ends(to, from, len, 8);
+	} else if (len > 32) {
+		braid_copy_ends(to, from, len, 32);
+	} else if (len > 16) {
+		braid_copy_ends(to, from, len, 16);
+	} else if (len >= 4) {
+		braid_copy_ends(to, from, len, 4);
+	} else if (len) {
+		braid_copy_ends(to, from, len, 1);
+		((char *)to)[len / 2] = ((const char *)from)[len / 2];
+	}
+}
+
+/* memcpy(), with no call for a small message.  An empty one may be NULL. */
 static BRAID_INLINE void braid_copy(void *to, const void *from, size_t len)
 {
-	if (len - 8 <= 8) {
-		memcpy(to, from, 8);
-		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
-	} else if (len) {
+	if (len <= BRAID_SMALL_COPY)
+		braid_copy_small(to, from, len);
+	else
 		memcpy(to, from, len);
-	}
 }
 
 /*

@@ -28,20 +28,31 @@ void braid_lock_seize(struct braid_lock *lock);
 /* Enters a lock that is revoked, and restores its bias if it has one. */
 BRAID_COLD void braid_lock_wait(struct braid_lock *lock);
 
-static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
+/* Whatever this returns, braid_lock_enter() may follow it. */
+static BRAID_INLINE bool braid_lock_try(struct braid_lock *lock)
 {
 	atomic_store_explicit(&lock->entered, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (braid_unlikely(
-		    atomic_load_explicit(&lock->revoked, memory_order_acquire)))
+	return braid_likely(
+		!atomic_load_explicit(&lock->revoked, memory_order_acquire));
+}
+
+/* Ends a try that has succeeded. */
+static BRAID_INLINE void braid_lock_exit(struct braid_lock *lock)
+{
+	atomic_store_explicit(&lock->entered, false, memory_order_release);
+}
+
+static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
+{
+	if (!braid_lock_try(lock))
 		braid_lock_wait(lock);
 }
 
 static BRAID_INLINE void braid_lock_leave(struct braid_lock *lock)
 {
 	if (braid_likely(lock->biased))
-		atomic_store_explicit(&lock->entered, false,
-				      memory_order_release);
+		braid_lock_exit(lock);
 	else
 		pthread_mutex_unlock(&lock->mutex);
 }
