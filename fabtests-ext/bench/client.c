@@ -122,10 +122,12 @@ static struct fi_info *discover(const struct client *client, bool safe,
 
 	hints->rx_attr->size = rx_size;
 	ret = fi_getinfo(FX_API, node, NULL, FI_SOURCE, hints, &info);
-	/* SOS has to be built with these concessions to run on ofi_rxm. */
-	if (ret == -FI_ENODATA && client->own_keys && !fx_is_braid()) {
+	/* MPICH and SOS have to make these concessions to run on ofi_rxm. */
+	if (ret == -FI_ENODATA && !fx_is_braid()) {
 		hints->caps &= ~FI_RMA_EVENT;
-		hints->domain_attr->mr_mode = BASIC_MR;
+		hints->tx_attr->msg_order &= ~ATOMIC_ORDERS;
+		hints->rx_attr->msg_order &= ~ATOMIC_ORDERS;
+		hints->domain_attr->mr_mode |= BASIC_MR;
 		ret = fi_getinfo(FX_API, node, NULL, FI_SOURCE, hints, &info);
 	}
 	fi_freeinfo(hints);

@@ -13,6 +13,8 @@
 /* A window that needs more rounds is waiting for a connection or a timer. */
 #define PROMPT_ROUNDS 16
 
+#define CONNECTING_ROUNDS 64
+
 static struct count_plan plan;
 static unsigned int rounds;
 static double waiting_since;
@@ -103,6 +105,19 @@ static void run_window(uint64_t seed)
 		CHECK(!memcmp(plan.to, plan.from, BATCH_WINDOW * plan.size));
 }
 
+/*
+ * A subject may go on connecting after its first transfer, as braid does with
+ * its further lanes.  The cheapest batch would then be one from before it ends.
+ */
+static void finish_connecting(void)
+{
+	run_window(UINT32_MAX);
+	for (int round = 0; round < CONNECTING_ROUNDS; round++) {
+		batch_settle();
+		count_poll(round % 2 ? COUNT_INITIATOR : COUNT_TARGET);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 2) {
@@ -124,6 +139,7 @@ int main(int argc, char **argv)
 		}
 		if (!plan.windows)
 			plan.windows = batch_windows(plan.size);
+		finish_connecting();
 		batch_measure(cell.name, plan.size, plan.windows, run_window);
 		count_close();
 		printf("counted %s in %.1f s\n", cell.name, fx_now() - start);
