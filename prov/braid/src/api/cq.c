@@ -69,18 +69,35 @@ static void advance(struct braid_cq *cq, struct braid_cq_entry *head)
 		cq->head = cq->tail = cq->entries;
 }
 
+static BRAID_INLINE struct braid_cq_entry *copy_out(
+	char *buf, size_t size, struct braid_cq_entry *next,
+	const struct braid_cq_entry *end)
+{
+	for (; next != end && !next->failure; next++, buf += size)
+		memcpy(buf, &next->entry, size);
+	return next;
+}
+
 static ssize_t take(struct braid_cq *cq, char *buf, size_t count,
 		    fi_addr_t *sources)
 {
-	struct braid_cq_entry *first = cq->head, *next = first;
+	struct braid_cq_entry *first = cq->head, *next;
 	const struct braid_cq_entry *end =
 		first + braid_min(count, braid_cq_backlog(cq));
-	size_t size = cq->entry_size;
 
 	if (first == cq->tail || first->failure)
 		return first == cq->tail ? -FI_EAGAIN : -FI_EAVAIL;
-	for (; next != end && !next->failure; next++, buf += size)
-		braid_cq_store(buf, size, next->entry);
+	if (cq->entry_size == sizeof(struct fi_cq_tagged_entry))
+		next = copy_out(buf, sizeof(struct fi_cq_tagged_entry), first,
+				end);
+	else if (cq->entry_size == sizeof(struct fi_cq_data_entry))
+		next = copy_out(buf, sizeof(struct fi_cq_data_entry), first,
+				end);
+	else if (cq->entry_size == sizeof(struct fi_cq_msg_entry))
+		next = copy_out(buf, sizeof(struct fi_cq_msg_entry), first,
+				end);
+	else
+		next = copy_out(buf, sizeof(struct fi_cq_entry), first, end);
 	for (ssize_t i = 0; sources && i < next - first; i++)
 		sources[i] = first[i].source;
 	advance(cq, next);

@@ -440,6 +440,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 {
 	struct braid_ep *ep = calloc(1, size);
 	uint32_t tclass = info->tx_attr->tclass;
+	struct braid_calls *calls;
 
 	if (!ep) {
 		braid_warn("no memory for an endpoint");
@@ -447,11 +448,12 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	}
 	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &fid_ops, NULL);
 	ep->type = braid_ep_type_of(info);
+	calls = &ep->type->calls[domain->worker.lock.biased];
 	ep->fid.ops = &braid_ep_options;
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
-	ep->fid.msg = &ep->type->calls->msg;
-	ep->fid.tagged = &ep->type->calls->tagged;
-	ep->fid.rma = &ep->type->calls->rma;
+	ep->fid.msg = &calls->msg;
+	ep->fid.tagged = &calls->tagged;
+	ep->fid.rma = &calls->rma;
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
 	ep->device = &domain->device;

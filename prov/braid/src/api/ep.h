@@ -172,8 +172,8 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 	struct fi_cq_tagged_entry entry = { .op_context = context,
 					    .flags = flags & BRAID_KIND_FLAGS };
 
-	if (braid_unlikely((flags & (FI_COMPLETION | BRAID_COUNTED)) !=
-				   FI_COMPLETION ||
+	if (braid_unlikely((flags ^ FI_COMPLETION) &
+				   (FI_COMPLETION | BRAID_COUNTED) ||
 			   !braid_cq_try_write(ep->tx.fast_cq, entry,
 					       FI_ADDR_NOTAVAIL)))
 		braid_ep_sent(ep, context, flags, NULL);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The call forms of fi_msg(3), fi_tagged(3) and fi_rma(3), as a template.  An
- * endpoint type includes it once, and defines the two bodies below.  Each form
+ * endpoint type includes it once, and defines the functions below.  Each form
  * has two instances of its body, from which the compiler removes all that the
  * form rules out.
  *
@@ -19,12 +19,17 @@
 /*
  * These start a request that can go at once, or change nothing and return
  * false.  They see no flag that the endpoint has declined, no empty or bad
- * vector, and no inject that is too long.
+ * vector, and no inject that is too long.  `*ret` is the call's result, and 0
+ * unless the device refuses a receive.
+ *
+ * The third gives the longest transmit of a kind that may be brief.
  */
 static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 				      const struct braid_request *request);
 static BRAID_INLINE bool try_receive(struct braid_ep *ep,
-				     const struct braid_request *request);
+				     const struct braid_request *request,
+				     ssize_t *ret);
+static BRAID_INLINE size_t brief_limit(uint64_t kind);
 
 static BRAID_INLINE bool is_sound(const struct iovec *iov)
 {
@@ -48,7 +53,7 @@ static BRAID_INLINE bool measure(struct braid_request *request, size_t limit)
 }
 
 static BRAID_INLINE bool try_start(struct braid_ep *ep,
-				   struct braid_request *request)
+				   struct braid_request *request, ssize_t *ret)
 {
 	const struct braid_half *half =
 		request->kind & FI_RECV ? &ep->rx : &ep->tx;
@@ -57,7 +62,7 @@ static BRAID_INLINE bool try_start(struct braid_ep *ep,
 	    !measure(request, half->iov_limit))
 		return false;
 	if (request->kind & FI_RECV)
-		return try_receive(ep, request);
+		return try_receive(ep, request, ret);
 	return (!(request->flags & FI_INJECT) ||
 		request->len <= ep->inject_size) &&
 	       try_transmit(ep, request);
@@ -65,21 +70,19 @@ static BRAID_INLINE bool try_start(struct braid_ep *ep,
 
 static BRAID_INLINE bool try_brief(struct braid_ep *ep,
 				   struct braid_request *request,
-				   uint64_t flags)
+				   uint64_t flags, ssize_t *ret)
 {
 	request->brief = true;
 	request->flags = request->kind | flags;
-	if (request->count != 1 || !measure(request, 1))
-		return false;
 	if (request->kind & FI_RECV)
-		return try_receive(ep, request);
+		return try_receive(ep, request, ret);
 	return !(flags & FI_REMOTE_CQ_DATA & ep->tx.declined) &&
 	       (!(flags & FI_INJECT) || request->len <= BRAID_INJECT_SIZE) &&
 	       try_transmit(ep, request);
 }
 
 static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
-				    struct braid_request *request)
+				    struct braid_request *request, ssize_t *ret)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 	enum braid_counted counted = braid_counted_as(request->kind);
@@ -88,22 +91,26 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 				: request->flags & FI_REMOTE_CQ_DATA;
 	bool started = false;
 
-	if (!braid_lock_try(&ep->worker->lock))
+	if (request->count != 1 || !measure(request, 1) ||
+	    (!(request->kind & FI_RECV) &&
+	     request->len > brief_limit(request->kind)) ||
+	    !braid_lock_try(&ep->worker->lock))
 		return false;
 	if (call == BRAID_CALL_FLAGS &&
-	    (braid_ep_flags(ep, request->kind, call, request->flags) &
-	     ~FI_REMOTE_CQ_DATA) != (request->kind | FI_COMPLETION))
+	    ((request->flags | ep->implied[counted][call]) &
+	     ~FI_REMOTE_CQ_DATA) != FI_COMPLETION)
 		return false;
 	if (braid_likely(ep->usual & braid_usual_bit(counted, call)))
 		started = try_brief(ep, request,
 				    data | (call == BRAID_CALL_INJECT
 						    ? FI_INJECT
-						    : FI_COMPLETION));
+						    : FI_COMPLETION),
+				    ret);
 	else if (request->kind & FI_WRITE && call == BRAID_CALL_DEFAULT &&
 		 ep->usual & braid_usual_bit(counted, BRAID_CALLS))
-		started =
-			try_brief(ep, request,
-				  data | FI_COMPLETION | FI_DELIVERY_COMPLETE);
+		started = try_brief(ep, request,
+				    data | FI_COMPLETION | FI_DELIVERY_COMPLETE,
+				    ret);
 	if (braid_likely(started))
 		braid_lock_exit(&ep->worker->lock);
 	return started;
@@ -111,14 +118,14 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 
 /* If this returns false, the worker stays entered for post_checked(). */
 static BRAID_INLINE bool post_full(struct fid_ep *fid, enum braid_call call,
-				   struct braid_request *request)
+				   struct braid_request *request, ssize_t *ret)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 
 	braid_worker_enter(ep->worker);
 	request->flags =
 		braid_ep_flags(ep, request->kind, call, request->flags);
-	if (braid_unlikely(!try_start(ep, request)))
+	if (braid_unlikely(!try_start(ep, request, ret)))
 		return false;
 
 	/* Only taking a message can have given a connection work. */
@@ -158,16 +165,19 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 	static BRAID_NOINLINE ssize_t name##_full(struct fid_ep *fid,          \
 						  UNWRAP parameters)           \
 	{                                                                      \
+		ssize_t ret = 0;                                               \
 		if (braid_unlikely(fault))                                     \
 			return braid_refuse(FI_EINVAL, "%s", fault);           \
-		if (post_full(fid, call, REQUEST(__VA_ARGS__)))                \
-			return 0;                                              \
+		if (post_full(fid, call, REQUEST(__VA_ARGS__), &ret))          \
+			return ret;                                            \
 		return post_checked(fid, call, REQUEST(__VA_ARGS__));          \
 	}                                                                      \
 	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
 	{                                                                      \
-		if (!(fault) && post_brief(fid, call, REQUEST(__VA_ARGS__)))   \
-			return 0;                                              \
+		ssize_t ret = 0;                                               \
+		if (!(fault) &&                                                \
+		    post_brief(fid, call, REQUEST(__VA_ARGS__), &ret))         \
+			return ret;                                            \
 		return name##_full(fid, UNWRAP names);                         \
 	}
 #define FORM(name, parameters, names, call, ...)                               \
@@ -278,17 +288,18 @@ FORM(rma_injectdata, (const void *buf, size_t len, uint64_t data,
      (buf, len, data, peer, addr, key),
      INJECT, FI_RMA | FI_WRITE, BYTES, DATA, REMOTE)
 
-/* The initializer of the type's struct braid_calls, in libfabric's order. */
-#define BRAID_FORMS {                                                          \
-	{ sizeof(struct fi_ops_msg), msg_recv, msg_recvv, msg_recvmsg,         \
-	  msg_send, msg_sendv, msg_sendmsg, msg_inject, msg_senddata,          \
-	  msg_injectdata },                                                    \
-	{ sizeof(struct fi_ops_tagged), tagged_recv, tagged_recvv,             \
-	  tagged_recvmsg, tagged_send, tagged_sendv, tagged_sendmsg,           \
-	  tagged_inject, tagged_senddata, tagged_injectdata },                 \
-	{ sizeof(struct fi_ops_rma), rma_read, rma_readv, rma_readmsg,         \
-	  rma_write, rma_writev, rma_writemsg, rma_inject, rma_writedata,      \
-	  rma_injectdata } }
+/* Initializes a struct braid_calls with the instances that have a suffix. */
+#define BRAID_FORMS(s) {                                                       \
+	{ sizeof(struct fi_ops_msg), msg_recv##s, msg_recvv##s,                \
+	  msg_recvmsg##s, msg_send##s, msg_sendv##s, msg_sendmsg##s,           \
+	  msg_inject##s, msg_senddata##s, msg_injectdata##s },                 \
+	{ sizeof(struct fi_ops_tagged), tagged_recv##s, tagged_recvv##s,       \
+	  tagged_recvmsg##s, tagged_send##s, tagged_sendv##s,                  \
+	  tagged_sendmsg##s, tagged_inject##s, tagged_senddata##s,             \
+	  tagged_injectdata##s },                                              \
+	{ sizeof(struct fi_ops_rma), rma_read##s, rma_readv##s,                \
+	  rma_readmsg##s, rma_write##s, rma_writev##s, rma_writemsg##s,        \
+	  rma_inject##s, rma_writedata##s, rma_injectdata##s } }
 /* clang-format on */
 
 #endif

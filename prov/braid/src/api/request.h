@@ -76,7 +76,7 @@ static BRAID_INLINE struct braid_mr *braid_request_mr(
 	return request->desc ? request->desc[i] : NULL;
 }
 
-/* An endpoint type's instances of the call forms (api/forms.h). */
+/* Instances of the call forms (api/forms.h). */
 struct braid_calls {
 	struct fi_ops_msg msg;
 	struct fi_ops_tagged tagged;

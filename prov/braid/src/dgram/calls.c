@@ -3,6 +3,11 @@
 #include "api/forms.h"
 #include "dgram/dgram.h"
 
+static BRAID_INLINE size_t brief_limit(uint64_t kind)
+{
+	return SIZE_MAX;
+}
+
 static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 				      const struct braid_request *request)
 {
@@ -30,7 +35,8 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 }
 
 static BRAID_INLINE bool try_receive(struct braid_ep *ep,
-				     const struct braid_request *request)
+				     const struct braid_request *request,
+				     ssize_t *ret)
 {
 	struct braid_dgram_queue *queue = &braid_dgram_of(ep)->own;
 	struct braid_dgram_receive *receive;
@@ -47,4 +53,4 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	return true;
 }
 
-struct braid_calls braid_dgram_calls = BRAID_FORMS;
+struct braid_calls braid_dgram_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };

@@ -316,7 +316,7 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_dgram_type = {
 	.type = FI_EP_DGRAM,
 	.name = "DGRAM",
-	.calls = &braid_dgram_calls,
+	.calls = braid_dgram_calls,
 	.describe = describe,
 	.inject_size = BRAID_INJECT_SIZE,
 	.queue_size = 384,

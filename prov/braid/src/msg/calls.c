@@ -3,6 +3,11 @@
 #include "api/forms.h"
 #include "msg/msg.h"
 
+static BRAID_INLINE size_t brief_limit(uint64_t kind)
+{
+	return SIZE_MAX;
+}
+
 static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 				      const struct braid_request *request)
 {
@@ -55,26 +60,28 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	return true;
 }
 
-/* If the device refuses, the checked path asks it again and tells why. */
 static BRAID_INLINE bool try_receive(struct braid_ep *ep,
-				     const struct braid_request *request)
+				     const struct braid_request *request,
+				     ssize_t *ret)
 {
 	struct braid_msg_ep *msg = braid_msg_of(ep);
 	const struct braid_mr *mr = braid_request_mr(request, 0);
-	struct braid_msg_receive *receive = msg->own.bufpool.pool.free;
+	struct braid_msg_receive *receive;
 	struct ibv_recv_wr *bad;
+	int code;
 
-	if (request->kind & FI_TAGGED || request->count != 1 || !receive ||
-	    !mr || request->len - 1 >= INT32_MAX)
+	if (request->kind & FI_TAGGED || request->count != 1 ||
+	    !msg->own.bufpool.pool.free || !mr || request->len - 1 >= INT32_MAX)
 		return false;
+	receive = braid_pool_pop(&msg->own.bufpool.pool);
 	receive->context = request->context;
 	receive->flags = request->flags & FI_COMPLETION;
 	receive->sges[0] = (struct ibv_sge){ (uintptr_t)request->iov->iov_base,
 					     (uint32_t)request->len, mr->lkey };
-	if (ibv_post_recv(msg->conn.ordered->qp, &receive->request, &bad))
-		return false;
-	braid_pool_pop(&msg->own.bufpool.pool);
+	code = ibv_post_recv(msg->conn.ordered->qp, &receive->request, &bad);
+	if (braid_unlikely(code))
+		*ret = braid_msg_refused(receive, code);
 	return true;
 }
 
-struct braid_calls braid_msg_calls = BRAID_FORMS;
+struct braid_calls braid_msg_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };

@@ -214,7 +214,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_msg_type = {
 	.type = FI_EP_MSG,
 	.name = "MSG",
-	.calls = &braid_msg_calls,
+	.calls = braid_msg_calls,
 	.describe = describe,
 	.inject_size = BRAID_INJECT_SIZE,
 	.queue_size = 384,

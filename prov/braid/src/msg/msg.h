@@ -61,7 +61,7 @@ struct braid_msg_ep {
 };
 
 extern const struct braid_ep_type braid_msg_type;
-extern struct braid_calls braid_msg_calls;
+extern struct braid_calls braid_msg_calls[2];
 
 static inline struct braid_msg_ep *braid_msg_of(struct braid_ep *ep)
 {
@@ -115,6 +115,8 @@ int braid_msg_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx);
 ssize_t braid_msg_receive(struct braid_ep *ep,
 			  const struct braid_request *request);
+/* Takes back a receive that the device has refused, and gives the error. */
+ssize_t braid_msg_refused(struct braid_msg_receive *receive, int code);
 void braid_msg_pulled(struct braid_conn *conn, void *user,
 		      const struct braid_error *error);
 /* Whether the stopped QP has given back every receive. */

@@ -121,6 +121,7 @@ static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
 		braid_msg_pulled(&msg->conn, receive, NULL);
 }
 
+/* For a receive that is reported. */
 static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_msg_receive *receive =
@@ -132,12 +133,25 @@ static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->wc_flags & IBV_WC_WITH_IMM || !wc->byte_len ||
-			   !receive->flags || !braid_list_empty(&msg->held) ||
+			   !braid_list_empty(&msg->held) ||
 			   !braid_cq_try_write(msg->ep.rx.fast_cq, entry,
-					       FI_ADDR_NOTAVAIL)))
+					       FI_ADDR_NOTAVAIL))) {
 		arrive(msg, receive, wc);
+		return;
+	}
+	receive->request.num_sge = 1;
+	braid_bufpool_put(&msg->own.bufpool, receive);
+}
+
+static void selective_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct braid_msg_receive *receive =
+		container_of(wr, struct braid_msg_receive, wr);
+
+	if (receive->flags)
+		own_done(wr, wc);
 	else
-		recycle(receive);
+		arrive(receive->msg, receive, wc);
 }
 
 static void shared_done(struct braid_wr *wr, const struct ibv_wc *wc)
@@ -168,7 +182,9 @@ static void init_receive(struct braid_bufpool *bufpool, void *object,
 
 	receive->queue = queue;
 	receive->msg = queue->msg;
-	receive->wr.done = queue->msg ? own_done : shared_done;
+	receive->wr.done = !queue->msg		      ? shared_done
+			   : queue->msg->ep.rx.always ? own_done
+						      : selective_done;
 	receive->request =
 		(struct ibv_recv_wr){ .wr_id = (uintptr_t)&receive->wr,
 				      .sg_list = receive->sges,
@@ -207,8 +223,7 @@ size_t braid_msg_queue_open(struct braid_msg_ep *msg)
 	return queue_init(&msg->own, ep, ep->device->attr.max_qp_wr);
 }
 
-static BRAID_NOINLINE ssize_t refused(struct braid_msg_receive *receive,
-				      int code)
+ssize_t braid_msg_refused(struct braid_msg_receive *receive, int code)
 {
 	recycle(receive);
 	code = -braid_negate(code);
@@ -273,7 +288,7 @@ static ssize_t post(struct braid_msg_queue *queue,
 	ret = msg ? ibv_post_recv(msg->conn.ordered->qp, &receive->request,
 				  &bad)
 		  : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
-	return ret ? refused(receive, ret) : 0;
+	return ret ? braid_msg_refused(receive, ret) : 0;
 }
 
 ssize_t braid_msg_receive(struct braid_ep *ep,

@@ -61,7 +61,8 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 
 /*
  * A plain message, which needs no decoding.  As with the call forms, there is a
- * brief instance of what follows, which calls nothing, and a full one.
+ * brief instance of what follows, for the oldest receive or none, and a full
+ * one.
  */
 struct plain {
 	struct braid_rdm_ep *rdm;
@@ -165,7 +166,7 @@ static BRAID_INLINE enum outcome try_plain(struct braid_rx_buffer *buffer,
 
 	if (braid_unlikely(wc->status != IBV_WC_SUCCESS ||
 			   wc->opcode != IBV_WC_RECV ||
-			   !braid_eager_is_plain(header, wc->byte_len, brief)))
+			   !braid_eager_is_plain(header, wc->byte_len)))
 		return DECLINED;
 	if (header->type == BRAID_PACKET_TAGGED)
 		return match(&plain, &plain.rdm->queue->tagged, FI_TAGGED);

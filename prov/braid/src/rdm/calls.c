@@ -5,6 +5,12 @@
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
+/* Longer transmits may need a bounce buffer and memcpy(). */
+static BRAID_INLINE size_t brief_limit(uint64_t kind)
+{
+	return kind & FI_READ ? SIZE_MAX : BRAID_SMALL_COPY;
+}
+
 /* An operation with `size` bytes at sge->addr; NULL if no bounce is at hand. */
 static BRAID_INLINE struct braid_op *take_txbuf(
 	struct braid_rdm_ep *rdm, struct braid_rdm_conn *conn,
@@ -28,6 +34,7 @@ static BRAID_INLINE struct braid_op *take_txbuf(
 	op = braid_conn_take(&conn->base, request);
 	op->user[0] = bounce;
 	op->finish = braid_txbuf_sent;
+	op->wr.done = braid_txbuf_done;
 	*sge = (struct ibv_sge){ (uintptr_t)bounce->data, (uint32_t)size,
 				 bounce->lkey };
 	return op;
@@ -60,8 +67,7 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	struct ibv_sge sge;
 
 	if (request->flags & FI_DELIVERY_COMPLETE ||
-	    request->len >
-		    (request->brief ? BRAID_SMALL_COPY : BRAID_EAGER_SIZE) ||
+	    request->len > BRAID_EAGER_SIZE ||
 	    !(op = take_txbuf(rdm, conn, request,
 			      sizeof(*header) + request->len, &sge)))
 		return false;
@@ -98,9 +104,7 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	    request->flags & FI_REMOTE_CQ_DATA ||
 	    !braid_key_is_hardware(request->key))
 		return false;
-	if (request->brief &&
-	    ((!read && request->len > BRAID_SMALL_COPY) ||
-	     (flushes && braid_conn_lacks_batch(&conn->base))))
+	if (request->brief && flushes && braid_conn_lacks_batch(&conn->base))
 		return false;
 	if (read ||
 	    (request->len > BRAID_INJECT_SIZE && !(request->flags & FI_INJECT)))
@@ -118,6 +122,7 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 			op->user[0] = NULL;
 		op->user[1] = buf;
 		op->finish = braid_txbuf_read;
+		op->wr.done = braid_op_done_in_full;
 	} else {
 		braid_copy(braid_ptr(sge.addr), buf, request->len);
 	}
@@ -154,7 +159,7 @@ static BRAID_INLINE bool take_unexpected(struct braid_rdm_ep *rdm,
 	const struct braid_packet_header *header = (const void *)message->bytes;
 	size_t len = message->size - sizeof(*header);
 
-	if (!braid_eager_is_plain(header, message->size, false) ||
+	if (!braid_eager_is_plain(header, message->size) ||
 	    len > request->iov->iov_len || !(request->flags & FI_COMPLETION) ||
 	    !braid_eager_report(
 		    &rdm->ep, message->peer, header,
@@ -190,7 +195,8 @@ static BRAID_INLINE struct braid_unexpected *find(
 }
 
 static BRAID_INLINE bool try_receive(struct braid_ep *ep,
-				     const struct braid_request *request)
+				     const struct braid_request *request,
+				     ssize_t *ret)
 {
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
 	struct braid_rdm_queue *queue = &rdm->own;
@@ -229,4 +235,4 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	return true;
 }
 
-struct braid_calls braid_rdm_calls = BRAID_FORMS;
+struct braid_calls braid_rdm_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };

@@ -8,11 +8,10 @@
 
 /* Whether a packet's bytes are all of a message that wants no answer. */
 static BRAID_INLINE bool braid_eager_is_plain(
-	const struct braid_packet_header *header, size_t size, bool brief)
+	const struct braid_packet_header *header, size_t size)
 {
 	return !(header->flags & ~BRAID_PACKET_CQ_DATA) &&
-	       size - sizeof(*header) <=
-		       (brief ? BRAID_SMALL_COPY : BRAID_EAGER_SIZE);
+	       size - sizeof(*header) <= BRAID_EAGER_SIZE;
 }
 
 /*

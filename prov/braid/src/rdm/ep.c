@@ -290,7 +290,7 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 const struct braid_ep_type braid_rdm_type = {
 	.type = FI_EP_RDM,
 	.name = "RDM",
-	.calls = &braid_rdm_calls,
+	.calls = braid_rdm_calls,
 	.describe = describe,
 	.inject_size = INJECT_SIZE,
 	.queue_size = 512,

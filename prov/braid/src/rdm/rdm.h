@@ -113,7 +113,7 @@ struct braid_rdm_ep {
 	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
 	size_t bounces_left; /* for the application's packets */
-	struct braid_pool transfer_pool, unacked_pool;
+	struct braid_pool transfer_pool, unacked_pool, small_packets;
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
 	struct braid_list conns;
@@ -131,7 +131,7 @@ struct braid_rdm_ep {
 };
 
 extern const struct braid_ep_type braid_rdm_type;
-extern struct braid_calls braid_rdm_calls;
+extern struct braid_calls braid_rdm_calls[2];
 
 /* Why a device can have no RDM endpoints; NULL if it can. */
 const char *braid_rdm_lacks(const struct braid_device *device);

@@ -2,6 +2,8 @@
 /* Fills an endpoint's shared receive queue, and keeps it filled. */
 #include "rdm/rx_pool.h"
 
+#include "util/iov.h"
+
 #define RX_POOL_BUFFERS 256
 
 void braid_rx_post_spent(struct braid_rdm_ep *rdm)
@@ -14,15 +16,18 @@ void braid_rx_post_spent(struct braid_rdm_ep *rdm)
 	rdm->spent_count = 0;
 }
 
-struct braid_unexpected *braid_rx_copy(const char *bytes, size_t size)
+struct braid_unexpected *braid_rx_copy(struct braid_rdm_ep *rdm,
+				       const char *bytes, size_t size)
 {
-	struct braid_unexpected *packet = malloc(sizeof(*packet) + size);
+	struct braid_unexpected *packet =
+		size <= BRAID_SMALL_PACKET ? braid_pool_get(&rdm->small_packets)
+					   : malloc(sizeof(*packet) + size);
 
 	if (!packet)
 		return NULL;
 	packet->in_pool = false;
 	packet->size = (uint32_t)size;
-	memcpy(packet->bytes, bytes, size);
+	braid_copy(packet->bytes, bytes, size);
 	return packet;
 }
 
@@ -66,6 +71,9 @@ int braid_rx_pool_open(struct braid_rdm_ep *rdm)
 	if (!rdm->srq)
 		return braid_device_refuse(&domain->device,
 					   "a shared receive queue");
+	braid_pool_init(&rdm->small_packets,
+			sizeof(struct braid_unexpected) + BRAID_SMALL_PACKET,
+			256, NULL);
 	braid_bufpool_init(&rdm->rx_pool, &buffer_kind, &domain->worker,
 			   sizeof(struct braid_rx_buffer) + BRAID_PACKET_MAX,
 			   count);
@@ -85,4 +93,5 @@ void braid_rx_pool_close(struct braid_rdm_ep *rdm)
 	rdm->srq = NULL;
 	braid_worker_drain(rdm->ep.worker);
 	braid_bufpool_fini(&rdm->rx_pool);
+	braid_pool_fini(&rdm->small_packets);
 }

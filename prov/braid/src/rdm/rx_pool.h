@@ -10,6 +10,9 @@
 
 #define BRAID_REPOST_BATCH 16
 
+/* Copies up to this size, as of most RTSs, come from a pool. */
+#define BRAID_SMALL_PACKET 64
+
 /* A packet as it came, with room for what a message needs while it waits. */
 struct braid_unexpected {
 	struct braid_arrived arrived;
@@ -46,7 +49,8 @@ static BRAID_INLINE void braid_rx_recycle(struct braid_rdm_ep *rdm,
 		braid_rx_post_spent(rdm);
 }
 
-struct braid_unexpected *braid_rx_copy(const char *bytes, size_t size);
+struct braid_unexpected *braid_rx_copy(struct braid_rdm_ep *rdm,
+				       const char *bytes, size_t size);
 
 /* Keeps the packet that is being handled.  NULL for lack of memory. */
 static BRAID_INLINE struct braid_unexpected *braid_rx_keep(
@@ -56,7 +60,7 @@ static BRAID_INLINE struct braid_unexpected *braid_rx_keep(
 		container_of(bytes, struct braid_unexpected, bytes);
 
 	if (braid_unlikely(!rdm->keepable))
-		return braid_rx_copy(bytes, size);
+		return braid_rx_copy(rdm, bytes, size);
 	rdm->keepable--;
 	packet->in_pool = true;
 	packet->size = (uint32_t)size;
@@ -67,7 +71,10 @@ static BRAID_INLINE void braid_rx_release(struct braid_rdm_ep *rdm,
 					  struct braid_unexpected *packet)
 {
 	if (braid_unlikely(!packet->in_pool)) {
-		free(packet);
+		if (packet->size <= BRAID_SMALL_PACKET)
+			braid_pool_put(&rdm->small_packets, packet);
+		else
+			free(packet);
 		return;
 	}
 	packet->in_pool = false;

@@ -82,6 +82,22 @@ void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error)
 	quiet_done(op, error);
 }
 
+void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct braid_op *op = container_of(wr, struct braid_op, wr);
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
+
+	if (braid_unlikely(has_waiting(conn) || !braid_op_retire(op, wc))) {
+		braid_op_done_in_full(wr, wc);
+		return;
+	}
+	op->finish = NULL;
+	op->wr.done = braid_op_done;
+	braid_txbuf_unload(conn, op);
+	if (op->flags & (FI_COMPLETION | BRAID_COUNTED))
+		braid_ep_sent_fast(conn->base.ep, op->context, op->flags);
+}
+
 void braid_txbuf_read(struct braid_op *op, const struct braid_error *error)
 {
 	if (!error)

@@ -35,6 +35,9 @@ void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error);
 void braid_txbuf_read(struct braid_op *op, const struct braid_error *error);
 
+/* Spares an operation whose finish() is braid_txbuf_sent() that call. */
+void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc);
+
 /* Has its completion be the request's. */
 void braid_txbuf_report(struct braid_op *op,
 			const struct braid_request *request);

@@ -85,10 +85,11 @@ static void post_chain(struct braid_conn *conn, struct chain *chain)
 	if (ret)
 		braid_conn_refused(conn, bad, ret);
 
-	/* Outside a chain, an operation's request links to no other. */
+	/* Outside a chain, a request has one element and links to no other. */
 	for (struct ibv_send_wr *next, *wr = chain->first; wr; wr = next) {
 		next = wr->next;
 		wr->next = NULL;
+		wr->num_sge = 1;
 	}
 }
 
@@ -323,28 +324,42 @@ static bool has_succeeded(const struct braid_conn *conn,
 		       op->seq;
 }
 
+static BRAID_INLINE void report(struct braid_conn *conn, struct braid_op *op,
+				const struct braid_error *error)
+{
+	if (op->finish) {
+		op->finish(op, error);
+		op->finish = NULL;
+		op->wr.done = braid_op_done;
+	} else if (error) {
+		braid_ep_sent(conn->ep, op->context, op->flags, error);
+	} else {
+		braid_ep_sent_fast(conn->ep, op->context, op->flags);
+	}
+}
+
 static BRAID_INLINE void complete_first(struct braid_conn *conn,
 					const struct braid_error *error)
 {
 	struct braid_op *op = conn->head;
+	bool plain = !error && !op->bare && !op->spare;
 
 	conn->head = op->next;
 	if (!op->next)
 		conn->tail = &conn->head;
 	conn->credits++;
-	conn->compound -= braid_op_is_compound(op);
 	conn->flushing -= op->flushes;
-	if (op->finish)
-		op->finish(op, error);
-	else if (error)
-		braid_ep_sent(conn->ep, op->context, op->flags, error);
-	else
-		braid_ep_sent_fast(conn->ep, op->context, op->flags);
-	op->finish = NULL;
+	conn->compound -= !plain && braid_op_is_compound(op);
+	op->flushes = false;
+	report(conn, op, error);
+	if (plain) {
+		braid_bufpool_put(&conn->transport->ops, op);
+		return;
+	}
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
 	op->waits = 0;
-	op->bare = op->flushes = false;
+	op->bare = false;
 	braid_conn_put_op(conn, op);
 }
 
@@ -354,11 +369,35 @@ void braid_queue_complete(struct braid_conn *conn)
 		complete_first(conn, NULL);
 }
 
-static BRAID_NOINLINE void note_completion(struct braid_op *op,
-					   const struct ibv_wc *wc)
+/*
+ * While the connection waits for nothing, the operations before this one are
+ * unsignalled, and so have nobody to tell.  They go to the pool as they are
+ * linked.
+ */
+static void retire_through(struct braid_conn *conn, struct braid_op *op)
 {
+	struct braid_op *first = conn->head;
+
+	conn->ordered->reaped = op->seq;
+	for (struct braid_op *pos = first; pos != op->next; pos = pos->next)
+		conn->credits++;
+	conn->head = op->next;
+	if (!op->next)
+		conn->tail = &conn->head;
+	report(conn, op, NULL);
+	braid_pool_put_list(&conn->transport->ops.pool, first, op);
+}
+
+BRAID_NOINLINE void braid_op_done_in_full(struct braid_wr *wr,
+					  const struct ibv_wc *wc)
+{
+	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_conn *conn = op->conn;
 
+	if (wc->status == IBV_WC_SUCCESS && !conn->waits) {
+		retire_through(conn, op);
+		return;
+	}
 	braid_lane_reap(conn->ordered, op->seq);
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->status = wc->status;
@@ -368,41 +407,14 @@ static BRAID_NOINLINE void note_completion(struct braid_op *op,
 	braid_conn_schedule(conn, 0);
 }
 
-static BRAID_NOINLINE void finish(struct braid_op *op, struct braid_op *first)
-{
-	op->finish(op, NULL);
-	op->finish = NULL;
-	braid_pool_put_list(&op->conn->transport->ops.pool, first, op);
-}
-
-/*
- * While the connection waits for nothing, the operations before this one are
- * unsignalled, and so have nobody to tell.  They go to the pool as they are
- * linked.
- */
 void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
-	struct braid_conn *conn = op->conn;
-	struct braid_op *first = conn->head;
 
-	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || conn->waits)) {
-		note_completion(op, wc);
-		return;
-	}
-	conn->ordered->reaped = op->seq;
-	conn->credits++;
-	for (struct braid_op *pos = first; pos != op; pos = pos->next)
-		conn->credits++;
-	conn->head = op->next;
-	if (!op->next)
-		conn->tail = &conn->head;
-	if (op->finish) {
-		finish(op, first);
-		return;
-	}
-	braid_pool_put_list(&conn->transport->ops.pool, first, op);
-	braid_ep_sent_fast(conn->ep, op->context, op->flags);
+	if (braid_op_retire(op, wc))
+		braid_ep_sent_fast(op->conn->ep, op->context, op->flags);
+	else
+		braid_op_done_in_full(wr, wc);
 }
 
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
@@ -410,6 +422,8 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	struct braid_worker *worker = conn->ep->worker;
 
 	op->seq = 0;
+	if (op->finish)
+		op->wr.done = braid_op_done_in_full;
 	enter(op, BRAID_OP_WAITING);
 	braid_conn_append(conn, op);
 	if (!conn->next)

@@ -35,7 +35,30 @@ void braid_queue_complete(struct braid_conn *conn);
 /* Completes every operation, once the connection's QPs are destroyed. */
 void braid_queue_cancel_all(struct braid_conn *conn);
 
+/*
+ * Callbacks for an operation's request.  One in its pool has the first, which
+ * knows no finish().  The second serves any, and puts the first back.
+ */
 void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc);
+void braid_op_done_in_full(struct braid_wr *wr, const struct ibv_wc *wc);
+
+/* Pools an operation that has succeeded, if it is first and nothing waits. */
+static BRAID_INLINE bool braid_op_retire(struct braid_op *op,
+					 const struct ibv_wc *wc)
+{
+	struct braid_conn *conn = op->conn;
+
+	if (braid_unlikely(wc->status != IBV_WC_SUCCESS || conn->waits ||
+			   op != conn->head))
+		return false;
+	conn->ordered->reaped = op->seq;
+	conn->credits++;
+	conn->head = op->next;
+	if (!op->next)
+		conn->tail = &conn->head;
+	braid_bufpool_put(&conn->transport->ops, op);
+	return true;
+}
 
 /* Whether braid_conn_take() and braid_conn_post() may be used. */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
@@ -93,7 +116,6 @@ static BRAID_INLINE void braid_op_describe(struct braid_conn *conn,
 	if (opcode != IBV_WR_RDMA_READ && sge.length <= conn->inline_size)
 		flags |= IBV_SEND_INLINE;
 	op->sges[0] = sge;
-	op->request.num_sge = 1;
 	op->request.opcode = opcode;
 	op->request.send_flags = flags;
 }

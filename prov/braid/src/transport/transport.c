@@ -13,6 +13,7 @@ static void init_op(struct braid_bufpool *bufpool, void *object, uint32_t lkey)
 	op->wr.done = braid_op_done;
 	op->request.wr_id = (uintptr_t)&op->wr;
 	op->request.sg_list = op->sges;
+	op->request.num_sge = 1;
 	op->lkey = lkey;
 	op->spare = bufpool->kind->budget == BRAID_BUDGET_SPARE;
 }

@@ -21,7 +21,6 @@ void braid_lock_init(struct braid_lock *lock, bool biased)
 			!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED),
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
-	lock->revoked = !lock->biased;
 	if (biased && !lock->biased)
 		braid_info(
 			"data calls take a mutex, as membarrier fails here: %s",
@@ -42,13 +41,9 @@ void braid_lock_seize(struct braid_lock *lock)
 		sched_yield();
 }
 
-void braid_lock_wait(struct braid_lock *lock)
+void braid_lock_restore_bias(struct braid_lock *lock)
 {
-	if (!lock->biased) {
-		pthread_mutex_lock(&lock->mutex);
-		return;
-	}
-	lock->entered = false;
+	braid_lock_exit(lock);
 	pthread_mutex_lock(&lock->mutex);
 	lock->entered = true;
 	lock->revoked = false;

@@ -15,7 +15,7 @@
 struct braid_lock {
 	atomic_bool entered; /* a data call is inside, without the mutex */
 	atomic_bool revoked; /* the next data call must wait for the mutex */
-	bool biased; /* if not, it is revoked for good */
+	bool biased;
 	pthread_mutex_t mutex;
 };
 
@@ -25,10 +25,10 @@ void braid_lock_init(struct braid_lock *lock, bool biased);
 /* Any thread.  Unlocking the mutex ends it. */
 void braid_lock_seize(struct braid_lock *lock);
 
-/* Enters a lock that is revoked, and restores its bias if it has one. */
-BRAID_COLD void braid_lock_wait(struct braid_lock *lock);
+/* Waits out whoever has seized a biased lock, and enters it. */
+BRAID_COLD void braid_lock_restore_bias(struct braid_lock *lock);
 
-/* Whatever this returns, braid_lock_enter() may follow it. */
+/* For a biased lock.  Whatever it returns, braid_lock_enter() may follow. */
 static BRAID_INLINE bool braid_lock_try(struct braid_lock *lock)
 {
 	atomic_store_explicit(&lock->entered, true, memory_order_relaxed);
@@ -45,13 +45,15 @@ static BRAID_INLINE void braid_lock_exit(struct braid_lock *lock)
 
 static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
 {
-	if (!braid_lock_try(lock))
-		braid_lock_wait(lock);
+	if (!lock->biased)
+		pthread_mutex_lock(&lock->mutex);
+	else if (!braid_lock_try(lock))
+		braid_lock_restore_bias(lock);
 }
 
 static BRAID_INLINE void braid_lock_leave(struct braid_lock *lock)
 {
-	if (braid_likely(lock->biased))
+	if (lock->biased)
 		braid_lock_exit(lock);
 	else
 		pthread_mutex_unlock(&lock->mutex);
