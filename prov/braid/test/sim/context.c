@@ -139,6 +139,17 @@ int ibv_query_device(struct ibv_context *context,
 	return 0;
 }
 
+/* The codes are those of ibv_query_port(3): 1 or 4 links, of EDR or NDR. */
+static void report_speed(struct ibv_port_attr *attr)
+{
+	unsigned int gbits = sim.clock.figures.port_gbits;
+
+	SIM_REQUIRE(!gbits || gbits == 25 || gbits == 100 || gbits == 400,
+		    "a port has 25, 100 or 400 Gbit/s, not %u", gbits);
+	attr->active_width = gbits >= 100 ? 2 : 1;
+	attr->active_speed = gbits == 400 ? 128 : 32;
+}
+
 /* With no extended context, the header's inline call comes here. */
 int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 		   struct _compat_ibv_port_attr *port_attr)
@@ -159,12 +170,11 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 		.max_msg_sz = sim.profile->mana ? 0 : 1 << 30,
 		.pkey_tbl_len = infiniband ? 2 : 1,
 		.lid = port->lid,
-		.active_width = 2,
-		.active_speed = 32,
 		.phys_state = port->up ? 5 : 3,
 		.link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND
 					 : IBV_LINK_LAYER_ETHERNET,
 	};
+	report_speed((struct ibv_port_attr *)port_attr);
 	return 0;
 }
 

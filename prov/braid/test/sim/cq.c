@@ -129,6 +129,7 @@ void sim_complete(struct sim_qp *qp, const struct ibv_wc *wc, uint64_t serial,
 		qp->reported = serial;
 	braid_list_add(&cq->entries, &cqe->entry);
 	cq->count++;
+	sim.clock.has_news = true;
 	if (cq->armed && (!cq->solicited_only || solicited || wc->status))
 		notify(cq);
 }
@@ -161,11 +162,14 @@ int sim_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 	int polled = 0;
 	SIM_LOCKED;
 
+	if (sim_clock_hides_completions())
+		return 0;
 	while (polled < count && cq->count) {
 		struct cqe *cqe = SIM_ENTRY(braid_list_pop(&cq->entries), cqe);
 
 		wc[polled++] = cqe->wc;
 		consume(cq, cqe);
+		sim.clock.has_news = true;
 	}
 	return polled;
 }

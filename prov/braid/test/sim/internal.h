@@ -20,6 +20,7 @@
 #define SIM_MAX_INLINE 256
 #define SIM_PKEY 0x8001 /* of the netdevs on InfiniBand */
 #define SIM_PKEY_INDEX 1
+#define SIM_PS_PER_NS 1000 /* the virtual clock counts picoseconds */
 
 #define SIM_OF(pointer, type) container_of(pointer, struct type, ibv)
 #define SIM_ENTRY(node, type) container_of(node, struct type, entry)
@@ -47,6 +48,7 @@ struct sim_port {
 	char netdev[IF_NAMESIZE];
 	union ibv_gid link_gid; /* InfiniBand and iWARP */
 	union ibv_gid ips[2]; /* IPv4, mapped, and IPv6 */
+	uint64_t busy_until, packets; /* of the virtual clock */
 };
 
 /* Events, with a descriptor that is readable while there is one. */
@@ -74,6 +76,7 @@ struct sim_device {
 	unsigned int gid_shift;
 	struct sim_port ports[SIM_PORTS];
 	struct ibv_context cm_context; /* librdmacm's own */
+	uint64_t busy_until; /* its host, by the virtual clock */
 };
 
 struct sim_pd {
@@ -89,6 +92,22 @@ struct sim_cq {
 	unsigned int users, unacked;
 };
 
+/* A request's stages under the virtual clock, and what `due` is in each. */
+enum sim_stage {
+	SIM_UNTIMED,
+	SIM_SENDING, /* when it was posted */
+	SIM_SENT, /* when its last packet arrives */
+	SIM_ANSWERING, /* the same; the peer is sending what a READ asks for */
+	SIM_ANSWERED, /* when the end of the answer arrives */
+};
+
+struct sim_flight {
+	enum sim_stage stage;
+	uint64_t due;
+	size_t unsent;
+	enum ibv_wc_status status;
+};
+
 /* A slot is taken from the post until a completion at or after it is polled. */
 struct sim_wqe {
 	struct braid_list entry;
@@ -96,6 +115,7 @@ struct sim_wqe {
 	struct ibv_sge sges[SIM_MAX_SGE];
 	size_t len;
 	uint64_t due, serial;
+	struct sim_flight flight;
 	char inlined[];
 };
 
@@ -132,6 +152,8 @@ struct sim_qp {
 
 	enum sim_break broken;
 	uint64_t delay_us, late_us;
+	/* When the ports last sent its requests, and answers to its READs. */
+	uint64_t request_turn, answer_turn;
 };
 
 extern struct sim_world {
@@ -149,6 +171,13 @@ extern struct sim_world {
 		uint16_t tcp_port, free_ports;
 		sim_tamperer *tamperer;
 	} faults;
+
+	struct sim_clock {
+		struct sim_figures figures; /* zero while the clock is off */
+		uint64_t now, next, requests;
+		bool running; /* from a turn until no event is to come */
+		bool has_news; /* a host may have work at `now` */
+	} clock;
 } sim;
 
 /* engine.c */
@@ -297,6 +326,31 @@ void sim_drop_stale_writes(const struct sim_qp *target);
 /* link.c */
 
 void sim_run_qps(void);
+
+/* clock.c.  The first three do nothing while the clock stands. */
+
+void sim_clock_copied(size_t len);
+void sim_clock_registered(void);
+void sim_clock_posted(const struct sim_qp *qp, struct sim_wqe *wqe);
+
+/*
+ * Whether the calling thread's polls find nothing.  The provider's own threads
+ * wake by the real clock, so they would make the modelled times vary.
+ */
+bool sim_clock_hides_completions(void);
+
+/* Keeps the clock's current step from going past `when`. */
+void sim_clock_expect(uint64_t when);
+
+/* wire.c */
+
+void sim_wire_accept(struct sim_wqe *wqe, uint64_t when);
+
+/* Starts the way back of a request that the peer has carried out. */
+void sim_wire_answer(struct sim_wqe *wqe, enum ibv_wc_status status);
+
+/* Gives each idle port a packet, and tells the clock what is to come. */
+void sim_wire_run(void);
 
 /* cm_*.c */
 

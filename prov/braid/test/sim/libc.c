@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The C library as the provider sees it: the simulated netdevs and, through the
- * linker's --wrap, allocations that can be made to fail.
+ * linker's --wrap, allocations that can be made to fail, and copies that take
+ * the virtual clock's time.
  */
 #include <ifaddrs.h>
 #include <netinet/in.h>
@@ -83,6 +84,16 @@ unsigned int if_nametoindex(const char *ifname)
 		return __real_##name(__VA_ARGS__);                             \
 	}
 
+#define WRAP_COPY(name)                                                        \
+	void *__real_##name(void *to, const void *from, size_t len);           \
+	void *__wrap_##name(void *to, const void *from, size_t len);           \
+	void *__wrap_##name(void *to, const void *from, size_t len)            \
+	{                                                                      \
+		if (!sim_inside())                                             \
+			sim_clock_copied(len);                                 \
+		return __real_##name(to, from, len);                           \
+	}
+
 /* clang-format off */
 /* NOLINTBEGIN(readability-redundant-declaration) */
 WRAP(void *, malloc, NULL, (size_t size), size)
@@ -97,5 +108,8 @@ WRAP(int, epoll_create1, -1, (int flags), flags)
 WRAP(int, pthread_create, EAGAIN,
      (pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg),
      thread, attr, run, arg)
+WRAP_COPY(memcpy)
+WRAP_COPY(mempcpy)
+WRAP_COPY(memmove)
 /* NOLINTEND(readability-redundant-declaration) */
 /* clang-format on */

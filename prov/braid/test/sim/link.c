@@ -121,6 +121,38 @@ static enum ibv_wc_status attempt(struct sim_qp *qp, const struct sim_wqe *wqe)
 	return qp->attr.rnr_retry == 7 ? status : IBV_WC_RNR_RETRY_EXC_ERR;
 }
 
+/* Carries out the timed requests that have reached the peer, in order. */
+static void deliver(struct sim_qp *qp)
+{
+	braid_list_for_each(node, &qp->waiting) {
+		struct sim_wqe *wqe = SIM_ENTRY(node, sim_wqe);
+		const struct sim_flight *flight = &wqe->flight;
+		enum ibv_wc_status status;
+
+		if (flight->stage > SIM_SENT && !flight->status)
+			continue;
+		if (flight->stage != SIM_SENT || flight->due > sim.clock.now)
+			return;
+		status = attempt(qp, wqe);
+		if (status == SIM_NOT_READY)
+			return;
+		sim_wire_answer(wqe, status);
+	}
+}
+
+/* The status with which a QP's first request ends now, or SIM_NOT_READY. */
+static enum ibv_wc_status outcome(struct sim_qp *qp, const struct sim_wqe *wqe)
+{
+	const struct sim_flight *flight = &wqe->flight;
+
+	if (flight->stage == SIM_UNTIMED)
+		return sim_due(wqe->due) ? attempt(qp, wqe) : SIM_NOT_READY;
+	deliver(qp);
+	return flight->stage == SIM_ANSWERED && flight->due <= sim.clock.now
+		       ? flight->status
+		       : SIM_NOT_READY;
+}
+
 static void run_qp(struct sim_qp *qp)
 {
 	if (qp->attr.qp_state == IBV_QPS_ERR)
@@ -128,12 +160,9 @@ static void run_qp(struct sim_qp *qp)
 	else if (qp->attr.path_mig_state != IBV_MIG_MIGRATED)
 		watch_path(qp);
 	while (!braid_list_empty(&qp->waiting)) {
-		struct sim_wqe *wqe = SIM_ENTRY(qp->waiting.next, sim_wqe);
-		enum ibv_wc_status status;
+		enum ibv_wc_status status =
+			outcome(qp, SIM_ENTRY(qp->waiting.next, sim_wqe));
 
-		if (!sim_due(wqe->due))
-			return;
-		status = attempt(qp, wqe);
 		if (status == SIM_NOT_READY)
 			return;
 		sim_finish_send(qp, status);

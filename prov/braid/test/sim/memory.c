@@ -89,6 +89,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 	if (sim_refuses(pd->context, "ibv_reg_mr") ||
 	    (errno = check_region(addr, length, access)))
 		return NULL;
+	sim_clock_registered();
 	region = sim_new(SIM_MR, sizeof(*region));
 	region->ibv = (struct ibv_mr){
 		.context = pd->context, .pd = pd, .addr = addr, .length = length

@@ -107,6 +107,7 @@ static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 	wqe->due = wait ? sim_now() + wait : 0;
 	if (inlined)
 		take_inline(qp, wqe);
+	sim_clock_posted(qp, wqe);
 	braid_list_add(&qp->waiting, &wqe->entry);
 	sim.stirred = true;
 }

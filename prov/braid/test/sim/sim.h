@@ -67,6 +67,14 @@ struct sim_qp_info {
 	uint32_t ece; /* the options that it has agreed with its peer */
 };
 
+/* What things take by the virtual clock.  All else takes no time. */
+struct sim_figures {
+	uint64_t delay_ns; /* from port to port, one way */
+	unsigned int port_gbits; /* Gbit/s of payload, for all QPs of a port */
+	unsigned int copy_gbytes; /* GB/s of the provider's copies */
+	uint64_t registration_ns; /* its release included */
+};
+
 #pragma GCC visibility push(default)
 
 /* Starts afresh with this profile.  No object may be alive. */
@@ -131,6 +139,26 @@ void sim_fail_call(long nth);
 
 /* The name of the call that has failed since then, or NULL. */
 const char *sim_failed_call(void);
+
+/*
+ * The virtual clock, whose calls are for one thread.  That thread plays the
+ * host of each device in turn, and only what it does meanwhile takes time.
+ * From this call on, the ports report the speed of the figures.
+ */
+void sim_clock_set(const struct sim_figures *figures);
+
+/* Starts a turn, unless that host is still busy with its last. */
+bool sim_clock_enter(unsigned int device);
+void sim_clock_leave(void);
+
+/* Lets time pass until a host may have work.  False if none ever will. */
+bool sim_clock_step(void);
+
+/* Picoseconds.  During a turn they include the host's work so far. */
+uint64_t sim_clock_now(void);
+
+/* How many requests the turns have posted to send queues. */
+uint64_t sim_clock_requests(void);
 
 #pragma GCC visibility pop
 
