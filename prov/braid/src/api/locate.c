@@ -149,20 +149,6 @@ static void find_bus(struct fi_bus_attr *bus, const struct braid_device *device)
 				      (uint8_t)slot, (uint8_t)function };
 }
 
-/* Both fields have one bit set: see ibv_query_port(3).  In bits a second. */
-static size_t port_speed(const struct ibv_port_attr *port)
-{
-	static const size_t widths[] = { 1, 4, 8, 12, 2 };
-	static const size_t megabits[] = { 2500,  5000,	 10000, 10000,
-					   14000, 25000, 50000, 100000 };
-	size_t width = (size_t)ffs(port->active_width) - 1,
-	       speed = (size_t)ffs(port->active_speed) - 1;
-
-	if (width >= count_of(widths) || speed >= count_of(megabits))
-		return 0;
-	return widths[width] * megabits[speed] * 1000000;
-}
-
 static struct fid_nic *nic_open(const struct braid_device *device,
 				const struct braid_port_addr *local)
 {
@@ -178,7 +164,7 @@ static struct fid_nic *nic_open(const struct braid_device *device,
 	struct fi_link_attr link = {
 		.address = address.s,
 		.mtu = braid_port_addr_mtu(local),
-		.speed = port_speed(&local->port_attr),
+		.speed = braid_port_addr_mbits(local) * 1000000,
 		.state = braid_port_addr_active(local) ? FI_LINK_UP
 						       : FI_LINK_DOWN,
 		.network_type = braid_port_addr_infiniband(local) ? "InfiniBand"

@@ -63,6 +63,20 @@ static inline size_t braid_port_addr_mtu(const struct braid_port_addr *local)
 	return (size_t)128 << local->port_attr.active_mtu;
 }
 
+/* Mbit/s, or 0 if unknown.  Both fields have one bit set: ibv_query_port(3). */
+static inline size_t braid_port_addr_mbits(const struct braid_port_addr *local)
+{
+	static const size_t widths[] = { 1, 4, 8, 12, 2 };
+	static const size_t mbits[] = { 2500,  5000,  10000, 10000,
+					14000, 25000, 50000, 100000 };
+	size_t width = (size_t)ffs(local->port_attr.active_width) - 1,
+	       speed = (size_t)ffs(local->port_attr.active_speed) - 1;
+
+	if (width >= count_of(widths) || speed >= count_of(mbits))
+		return 0;
+	return widths[width] * mbits[speed];
+}
+
 static inline bool braid_port_addr_infiniband(
 	const struct braid_port_addr *local)
 {

@@ -2,9 +2,10 @@
 /* The sender's side of a rendezvous. */
 #include "msg/msg.h"
 
+#include "transport/sizing.h"
 #include "util/params.h"
 
-/* From this many times FI_BRAID_STRIPE_MIN, the lanes repay a registration. */
+/* A send this many times the shortest striped one repays a registration. */
 #define REPAYS_REGISTRATION 16
 
 int braid_rndv_open(struct braid_conn *conn)
@@ -90,14 +91,17 @@ bool braid_rndv_can_announce(struct braid_conn *conn)
 
 static bool repays_registration(const struct braid_op *op)
 {
-	return op->striped.len / REPAYS_REGISTRATION >= braid_params.stripe_min;
+	return op->striped.len / REPAYS_REGISTRATION >=
+	       braid_sizing_threshold(op->conn);
 }
 
-/* Whether a send is long enough to gain more than its key will cost. */
+/* Whether a send is long enough to gain more than its RTS and key will cost. */
 static bool pays(const struct braid_op *op)
 {
 	bool windows = !op->conn->ep->worker->windows->unusable;
 
+	if (op->striped.len < braid_sizing_threshold(op->conn))
+		return false;
 	for (size_t i = 0; i < op->striped.local.count; i++)
 		windows &= op->regions[i] != NULL;
 	return windows || repays_registration(op);

@@ -22,6 +22,8 @@ struct braid_striped {
 
 	struct braid_list entry;
 	struct braid_list redo; /* stripes of a lane that was lost */
+	uint64_t barrier; /* the flush that side lanes must wait for, or 0 */
+	size_t lead; /* bytes that went on the ordered lane without waiting */
 	size_t scheduled; /* bytes that have been made into stripes */
 	size_t pending; /* requests that have not succeeded yet */
 	uint32_t dirty; /* lanes whose writes are not known to be placed */

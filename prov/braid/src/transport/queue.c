@@ -2,6 +2,7 @@
 /* Decides how and when each operation goes, posts it, and completes it. */
 #include "device/qp.h"
 #include "transport/queue.h"
+#include "transport/sizing.h"
 #include "transport/stripe.h"
 #include "transport/timers.h"
 #include "util/params.h"
@@ -207,18 +208,27 @@ static bool needs_stripes(struct braid_conn *conn, const struct braid_op *op)
 	    op->striped.len > conn->ep->local.port_attr.max_msg_sz)
 		return true;
 	return op->striped.len >= braid_params.stripe_min &&
+	       op->striped.len >= braid_sizing_threshold(conn) &&
 	       braid_conn_active_lanes(conn) > 1 &&
 	       (!(op->flags & FI_REMOTE_CQ_DATA) ||
 		conn->ops->can_announce(conn));
 }
 
-/* Whether all that the ordered lane was given is in the peer's memory. */
-static bool is_placed(struct braid_conn *conn)
+/*
+ * Posts a flush behind all that the ordered lane was given.  Stripes may start
+ * once it is posted, and those of a fenced operation once it has completed.
+ */
+static bool may_stripe(struct braid_conn *conn, const struct braid_op *op,
+		       struct chain *chain)
 {
-	if (braid_lane_ops_posted(conn->ordered) == conn->flush.ops)
-		return conn->flush.placed >= conn->flush.seq;
-	conn->waits |= BRAID_WAIT_FLUSH;
-	return false;
+	if (braid_lane_ops_posted(conn->ordered) != conn->flush.ops) {
+		post_chain(conn, chain);
+		conn->waits |= BRAID_WAIT_FLUSH;
+		braid_ctrl_send_flush(conn);
+	}
+	return braid_lane_ops_posted(conn->ordered) == conn->flush.ops &&
+	       (!(op->flags & FI_FENCE) ||
+		conn->flush.placed >= conn->flush.seq);
 }
 
 static void op_striped_done(struct braid_striped *striped,
@@ -239,7 +249,7 @@ static void start_stripes(struct braid_conn *conn, struct braid_op *op)
 	op->striped.write = op->kind == BRAID_OP_WRITE;
 	op->striped.done = op_striped_done;
 	++*(op->striped.write ? &conn->writes : &conn->reads);
-	braid_striped_start(conn, &op->striped);
+	braid_striped_follow(conn, &op->striped);
 }
 
 /* iWARP completes a request when its bytes have left, not when they arrive. */
@@ -255,7 +265,8 @@ static bool needs_flush(const struct braid_conn *conn,
 }
 
 /* Chooses how an operation goes.  False if it may not start yet. */
-static bool start(struct braid_conn *conn, struct braid_op *op)
+static bool start(struct braid_conn *conn, struct braid_op *op,
+		  struct chain *chain)
 {
 	enum braid_op_stage stage = BRAID_OP_READY;
 
@@ -265,7 +276,8 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 		stage = conn->ops->start_send(conn, op);
 	else if ((op->kind == BRAID_OP_WRITE || op->kind == BRAID_OP_READ) &&
 		 needs_stripes(conn, op))
-		stage = is_placed(conn) ? BRAID_OP_STRIPING : BRAID_OP_WAITING;
+		stage = may_stripe(conn, op, chain) ? BRAID_OP_STRIPING
+						    : BRAID_OP_WAITING;
 	if (stage == BRAID_OP_WAITING)
 		return false;
 
@@ -283,7 +295,7 @@ static bool start(struct braid_conn *conn, struct braid_op *op)
 static bool advance(struct braid_conn *conn, struct braid_op *op,
 		    struct chain *chain)
 {
-	if (op->stage == BRAID_OP_WAITING && !start(conn, op))
+	if (op->stage == BRAID_OP_WAITING && !start(conn, op, chain))
 		return false;
 	if (op->stage == BRAID_OP_STRIPING) {
 		if (!(op->flags & FI_REMOTE_CQ_DATA)) {

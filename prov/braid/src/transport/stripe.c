@@ -1,12 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Cuts transfers into stripes, and recovers those of a lost lane. */
 #include "transport/stripe.h"
-#include "util/params.h"
-
-#define STRIPES_IN_FLIGHT 3 /* on one lane */
-#define STRIPES_PER_LANE 8 /* of one transfer, within the next two limits */
-#define SMALLEST_STRIPE (32 << 10)
-#define LARGEST_STRIPE (1 << 20)
+#include "transport/sizing.h"
 
 static struct braid_striped *striped_of(struct braid_list *entry)
 {
@@ -79,25 +74,15 @@ static void post_stripe(struct braid_ctrl *ctrl)
 	braid_ctrl_post(ctrl, &wr);
 }
 
-static size_t stripe_size(const struct braid_conn *conn, size_t len)
-{
-	size_t lanes = braid_conn_active_lanes(conn);
-	size_t share = (len + lanes - 1) / lanes;
-
-	if (lanes == 1 || len < braid_params.stripe_min)
-		return LARGEST_STRIPE;
-	return braid_min(braid_max(share / STRIPES_PER_LANE,
-				   braid_min(share, SMALLEST_STRIPE)),
-			 LARGEST_STRIPE);
-}
-
 static bool has_stripes(const struct braid_striped *striped)
 {
 	return striped->scheduled < striped->len ||
 	       !braid_list_empty(&striped->redo);
 }
 
-static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane)
+/* Posts a stripe that was lost, or else a new one of up to `most` bytes. */
+static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane,
+			 size_t most)
 {
 	struct braid_ctrl *ctrl;
 
@@ -106,8 +91,7 @@ static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane)
 				    struct braid_ctrl, entry);
 		ctrl->lane = lane;
 	} else {
-		size_t len = braid_min(stripe_size(lane->conn, striped->len),
-				       striped->len - striped->scheduled);
+		size_t len = braid_min(most, striped->len - striped->scheduled);
 
 		ctrl = braid_ctrl_get(lane, &stripe);
 		if (!ctrl)
@@ -126,7 +110,20 @@ static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane)
 	return true;
 }
 
-static struct braid_lane *choose_lane(struct braid_conn *conn)
+/* The ordered lane loses a tie if it has had the transfer's lead. */
+static bool is_better(const struct braid_lane *lane,
+		      const struct braid_lane *best,
+		      const struct braid_striped *striped)
+{
+	if (!best)
+		return lane->stripes < BRAID_STRIPES_IN_FLIGHT;
+	return lane->stripes < best->stripes ||
+	       (lane->stripes == best->stripes && striped->lead &&
+		best == lane->conn->ordered);
+}
+
+static struct braid_lane *choose_lane(struct braid_conn *conn,
+				      const struct braid_striped *striped)
 {
 	struct braid_lane *best = NULL;
 
@@ -134,8 +131,7 @@ static struct braid_lane *choose_lane(struct braid_conn *conn)
 		struct braid_lane *lane = conn->lanes[i];
 
 		if (braid_lane_has_room(lane) &&
-		    lane->stripes <
-			    (best ? best->stripes : STRIPES_IN_FLIGHT) &&
+		    is_better(lane, best, striped) &&
 		    (lane != conn->ordered ||
 		     braid_ordered_lane_is_clear(conn)))
 			best = lane;
@@ -161,6 +157,17 @@ static void flush_dirty_lanes(struct braid_conn *conn,
 	}
 }
 
+/* Posts the transfer's next stripe.  False if no lane has room for it. */
+static bool schedule_next(struct braid_conn *conn,
+			  struct braid_striped *striped)
+{
+	struct braid_lane *lane = choose_lane(conn, striped);
+
+	return lane && schedule_one(striped, lane,
+				    braid_sizing_stripe(conn, striped->len,
+							striped->lead));
+}
+
 void braid_striped_schedule(struct braid_conn *conn)
 {
 	bool room = true;
@@ -168,22 +175,49 @@ void braid_striped_schedule(struct braid_conn *conn)
 	braid_list_for_each(pos, &conn->striped_ops) {
 		struct braid_striped *striped = striped_of(pos);
 
-		while (room && has_stripes(striped)) {
-			struct braid_lane *lane = choose_lane(conn);
-
-			room = lane && schedule_one(striped, lane);
-		}
+		while (room && has_stripes(striped) &&
+		       striped->barrier <= conn->flush.placed)
+			room = schedule_next(conn, striped);
 		if (striped->dirty && !has_stripes(striped))
 			flush_dirty_lanes(conn, striped);
 	}
 }
 
-void braid_striped_start(struct braid_conn *conn, struct braid_striped *striped)
+static void enlist(struct braid_conn *conn, struct braid_striped *striped)
 {
+	striped->barrier = striped->lead = 0;
 	striped->scheduled = striped->pending = striped->dirty = 0;
 	striped->status = IBV_WC_SUCCESS;
 	braid_list_init(&striped->redo);
 	braid_list_add(&conn->striped_ops, &striped->entry);
+}
+
+void braid_striped_start(struct braid_conn *conn, struct braid_striped *striped)
+{
+	enlist(conn, striped);
+	finish_if_done(striped);
+}
+
+/*
+ * The lead is posted at once, so that no later send can come before it and
+ * stall.  An earlier send may, but the transfer has to follow that anyway.
+ */
+void braid_striped_follow(struct braid_conn *conn,
+			  struct braid_striped *striped)
+{
+	struct braid_lane *lane = conn->ordered;
+
+	enlist(conn, striped);
+	if (conn->flush.placed < conn->flush.seq) {
+		size_t lead = braid_sizing_lead(conn, striped->len);
+
+		while (striped->scheduled < lead &&
+		       lane->stripes < BRAID_STRIPES_IN_FLIGHT &&
+		       schedule_one(striped, lane, lead - striped->scheduled))
+			;
+		striped->lead = striped->scheduled;
+		striped->barrier = conn->flush.seq;
+	}
 	finish_if_done(striped);
 }
 

@@ -13,6 +13,14 @@
 void braid_striped_start(struct braid_conn *conn,
 			 struct braid_striped *striped);
 
+/*
+ * Starts a transfer that must follow all before the ordered lane's latest
+ * flush.  Until that has completed, only the transfer's lead goes, on the
+ * ordered lane, where the device keeps the order.
+ */
+void braid_striped_follow(struct braid_conn *conn,
+			  struct braid_striped *striped);
+
 /* Starts a READ that keeps no order with the connection's operations. */
 static inline void braid_conn_pull(struct braid_conn *conn,
 				   struct braid_striped *striped)

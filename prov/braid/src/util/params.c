@@ -26,8 +26,9 @@ static struct number {
 	{ "lanes", "FI_BRAID_LANES", &braid_params.lanes, 2, 1,
 	  FI_BRAID_MAX_LANES, "RC queue pairs in one connection", NULL },
 	{ "stripe_min", "FI_BRAID_STRIPE_MIN", &braid_params.stripe_min,
-	  256 << 10, 1024, SIZE_MAX,
-	  "Bytes from which a transfer is spread over all lanes", NULL },
+	  BRAID_STRIPE_MIN, 1024, SIZE_MAX,
+	  "Bytes from which a transfer is spread over all lanes; unless this is set, RMA and MSG sends need more on a fast port",
+	  NULL },
 	{ "timeout", "FI_BRAID_TIMEOUT", &braid_params.timeout_ms, 10000, 100,
 	  3600000,
 	  "Milliseconds after which a silent peer is given up; unless this is set, connecting has two minutes",
@@ -119,6 +120,7 @@ void braid_params_load(void)
 {
 	for (size_t i = 0; i < count_of(numbers); i++)
 		load_number(&numbers[i]);
+	braid_params.stripe_min_is_set = read_string("stripe_min") != NULL;
 	braid_params.connect_ms = braid_params.accept_ms = CONNECT_MS;
 	if (read_string("timeout")) {
 		braid_params.connect_ms = braid_params.timeout_ms;

@@ -5,9 +5,12 @@
 
 #include "util/base.h"
 
+#define BRAID_STRIPE_MIN (256 << 10) /* the default */
+
 struct braid_params {
 	size_t lanes;
 	size_t stripe_min;
+	bool stripe_min_is_set;
 	size_t timeout_ms;
 	/* How long a call waits for the peer's provider, and its program. */
 	size_t connect_ms, accept_ms;

@@ -96,6 +96,51 @@ static void send_follows_late_stripes(void)
 	bed_close();
 }
 
+/* Posts a write of the last word of FX_LARGE, which lane 0 is slow to carry. */
+static void write_last_word_slowly(enum fi_ep_type type)
+{
+	struct sim_qp_info qps[BED_QPS];
+	const size_t word = sizeof(uint64_t);
+
+	bed_open("roce", (struct fx_config){ .type = type,
+					     .lanes = LANES,
+					     .order = FI_ORDER_RMA_WAW |
+						      FI_ORDER_RMA_RAW });
+	bed_traffic(FX_LARGE);
+	BED_AWAIT(lanes_up(0) == LANES && lanes_up(1) == LANES);
+	bed_qps(0, qps);
+	CHECK(sim_delay_qp(qps[0].qp_num, 50));
+	fx_fill(a->buf + FX_LARGE, word, 1);
+	fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+					 .at = FX_LARGE,
+					 .len = word,
+					 .peer_at = FX_LARGE - word });
+}
+
+static void check_stripes_follow_lane_0(enum fi_ep_type type, enum fx_op op)
+{
+	const size_t word = sizeof(uint64_t);
+
+	write_last_word_slowly(type);
+	fx_fill(a->buf, FX_LARGE, 2);
+	fx_post(a, &(struct fx_request){ .op = op, .len = FX_LARGE });
+	fx_find_tx(a, FX_LARGE);
+	fx_find_tx(a, 0);
+	if (op == FX_WRITE)
+		CHECK_PAYLOAD(b->buf, FX_LARGE, 2);
+	else
+		CHECK_PAYLOAD(a->buf + FX_LARGE - word, word, 1);
+	bed_close();
+}
+
+static void stripes_follow_a_slow_write(void)
+{
+	check_stripes_follow_lane_0(FI_EP_MSG, FX_WRITE);
+	check_stripes_follow_lane_0(FI_EP_MSG, FX_READ);
+	check_stripes_follow_lane_0(FI_EP_RDM, FX_WRITE);
+	check_stripes_follow_lane_0(FI_EP_RDM, FX_READ);
+}
+
 static void lose_lane(enum sim_break how, size_t transfer)
 {
 	uint32_t lost = newest_qp();
@@ -303,6 +348,7 @@ static void rdm_migrates_and_arms_again(void)
 static const struct fx_case cases[] = {
 	FX_CASE(fence_holds_back_what_follows),
 	FX_CASE(send_follows_late_stripes),
+	FX_CASE(stripes_follow_a_slow_write),
 	FX_CASE(lost_msg_lane_comes_back),
 	FX_CASE(lost_rdm_lane_comes_back),
 	FX_CASE(stripes_that_are_never_flushed_move_too),
