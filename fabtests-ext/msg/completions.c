@@ -253,6 +253,29 @@ static void counters(void)
 	fx_pair_close(&pair);
 }
 
+static void delivery_does_not_wait_for_a_later_send(void)
+{
+	fx_need_braid();
+	fx_pair_open(&pair, &(struct fx_config){ 0 });
+	fx_checked_exchange(a, 8);
+	fx_recv(b, 0, 8);
+	/* On iWARP a send cannot wait for its receive. */
+	if (fx_is_iwarp(a->info))
+		fx_recv(b, 8, 8);
+	fx_fill(a->buf, 8, 1);
+	fx_post(a, &(struct fx_request){ .op = FX_SEND,
+					 .len = 8,
+					 .flags = FI_DELIVERY_COMPLETE });
+	fx_send(a, 8, 8, 2);
+	fx_expect_tx(a, a->buf);
+	fx_received(b, 0, 8, 1);
+	if (!fx_is_iwarp(a->info))
+		fx_recv(b, 8, 8);
+	fx_received(b, 8, 8, 2);
+	fx_expect_tx(a, a->buf + 8);
+	fx_pair_close(&pair);
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(formats),
 	FX_CASE(sread_wakes),
@@ -262,6 +285,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(eq_write_and_peek),
 	FX_CASE(selective_completion),
 	FX_CASE(counters),
+	FX_CASE(delivery_does_not_wait_for_a_later_send),
 };
 
 FX_MAIN(cases)

@@ -6,6 +6,7 @@
 
 #define WORD sizeof(uint64_t)
 #define BATCH 48
+#define RX_BUFFERS 256
 /* More than the endpoint leaves in its packet buffers. */
 #define BACKLOG 100
 
@@ -81,6 +82,33 @@ static void denied_write_fails_alone(void)
 	fx_rdm_close(&pair);
 }
 
+/* The last send stalls, as the others have filled the passive target. */
+static void delivered_writes_do_not_wait_for_later_sends(void)
+{
+	open_connected((struct fx_config){ .caps = FI_RMA });
+	a->peer = NULL;
+	for (size_t i = 0; i < RX_BUFFERS - 1; i++) {
+		fx_send(a, 0, WORD, i);
+		fx_find_tx(a, 0);
+	}
+	fx_fill(a->buf + WORD, 3 * WORD, 1);
+	for (size_t at = WORD; at <= 3 * WORD; at += WORD)
+		fx_post(a,
+			&(struct fx_request){ .op = FX_WRITE,
+					      .at = at,
+					      .len = WORD,
+					      .peer_at = at,
+					      .flags = FI_DELIVERY_COMPLETE });
+	fx_send(a, 0, WORD, 0);
+	for (size_t at = WORD; at <= 3 * WORD; at += WORD)
+		fx_find_tx(a, at);
+	CHECK_PAYLOAD(b->buf + WORD, 3 * WORD, 1);
+	fx_expect_quiet(a);
+	a->peer = b;
+	fx_find_tx(a, 0);
+	fx_rdm_close(&pair);
+}
+
 static size_t long_len(size_t i)
 {
 	return i % 2 ? 2 * FX_EAGER - i / 2 : FX_EAGER + 1 + i;
@@ -124,14 +152,14 @@ static void two_packets_are_truncated_in_either(void)
 	fx_rdm_close(&pair);
 }
 
-/* The sender reuses the buffer at once, and makes no call afterwards. */
+/* The held injects hold up no fence, and then leave with no further call. */
 static void paused_injects_keep_their_bytes(void)
 {
 	uint64_t before;
 	size_t len;
 
 	CHECK_OK(setenv("FI_BRAID_UNEXPECTED_SIZE", "0", 1));
-	open_connected((struct fx_config){ 0 });
+	open_connected((struct fx_config){ .caps = FI_FENCE });
 	len = a->info->tx_attr->inject_size;
 	CHECK(len >= 4 * FX_KIB);
 	fx_tsend(a, 0, WORD, BATCH, BATCH);
@@ -146,6 +174,11 @@ static void paused_injects_keep_their_bytes(void)
 	}
 	memset(a->buf, 0, len);
 	CHECK(fx_lane(a->ep, 0).bytes - before < len);
+	fx_trecv(b, FX_MIB, 0, BATCH + 1);
+	fx_post_tsend(
+		a, (struct fx_tagged){ .tag = BATCH + 1, .flags = FI_FENCE });
+	fx_find_rx(b, FX_MIB, 0, 0);
+	fx_find_tx(a, 0);
 	b->peer = NULL;
 	for (size_t i = 0; i < BATCH; i++) {
 		fx_trecv(b, 0, len, i);
@@ -210,6 +243,7 @@ static void uncacheable_buffer_is_copied_unless_huge(void)
 static const struct fx_case cases[] = {
 	FX_CASE(one_ack_answers_many),
 	FX_CASE(denied_write_fails_alone),
+	FX_CASE(delivered_writes_do_not_wait_for_later_sends),
 	FX_CASE(two_packets_need_no_receive),
 	FX_CASE(two_packets_are_truncated_in_either),
 	FX_CASE(paused_injects_keep_their_bytes),

@@ -17,8 +17,6 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 			       (uint32_t)request->len, 0 };
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
 	bool copies = request->flags & FI_INJECT || (!mr && !request->brief);
-	bool flushes = !(request->kind & FI_READ) &&
-		       request->flags & FI_DELIVERY_COMPLETE;
 	enum ibv_wr_opcode opcode =
 		has_data ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
 	struct braid_op *op;
@@ -31,7 +29,7 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 						      ? BRAID_SMALL_COPY
 						      : BRAID_INJECT_SIZE)
 		    : !mr) ||
-	    (request->brief && flushes && braid_conn_lacks_batch(&msg->conn)) ||
+
 	    (request->kind & FI_RMA &&
 	     (has_data || !braid_key_is_hardware(request->key))))
 		return false;
@@ -52,10 +50,7 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 		op->request.imm_data = htobe32((uint32_t)request->data);
 	}
 	braid_op_describe(&msg->conn, op, opcode, sge,
-			  !flushes && request->flags &
-					      (FI_COMPLETION | BRAID_COUNTED));
-	if (flushes)
-		braid_conn_flush_later(&msg->conn, op);
+			  request->flags & (FI_COMPLETION | BRAID_COUNTED));
 	braid_conn_post(&msg->conn, op);
 	return true;
 }

@@ -84,9 +84,10 @@ static int msg_enable(struct braid_ep *ep)
 	if (ep->srx)
 		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
 			      msg->conn.ordered->qp->qp_num);
+	ep->tx.declined |= FI_DELIVERY_COMPLETE;
 	if (ep->device->iwarp)
-		ep->tx.declined |= FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
-				   FI_REMOTE_CQ_DATA | FI_READ;
+		ep->tx.declined |=
+			FI_TRANSMIT_COMPLETE | FI_REMOTE_CQ_DATA | FI_READ;
 	return 0;
 }
 

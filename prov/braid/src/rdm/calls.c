@@ -66,7 +66,8 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	struct braid_op *op;
 	struct ibv_sge sge;
 
-	if (request->flags & FI_DELIVERY_COMPLETE ||
+	if (braid_conn_has_batch(&conn->base) ||
+	    request->flags & FI_DELIVERY_COMPLETE ||
 	    request->len > BRAID_EAGER_SIZE ||
 	    !(op = take_txbuf(rdm, conn, request,
 			      sizeof(*header) + request->len, &sge)))
@@ -104,7 +105,7 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	    request->flags & FI_REMOTE_CQ_DATA ||
 	    !braid_key_is_hardware(request->key))
 		return false;
-	if (request->brief && flushes && braid_conn_lacks_batch(&conn->base))
+	if (request->brief && flushes && !braid_conn_has_batch(&conn->base))
 		return false;
 	if (read ||
 	    (request->len > BRAID_INJECT_SIZE && !(request->flags & FI_INJECT)))
@@ -132,7 +133,7 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 		&conn->base, op, read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
 		sge, read || (!flushes && is_awaited(request, request->len)));
 	if (flushes)
-		braid_conn_flush_later(&conn->base, op);
+		braid_conn_flush_behind(&conn->base, op);
 	braid_conn_post(&conn->base, op);
 	return true;
 }

@@ -71,6 +71,7 @@ struct braid_rdm_conn {
 	size_t awaiting_rma, awaiting_large_rma;
 	/* More subsets: sends not yet matched; the injects among them. */
 	size_t unmatched, held_injects;
+	size_t unfenced; /* those injects that only a PAUSE has held back */
 	bool warned; /* of an old peer's limit on unmatched sends */
 
 	struct braid_list backlog; /* packets that found no tx buffer */

@@ -17,6 +17,9 @@ static void count_awaiting(const struct braid_transfer *transfer, size_t change)
 	conn->unmatched += change;
 	if (transfer->result.flags & FI_INJECT) {
 		conn->held_injects += change;
+		if (!(transfer->result.flags &
+		      (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)))
+			conn->unfenced += change;
 		braid_rdm_conn_note_debt(conn);
 	}
 }
@@ -272,7 +275,8 @@ static bool must_wait(struct braid_rdm_conn *conn,
 
 	if ((size_t)((int)base->size - base->credits) >= conn->rdm->ep.tx.size)
 		return true;
-	if (request->flags & FI_FENCE && (conn->awaiting || base->head)) {
+	if (request->flags & FI_FENCE &&
+	    (conn->awaiting != conn->unfenced || base->head)) {
 		braid_conn_reap(base);
 		return true;
 	}

@@ -70,8 +70,10 @@ void braid_conn_progress(struct braid_runnable *runnable)
 		container_of(runnable, struct braid_conn, runnable);
 
 	conn->ops->progress(conn);
-	if (conn->waits & BRAID_WAIT_BATCH)
+	if (braid_conn_has_batch(conn) && braid_conn_is_open(conn)) {
 		conn->waits |= BRAID_WAIT_FLUSH;
+		braid_ctrl_send_flush(conn);
+	}
 	conn->waits &= ~(BRAID_WAIT_RUN | BRAID_WAIT_WORK | BRAID_WAIT_PLACED |
 			 BRAID_WAIT_BATCH);
 	if (braid_conn_is_open(conn)) {

@@ -429,6 +429,17 @@ void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		braid_op_done_in_full(wr, wc);
 }
 
+void braid_conn_start_batch(struct braid_conn *conn)
+{
+	if (!conn->flushing) {
+		braid_conn_schedule(conn, BRAID_WAIT_FLUSH);
+		return;
+	}
+	conn->waits |= BRAID_WAIT_BATCH;
+	braid_task_post(conn->ep->worker, &conn->more);
+	braid_worker_owe(conn->ep->worker, &conn->owes, true);
+}
+
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 {
 	struct braid_worker *worker = conn->ep->worker;

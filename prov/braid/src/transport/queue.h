@@ -120,22 +120,25 @@ static BRAID_INLINE void braid_op_describe(struct braid_conn *conn,
 	op->request.send_flags = flags;
 }
 
-/* Whether braid_conn_flush_later() would have to post a task. */
-static BRAID_INLINE bool braid_conn_lacks_batch(const struct braid_conn *conn)
+/* No send may go inline then: it could stall, and the flush behind it. */
+static BRAID_INLINE bool braid_conn_has_batch(const struct braid_conn *conn)
 {
-	return braid_unlikely(!(conn->waits & BRAID_WAIT_BATCH));
+	return conn->waits & BRAID_WAIT_BATCH;
 }
 
-/* Has it complete behind a flush, which the next progress posts for many. */
-static BRAID_INLINE void braid_conn_flush_later(struct braid_conn *conn,
-						struct braid_op *op)
+void braid_conn_start_batch(struct braid_conn *conn);
+
+/*
+ * Has a write complete behind a flush.  The first gets one before the worker is
+ * left, and those that follow it share the one that the next progress posts.
+ */
+static BRAID_INLINE void braid_conn_flush_behind(struct braid_conn *conn,
+						 struct braid_op *op)
 {
 	op->flushes = true;
+	if (braid_unlikely(!braid_conn_has_batch(conn)))
+		braid_conn_start_batch(conn);
 	conn->flushing++;
-	if (braid_conn_lacks_batch(conn)) {
-		conn->waits |= BRAID_WAIT_PLACED | BRAID_WAIT_BATCH;
-		braid_task_post(conn->ep->worker, &conn->more);
-	}
 }
 
 /* Posts an operation that is taken and described. */
