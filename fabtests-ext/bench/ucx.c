@@ -169,8 +169,14 @@ bool count_pending(void)
 void count_verify(void)
 {
 	/* A put that is not flushed completes before its bytes have arrived. */
-	if (plan.effect == COUNT_WRITE && !flushes)
+	if (plan.effect != COUNT_WRITE || flushes)
+		return;
+	track(ucp_ep_flush_nbx(ep, &on_completion));
+	for (double since = 0; pending; fx_idle(&since, "UCX's flush")) {
 		batch_settle();
+		count_poll(COUNT_TARGET);
+		count_poll(COUNT_INITIATOR);
+	}
 }
 
 static ucp_worker_h open_worker(void)
