@@ -187,8 +187,8 @@ void timed_open(struct fx_config config, const struct sim_figures *chosen)
 	sim_clock_set(&figures);
 	fx_pair_join(&pair);
 
-	/* An RDM connection gets its side lanes at the first large transfer. */
-	fx_checked_send(a, FX_LARGE);
+	/* RDM connects its side lanes at a transfer too large to copy. */
+	fx_checked_send(a, config.buf_size);
 	BED_AWAIT(has_all_lanes());
 	fx_expect_quiet(a);
 }
