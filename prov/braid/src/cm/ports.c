@@ -200,7 +200,11 @@ void braid_migrate_moved(struct braid_cm_lane *lane, bool success)
 void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 {
 	struct braid_error error;
+	bool spared;
 
+	if (conn->state != BRAID_CM_UP)
+		return;
+	spared = conn->lanes[0]->port != port;
 	braid_error_format(&error, FI_ENETDOWN, "port %u is down", port);
 	for (unsigned int i = 0;
 	     i < conn->lane_count && conn->state == BRAID_CM_UP; i++) {
@@ -210,8 +214,7 @@ void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 			continue;
 		if (up)
 			arm(lane);
-		else if (i && lane->port == port &&
-			 port != conn->lanes[0]->port && !lane->armed)
+		else if (spared && lane->port == port && !lane->armed)
 			braid_cm_lose_lane(lane, &error, false);
 	}
 }
