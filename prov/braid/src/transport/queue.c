@@ -463,6 +463,13 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	}
 }
 
+/* A send that has only been waiting for the peer to get it needed no flush. */
+static bool is_held_up(const struct braid_op *op)
+{
+	return op->kind != BRAID_OP_SEND || !op->bare ||
+	       op->stage != BRAID_OP_POSTED || op->status != IBV_WC_SUCCESS;
+}
+
 /* The first operation that a failed flush has held up reports that failure. */
 void braid_queue_cancel_all(struct braid_conn *conn)
 {
@@ -474,10 +481,11 @@ void braid_queue_cancel_all(struct braid_conn *conn)
 			complete_first(conn, NULL);
 			continue;
 		}
-		braid_conn_work_error(conn,
-				      untold ? untold : conn->head->status,
-				      false, &error);
-		untold = IBV_WC_SUCCESS;
+		if (untold && is_held_up(conn->head)) {
+			conn->head->status = untold;
+			untold = IBV_WC_SUCCESS;
+		}
+		braid_conn_work_error(conn, conn->head->status, false, &error);
 		complete_first(conn, &error);
 	}
 	conn->next = NULL;
