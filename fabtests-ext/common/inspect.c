@@ -29,6 +29,19 @@ struct fi_braid_lane_stats fx_lane(struct fid_ep *ep, unsigned int lane)
 	return stats;
 }
 
+struct fi_braid_fault_stats fx_faults(struct fid_ep *ep)
+{
+	struct fi_braid_fault_stats stats;
+	struct fi_braid_ep_ops_2 *ops;
+
+	fx_need_braid();
+	CHECK_OK(fi_open_ops(&ep->fid, FI_BRAID_EP_OPS_2, 0, (void **)&ops,
+			     NULL));
+	CHECK(ops->size >= sizeof(*ops));
+	CHECK_OK(ops->fault_stats(ep, &stats));
+	return stats;
+}
+
 long fx_lane_tcp_port(struct fid_ep *ep, unsigned int lane)
 {
 	long port = fx_sh("rdma resource show cm_id lqpn %u | "

@@ -5,10 +5,11 @@
 
 #include "side.h"
 
-/* These three skip the case on another provider. */
+/* These four skip the case on another provider. */
 struct fi_braid_ep_ops *fx_braid_ops(struct fid_ep *ep);
 struct fi_braid_ep_info fx_ep_info(struct fid_ep *ep);
 struct fi_braid_lane_stats fx_lane(struct fid_ep *ep, unsigned int lane);
+struct fi_braid_fault_stats fx_faults(struct fid_ep *ep);
 
 /* An iWARP lane is a TCP connection.  This is its port at this end. */
 long fx_lane_tcp_port(struct fid_ep *ep, unsigned int lane);

@@ -130,7 +130,7 @@ static void descriptors_run_out_on_dgram(void)
 	run_short(FI_EP_DGRAM);
 }
 
-static void refused_read_blames_no_other(void)
+static void refused_read_costs_no_other(void)
 {
 	struct fi_cq_err_entry entry;
 
@@ -146,8 +146,9 @@ static void refused_read_blames_no_other(void)
 					 .peer_at = FX_MIB });
 	entry = fx_expect(a, a->tx_cq, a->buf + FX_LARGE, FI_EACCES);
 	CHECK_TEXT(fx_error_text(a->tx_cq, &entry), "no region");
-	entry = fx_expect(a, a->tx_cq, a->buf, FI_ECANCELED);
-	CHECK_TEXT(fx_error_text(a->tx_cq, &entry), "another operation");
+	fx_trecv(b, 0, FX_MEDIUM, 1);
+	fx_find_rx(b, 0, FX_MEDIUM, 1);
+	fx_find_tx(a, 0);
 	fx_group_close(sides, 2);
 }
 
@@ -156,7 +157,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(stopped_peer_is_waited_for),
 	FX_CASE(descriptors_run_out_on_rdm),
 	FX_CASE(descriptors_run_out_on_dgram),
-	FX_CASE(refused_read_blames_no_other),
+	FX_CASE(refused_read_costs_no_other),
 };
 
 FX_MAIN(cases)

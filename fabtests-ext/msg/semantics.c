@@ -34,12 +34,16 @@ static struct fi_cq_err_entry send_too_much(size_t len)
 	return entry;
 }
 
-static void small_truncation_ends_the_connection(void)
+static void small_truncation_fails_at_both_ends(void)
 {
 	send_too_much(2000);
 	CHECK(fx_next(a, a->tx_cq).err);
-	fx_expect_event(a, FI_SHUTDOWN);
-	fx_expect_event(b, FI_SHUTDOWN);
+	if (fx_is_iwarp(a->info)) {
+		fx_expect_event(a, FI_SHUTDOWN);
+		fx_expect_event(b, FI_SHUTDOWN);
+	} else {
+		fx_checked_exchange(a, 2000);
+	}
 	fx_expect_quiet(a);
 	fx_expect_quiet(b);
 	fx_pair_close(&pair);
@@ -51,7 +55,7 @@ static void stripe_on_any_device(void)
 	CHECK_OK(setenv("FI_BRAID_STRIPE_MIN", "16K", 1));
 }
 
-static void striped_truncation_does_not(void)
+static void striped_truncation_fails_the_receive(void)
 {
 	struct fi_cq_err_entry entry;
 
@@ -247,8 +251,8 @@ static void striped_sends_cross(void)
 }
 
 static const struct fx_case cases[] = {
-	FX_CASE(small_truncation_ends_the_connection),
-	FX_CASE(striped_truncation_does_not),
+	FX_CASE(small_truncation_fails_at_both_ends),
+	FX_CASE(striped_truncation_fails_the_receive),
 	FX_CASE(striped_send_into_a_tiny_buffer),
 	FX_CASE(fence_orders_write_after_read),
 	FX_CASE(more_strands_nothing),

@@ -185,16 +185,15 @@ static void crossed_calls_leave_one_qp_each(void)
 	fx_group_close(ranks, RANKS);
 }
 
-static void end_connection(void)
+static void suspend_connection(void)
 {
 	fx_post(a, &(struct fx_request){ .op = FX_READ,
 					 .len = 8,
 					 .peer_at = b->config.buf_size });
 	fx_expect(a, a->tx_cq, a->buf, FI_EACCES);
-	fx_await_peers(b, 0);
 }
 
-/* An access error ends most connections, since a new endpoint is slow. */
+/* An access error replaces lane 0, and a new endpoint the whole connection. */
 static void reconnect(const struct fx_name *name, unsigned long times)
 {
 	for (unsigned long i = 0; i < times; i++) {
@@ -204,8 +203,8 @@ static void reconnect(const struct fx_name *name, unsigned long times)
 		if (i % 25 == 1 || i + 1 == times)
 			fx_close_ep(b);
 		else
-			end_connection();
-		fx_await_peers(a, 0);
+			suspend_connection();
+		fx_await_peers(a, b->ep != NULL);
 	}
 	await_qps(a, 0);
 }

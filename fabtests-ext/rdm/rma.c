@@ -185,7 +185,6 @@ static void fence(bool software)
 	fx_rdm_close(&pair);
 }
 
-/* An error from the device ends the connection; a new one follows. */
 static void expect_denied(enum fx_op op, size_t len, uint64_t addr,
 			  uint64_t key)
 {
@@ -197,8 +196,7 @@ static void expect_denied(enum fx_op op, size_t len, uint64_t addr,
 	CHECK_EQ(fx_find(a, a->tx_cq, a->buf).err, FI_EACCES);
 	a->peer_buf = good_addr;
 	a->peer_key = good_key;
-	if (a->config.own_keys)
-		CHECK_EQ(fx_ep_info(a->ep).peers, 1);
+	CHECK_EQ(fx_ep_info(a->ep).peers, 1);
 	post_rma(FX_READ, FX_LARGE, WORD, 2 * FX_LARGE, 0);
 	fx_find_tx(a, FX_LARGE);
 	CHECK_PAYLOAD(a->buf + FX_LARGE, WORD, 2);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * The braid provider's public extension: the lane count of one endpoint, the
- * causes of errors, where an endpoint lives and what its lanes have carried.
+ * causes of errors, where an endpoint lives, what its lanes have carried, and
+ * the faults that it has survived.
  */
 #ifndef FI_EXT_BRAID_H
 #define FI_EXT_BRAID_H
@@ -39,6 +40,8 @@ enum fi_braid_cause {
 	FI_BRAID_CAUSE_CANCELED = 5,
 	FI_BRAID_CAUSE_TRUNCATED = 6,
 	FI_BRAID_CAUSE_NO_MATCH = 7,
+	FI_BRAID_CAUSE_OUTCOME_UNKNOWN = 8, /* of a write or an atomic */
+	FI_BRAID_CAUSE_RESULT_LOST = 9, /* of an atomic that was carried out */
 };
 
 struct fi_braid_ep_info {
@@ -68,6 +71,29 @@ struct fi_braid_ep_ops {
 	int (*query)(struct fid_ep *ep, struct fi_braid_ep_info *info);
 	int (*lane_stats)(struct fid_ep *ep, unsigned int lane,
 			  struct fi_braid_lane_stats *stats);
+};
+
+/* Totals over all the connections that an endpoint has had. */
+struct fi_braid_fault_stats {
+	uint64_t suspensions; /* for the loss of lane 0 */
+	uint64_t resumes; /* suspensions that ended with a new lane 0 */
+	uint64_t suspended; /* connections that are suspended now */
+	uint64_t suspended_ms; /* in the suspensions that have ended */
+	uint64_t side_lanes_lost;
+	uint64_t replayed; /* operations that were posted again */
+	uint64_t unsettled; /* those that failed for a lost outcome or result */
+};
+
+#define FI_BRAID_EP_OPS_2 "braid_ep_ops_2"
+
+/* The calls of version 1, and one more under the same rules. */
+struct fi_braid_ep_ops_2 {
+	size_t size;
+	int (*query)(struct fid_ep *ep, struct fi_braid_ep_info *info);
+	int (*lane_stats)(struct fid_ep *ep, unsigned int lane,
+			  struct fi_braid_lane_stats *stats);
+	int (*fault_stats)(struct fid_ep *ep,
+			   struct fi_braid_fault_stats *stats);
 };
 
 #ifdef __cplusplus

@@ -87,6 +87,8 @@ struct braid_ep {
 	size_t min_multi_recv;
 	int tos;
 	uint64_t rx_foreign;
+	/* The worker counts operations; the rest is under the control lock. */
+	struct fi_braid_fault_stats faults;
 	size_t untold; /* transmits that failed with no CQ to tell */
 	struct braid_port_addr local; /* port 0 until there is an address */
 

@@ -212,6 +212,30 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 	return ret;
 }
 
+static int fault_stats(struct fid_ep *fid, struct fi_braid_fault_stats *stats)
+{
+	struct braid_ep *ep = unwrap(fid);
+
+	if (!ep)
+		return -FI_EINVAL;
+
+	if (!stats)
+		return braid_refuse(FI_EINVAL, "the result is NULL");
+	braid_worker_lock(ep->worker);
+	braid_control_lock();
+	*stats = ep->faults;
+	braid_control_unlock();
+	braid_worker_unlock(ep->worker);
+	return 0;
+}
+
+static struct fi_braid_ep_ops_2 extension_2 = {
+	.size = sizeof(struct fi_braid_ep_ops_2),
+	.query = query,
+	.lane_stats = lane_stats,
+	.fault_stats = fault_stats,
+};
+
 static struct fi_braid_ep_ops extension = {
 	.size = sizeof(struct fi_braid_ep_ops),
 	.query = query,
@@ -225,6 +249,8 @@ int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,
 		return -FI_ENOSYS;
 	if (!strcmp(name, FI_BRAID_EP_OPS_1))
 		*ops = &extension;
+	else if (!strcmp(name, FI_BRAID_EP_OPS_2))
+		*ops = &extension_2;
 	else if (!strcmp(name, OWN_ENDPOINT))
 		*ops = ep_of(fid);
 	else

@@ -13,6 +13,9 @@ static const struct braid_transition transitions[] = {
 	ROW(CROSSED,	IN(DIALING),					    AWAITING),
 	ROW(ACCEPT,	IN(IDLE) | IN(QUEUED) | IN(DIALING) | IN(AWAITING), JOINING),
 	ROW(JOINED,	IN(JOINING),					    UP),
+	ROW(SUSPEND,	IN(UP) | IN(REJOINING),				    SUSPENDED),
+	ROW(RENEW,	IN(SUSPENDED),					    REJOINING),
+	ROW(RESUME,	IN(REJOINING),					    UP),
 	ROW(DISCONNECT,	~IN(DOWN),					    DOWN),
 };
 /* clang-format on */
@@ -25,6 +28,34 @@ void braid_cm_fire(struct braid_cm_conn *conn, enum braid_cm_event event)
 		braid_turn_end(&conn->turn);
 	if (event == BRAID_CM_DIAL)
 		braid_turn_request(&conn->turn);
+}
+
+void braid_cm_come_up_if(struct braid_cm_conn *conn,
+			 enum braid_cm_lane_state state)
+{
+	unsigned int needed =
+		braid_cm_joins_at_once(conn) ? conn->lane_count : 1;
+
+	if (conn->state != BRAID_CM_JOINING)
+		return;
+	for (unsigned int i = 0; i < needed; i++)
+		if (!conn->lanes[i] || conn->lanes[i]->state < state)
+			return;
+	braid_cm_fire(conn, BRAID_CM_JOINED);
+	braid_timer_stop(&conn->timer);
+
+	/* Whoever acts on up()'s event must find the task posted. */
+	braid_cm_tell_worker(conn);
+	conn->ops->up(conn);
+}
+
+unsigned long long braid_cm_end_suspension(struct braid_cm_conn *conn)
+{
+	uint64_t ms = braid_now_ms() - conn->rejoin.since_ms;
+
+	conn->ep->faults.suspended--;
+	conn->ep->faults.suspended_ms += ms;
+	return ms;
 }
 
 struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,
@@ -42,6 +73,7 @@ struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,
 	lane->ep = conn->ep;
 	lane->handlers = conn->lane_handlers;
 	lane->index = index;
+	lane->resumes = conn->resumes;
 	if (braid_cm_lane_open(lane, srq, cap, error)) {
 		free(lane);
 		return NULL;
@@ -76,23 +108,35 @@ static bool is_orderly(const struct braid_error *error)
 
 /* An address that has moved to another device shows as any kind of failure. */
 static void record_cause(struct braid_cm_conn *conn,
-			 const struct braid_error *error)
+			 const struct braid_error *error, bool suspended)
 {
 	const struct braid_error *moved = NULL;
 
 	if (conn->source && !is_orderly(error) && error->code != FI_EDOMAIN)
 		moved = braid_source_moved(conn->source);
-	conn->error = moved ? *moved : *error;
-	if (!is_orderly(&conn->error))
+	error = moved ? moved : error;
+	if (suspended) {
+		/* A time-out's text has the cause of the suspension in it. */
+		bool told = error->code == FI_ETIMEDOUT;
+		unsigned long long ms = braid_cm_end_suspension(conn);
+
+		braid_warn(
+			"the connection with %s has failed after a suspension of %llu ms: %s%s%s",
+			braid_cm_peer_text(conn).s, ms,
+			told ? "" : braid_error_text(&conn->error),
+			told ? "" : "; then ", braid_error_text(error));
+	} else if (!is_orderly(error)) {
 		braid_warn("the connection with %s has failed: %s",
-			   braid_addr_text(&conn->paths[0].peer).s,
-			   braid_error_text(&conn->error));
+			   braid_cm_peer_text(conn).s, braid_error_text(error));
+	}
+	conn->error = *error;
 }
 
 void braid_cm_disconnect(struct braid_cm_conn *conn,
 			 const struct braid_error *error)
 {
-	bool was_up = conn->state == BRAID_CM_UP;
+	bool suspended = braid_cm_is_suspended(conn);
+	bool was_up = conn->state >= BRAID_CM_UP;
 
 	if (conn->state == BRAID_CM_DOWN)
 		return;
@@ -103,13 +147,14 @@ void braid_cm_disconnect(struct braid_cm_conn *conn,
 		if (conn->fencing[i])
 			braid_cm_release_lane(conn->fencing[i]);
 	}
+	braid_cm_id_close(&conn->rejoin.request);
 	braid_token_end(&conn->token);
 	braid_timer_stop(&conn->timer);
 	braid_timer_stop(&conn->reconnect_timer);
 	if (conn->rtr)
 		braid_timer_stop(&conn->rtr->timer);
 
-	record_cause(conn, error);
+	record_cause(conn, error, suspended);
 	if (conn->source)
 		braid_source_leave(conn->source, &conn->observer);
 	conn->source = NULL;

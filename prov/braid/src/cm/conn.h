@@ -5,7 +5,8 @@
  * The structure and all these calls are under the control lock.
  *
  * Lane 0 carries the connection's handshake.  The others, the *side lanes*,
- * join later and are made again when they are lost.
+ * join later (cm/join.h).  A lost lane is made again; without lane 0 the
+ * connection is *suspended* meanwhile (cm/rejoin.h).
  */
 #ifndef BRAID_CM_CONN_H
 #define BRAID_CM_CONN_H
@@ -35,6 +36,8 @@ enum braid_cm_state {
 	BRAID_CM_AWAITING, /* the peer has said that it is calling us */
 	BRAID_CM_JOINING, /* accepted, but some lanes are not up yet */
 	BRAID_CM_UP,
+	BRAID_CM_SUSPENDED, /* the worker is replacing lane 0 */
+	BRAID_CM_REJOINING, /* the new lane 0 is being connected */
 	BRAID_CM_DOWN,
 };
 
@@ -44,6 +47,9 @@ enum braid_cm_event {
 	BRAID_CM_CROSSED,
 	BRAID_CM_ACCEPT,
 	BRAID_CM_JOINED,
+	BRAID_CM_SUSPEND,
+	BRAID_CM_RENEW,
+	BRAID_CM_RESUME,
 	BRAID_CM_DISCONNECT,
 };
 
@@ -60,6 +66,32 @@ struct braid_rtr {
 	size_t pause_ms;
 };
 
+/* The ways between two ends' ports.  The first is that of the handshake. */
+struct braid_paths {
+	struct braid_path list[1 + BRAID_OTHER_PORTS];
+	uint8_t ports[1 + BRAID_OTHER_PORTS]; /* at this end */
+	uint8_t count;
+	uint8_t spread; /* over how many, from the first, side lanes go */
+	uint8_t current; /* that lane 0 was last up on */
+	uint8_t trying; /* that it is being connected on */
+
+	/* What flow labels are made of. */
+	uint16_t flow;
+	uint8_t detours; /* how often lane 0 has left a suspect path */
+	uint8_t labels[FI_BRAID_MAX_LANES]; /* that each index has had */
+};
+
+struct braid_rejoin {
+	uint32_t calls, peer_calls; /* the serials of each end's latest */
+	unsigned int attempts; /* that have failed in this suspension */
+	uint64_t since_ms;
+	struct braid_receipt own, peer;
+
+	/* A call that has come before the worker had made the new lane. */
+	struct braid_cm_id request;
+	struct rdma_conn_param asked;
+};
+
 struct braid_cm_conn {
 	/* These never change. */
 	const struct braid_cm_ops *ops;
@@ -71,18 +103,19 @@ struct braid_cm_conn {
 	enum braid_cm_state state;
 	bool active; /* this end has called lane 0 */
 	bool wide; /* its side lanes are wanted */
+	bool resumes; /* both ends have BRAID_FEATURE_RESUME */
 	uint16_t source_port; /* of lane 0's call, once rdma_cm has chosen it */
 	/* The worker may read `remote` once it has seen the connection up. */
 	struct braid_cm_data local, remote;
-	struct braid_error error;
+	struct braid_error error; /* why it is suspended, or down */
 
 	unsigned int lane_count;
 	struct braid_cm_lane *lanes[FI_BRAID_MAX_LANES];
 	/* Lost lanes whose peer may still place bytes. */
 	struct braid_cm_lane *fencing[FI_BRAID_MAX_LANES];
 	uint32_t epochs[FI_BRAID_MAX_LANES]; /* attempts at each lane */
-	struct braid_path paths[1 + BRAID_OTHER_PORTS]; /* lane 0's first */
-	size_t path_count;
+	struct braid_paths paths;
+	struct braid_rejoin rejoin;
 	struct {
 		uint8_t port, path_bits;
 		uint16_t lid;
@@ -102,12 +135,31 @@ static inline bool braid_cm_joins_at_once(const struct braid_cm_conn *conn)
 	return conn->ops->kind == BRAID_CM_DATA_MSG;
 }
 
+static inline bool braid_cm_is_suspended(const struct braid_cm_conn *conn)
+{
+	return conn->state == BRAID_CM_SUSPENDED ||
+	       conn->state == BRAID_CM_REJOINING;
+}
+
+static inline struct braid_addr_text braid_cm_peer_text(
+	const struct braid_cm_conn *conn)
+{
+	return braid_addr_text(&conn->paths.list[0].peer);
+}
+
 static inline void braid_cm_tell_worker(struct braid_cm_conn *conn)
 {
 	braid_task_post(conn->ep->worker, &conn->task);
 }
 
 void braid_cm_fire(struct braid_cm_conn *conn, enum braid_cm_event event);
+
+/* Brings a joining connection up if its needed lanes have reached `state`. */
+void braid_cm_come_up_if(struct braid_cm_conn *conn,
+			 enum braid_cm_lane_state state);
+
+/* Counts a suspension that is ending, and returns its milliseconds. */
+unsigned long long braid_cm_end_suspension(struct braid_cm_conn *conn);
 
 /* Makes an idle lane with its QP; NULL if it cannot. */
 struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,

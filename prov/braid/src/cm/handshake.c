@@ -4,31 +4,13 @@
 
 #include <sys/random.h>
 
+#include "cm/path.h"
 #include "cm/ports.h"
 #include "cm/reject.h"
+#include "cm/rejoin.h"
 #include "util/params.h"
 
 #define LONGEST_RTR_PAUSE_MS 16
-
-/* Brings a joining connection up if its needed lanes have reached `state`. */
-static void come_up_if(struct braid_cm_conn *conn,
-		       enum braid_cm_lane_state state)
-{
-	unsigned int needed =
-		braid_cm_joins_at_once(conn) ? conn->lane_count : 1;
-
-	if (conn->state != BRAID_CM_JOINING)
-		return;
-	for (unsigned int i = 0; i < needed; i++)
-		if (!conn->lanes[i] || conn->lanes[i]->state < state)
-			return;
-	braid_cm_fire(conn, BRAID_CM_JOINED);
-	braid_timer_stop(&conn->timer);
-
-	/* Whoever acts on up()'s event must find the task posted. */
-	braid_cm_tell_worker(conn);
-	conn->ops->up(conn);
-}
 
 /* What both ends do once lane 0's request is accepted. */
 static void start_joining(struct braid_cm_conn *conn,
@@ -36,6 +18,8 @@ static void start_joining(struct braid_cm_conn *conn,
 {
 	braid_cm_fire(conn, BRAID_CM_ACCEPT);
 	conn->remote = *remote;
+	conn->resumes = conn->lanes[0]->resumes =
+		conn->local.features & remote->features & BRAID_FEATURE_RESUME;
 	conn->lane_count =
 		(unsigned int)braid_min(conn->ep->lanes, remote->lanes);
 	braid_timer_start(&conn->timer, braid_params.connect_ms);
@@ -44,17 +28,20 @@ static void start_joining(struct braid_cm_conn *conn,
 static void lane_up(struct braid_cm_lane *lane)
 {
 	struct braid_cm_conn *conn = lane->conn;
+	bool again = conn->state == BRAID_CM_REJOINING;
 
 	if (lane->index)
 		braid_join_up(lane);
+	else if (again)
+		braid_rejoin_up(conn);
 	braid_migrate_start(lane);
-	come_up_if(conn, BRAID_CM_LANE_UP);
+	braid_cm_come_up_if(conn, BRAID_CM_LANE_UP);
 
 	/* The peer awaits the RTR, even if the application reads no CQ. */
 	if (conn->rtr && lane->called)
 		braid_worker_insist(conn->ep->worker);
 	if (!lane->index && conn->wide &&
-	    (conn->active || !braid_cm_joins_at_once(conn)))
+	    (again || conn->active || !braid_cm_joins_at_once(conn)))
 		braid_join_dial(conn);
 }
 
@@ -84,25 +71,45 @@ static void poll_rtr(struct braid_timer *timer)
 			confirm_unless_rtr_is_due(lanes[i]);
 }
 
-static int call(struct braid_cm_lane *lane, struct braid_error *error)
+/* Whether the lane carries the connection's first handshake. */
+static bool is_first(const struct braid_cm_lane *lane)
+{
+	return !lane->index && lane->conn->state < BRAID_CM_UP;
+}
+
+static struct braid_cm_data first_request(const struct braid_cm_lane *lane)
 {
 	struct braid_cm_conn *conn = lane->conn;
-	struct braid_cm_data request =
-		lane->index ? braid_join_request(lane) : conn->local;
+	struct braid_cm_data request = conn->local;
 
-	if (!lane->index) {
-		conn->source_port = be16toh(rdma_get_src_port(lane->cm.id));
-		request.alternate_lid = braid_migrate_choose(conn);
-	}
+	conn->source_port = be16toh(rdma_get_src_port(lane->cm.id));
+	request.alternate_lid = braid_migrate_choose(conn);
+	braid_paths_offer(conn, &request);
+	return request;
+}
+
+static int call(struct braid_cm_lane *lane, struct braid_error *error)
+{
+	struct braid_cm_data request = is_first(lane) ? first_request(lane)
+				       : lane->index
+					       ? braid_join_request(lane)
+					       : braid_rejoin_request(lane);
+
+	braid_paths_label(lane);
 	return braid_cm_lane_call(lane, &request, error);
+}
+
+static bool takes_joins(const struct braid_cm_conn *conn)
+{
+	return conn->lane_count > 1 || conn->resumes;
 }
 
 static void take_acceptance(struct braid_cm_conn *conn,
 			    const struct braid_cm_data *accept)
 {
 	start_joining(conn, accept);
-	braid_ports_pair(conn);
-	if (conn->lane_count > 1)
+	braid_paths_pair(conn);
+	if (takes_joins(conn))
 		braid_token_publish(&conn->token, accept->token ^ 1);
 }
 
@@ -118,8 +125,18 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 	case BRAID_OUTCOME_ROUTED:
 		return !call(lane, &news->error);
 	case BRAID_OUTCOME_ACCEPTED:
-		if (!lane->index)
+		if (!lane->index && is_first(lane) == !news->accept.lanes) {
+			braid_error_format(
+				&news->error, EPROTO,
+				"%s has accepted another kind of call",
+				braid_addr_text(&lane->peer).s);
+			braid_cm_disconnect(conn, &news->error);
+			return true;
+		}
+		if (is_first(lane))
 			take_acceptance(conn, &news->accept);
+		else if (!lane->index)
+			braid_rejoin_accepted(conn, &news->accept);
 		lane_up(lane);
 		return true;
 	case BRAID_OUTCOME_ESTABLISHED:
@@ -127,7 +144,7 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 		return true;
 	case BRAID_OUTCOME_CROSSED:
 	case BRAID_OUTCOME_UNANSWERED:
-		if (lane->index)
+		if (!is_first(lane))
 			return false;
 		braid_cm_lane_withdraw(lane);
 		braid_cm_fire(conn, outcome == BRAID_OUTCOME_CROSSED
@@ -137,8 +154,11 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 	case BRAID_OUTCOME_CLOSED:
 		/* A caller can come and go before ESTABLISHED arrives. */
 		if (!conn->active)
-			come_up_if(conn, BRAID_CM_LANE_ANSWERED);
+			braid_cm_come_up_if(conn, BRAID_CM_LANE_ANSWERED);
 		return false;
+	case BRAID_OUTCOME_UNKNOWN:
+		return !lane->index && !is_first(lane) &&
+		       braid_rejoin_disowned(conn);
 	default:
 		return false;
 	}
@@ -183,7 +203,7 @@ static void on_qp_event(struct braid_observer *observer,
 		braid_error_format(&error, FI_EIO, "lane %u to %s failed: %s",
 				   lane->index, braid_addr_text(&lane->peer).s,
 				   ibv_event_type_str(type));
-		braid_cm_lose_lane(lane, &error, false);
+		braid_cm_lose_qp(lane, &error);
 	}
 }
 
@@ -215,10 +235,16 @@ static void on_timeout(struct braid_timer *timer)
 		container_of(timer, struct braid_cm_conn, timer);
 	struct braid_error error;
 
-	braid_error_format(
-		&error, FI_ETIMEDOUT,
-		"connecting with %s timed out (see FI_BRAID_TIMEOUT)",
-		braid_addr_text(&conn->paths[0].peer).s);
+	if (braid_cm_is_suspended(conn))
+		braid_error_format(
+			&error, FI_ETIMEDOUT,
+			"%.120s, and resuming timed out (see FI_BRAID_TIMEOUT)",
+			braid_error_text(&conn->error));
+	else
+		braid_error_format(
+			&error, FI_ETIMEDOUT,
+			"connecting with %s timed out (see FI_BRAID_TIMEOUT)",
+			braid_cm_peer_text(conn).s);
 	braid_cm_disconnect(conn, &error);
 }
 
@@ -229,13 +255,17 @@ static void take_turn(struct braid_turn *turn)
 		container_of(turn, struct braid_cm_conn, turn);
 	struct braid_error error;
 
+	if (conn->state == BRAID_CM_REJOINING) {
+		braid_rejoin_dial(conn);
+		return;
+	}
 	braid_cm_fire(conn, BRAID_CM_TURN);
 	if (!braid_list_linked(&conn->timer.entry))
 		braid_timer_start(&conn->timer,
 				  conn->ops->kind == BRAID_CM_DATA_MSG
 					  ? braid_params.accept_ms
 					  : braid_params.connect_ms);
-	if (braid_cm_lane_dial(conn->lanes[0], &conn->paths[0], &error))
+	if (braid_cm_lane_dial(conn->lanes[0], &conn->paths.list[0], &error))
 		braid_cm_disconnect(conn, &error);
 }
 
@@ -251,7 +281,13 @@ void braid_cm_init(struct braid_cm_conn *conn, const struct braid_cm_ops *ops,
 	conn->ep = ep;
 	conn->lane_size = lane_size;
 	conn->wide = braid_cm_joins_at_once(conn);
-	conn->path_count = 1;
+	conn->paths.count = 1;
+
+	/* On iWARP a request that has completed may yet be lost for good. */
+	if (braid_params.resume && !ep->device->iwarp)
+		conn->local.features =
+			BRAID_FEATURE_RESUME |
+			(braid_params.spread_ports ? BRAID_FEATURE_SPREAD : 0);
 	conn->observer.notify = on_device_event;
 	conn->turn.take = take_turn;
 	braid_list_init(&conn->turn.entry);
@@ -297,8 +333,8 @@ static int prepare(struct braid_cm_conn *conn, const void *data, size_t len,
 	if (device->lost)
 		return braid_async_lost_error(device, error);
 	if (!conn->source)
-		conn->source = braid_source_join(device, &conn->paths[0].source,
-						 &conn->observer);
+		conn->source = braid_source_join(
+			device, &conn->paths.list[0].source, &conn->observer);
 	if (!conn->source)
 		return braid_error_set(error, FI_ENOMEM,
 				       "no memory for a connection");
@@ -311,10 +347,10 @@ static int prepare(struct braid_cm_conn *conn, const void *data, size_t len,
 	conn->local.data_len = (uint8_t)len;
 	if (len)
 		memcpy(conn->local.data, data, len);
-	if (conn->lane_count == 1)
+	if (conn->lane_count == 1 && !conn->lanes[0]->resumes)
 		return 0;
 	return braid_token_listen(
-		&conn->token, conn->paths[0].source.sa.sa_family,
+		&conn->token, conn->paths.list[0].source.sa.sa_family,
 		braid_join_on_request, &conn->local.join_port, error);
 }
 
@@ -323,6 +359,7 @@ void braid_cm_dial(struct braid_cm_conn *conn, const void *data, size_t len)
 	struct braid_error error;
 
 	conn->active = true;
+	conn->lanes[0]->resumes = conn->local.features & BRAID_FEATURE_RESUME;
 	conn->lane_count = (unsigned int)conn->ep->lanes;
 	if (prepare(conn, data, len, &error))
 		braid_cm_disconnect(conn, &error);
@@ -344,7 +381,7 @@ void braid_cm_accept(struct braid_cm_conn *conn, struct braid_cm_id *request,
 		     const struct braid_cm_data *remote, const void *data,
 		     size_t len)
 {
-	struct braid_path *path = &conn->paths[0];
+	struct braid_path *path = &conn->paths.list[0];
 	struct braid_cm_data *accept = &conn->local;
 	struct braid_error error;
 
@@ -365,8 +402,10 @@ void braid_cm_accept(struct braid_cm_conn *conn, struct braid_cm_id *request,
 	}
 
 	accept->alternate_lid = braid_migrate_choose(conn);
-	braid_ports_offer(conn, accept);
-	if (conn->lane_count > 1)
+	braid_paths_offer(conn, accept);
+	braid_paths_pair(conn);
+	braid_paths_label(conn->lanes[0]);
+	if (takes_joins(conn))
 		braid_token_publish(&conn->token, accept->token);
 	if (braid_cm_lane_answer(conn->lanes[0], request, asked, accept,
 				 &error))

@@ -6,15 +6,15 @@
 #include "cm/join.h"
 
 /*
- * Any thread, on a zeroed connection.  The caller then initializes `task`, sets
- * the features, address and key in `local`, and adds lane 0.
+ * Any thread, on a zeroed connection.  The caller then initializes `task`, adds
+ * its features to `local`, sets the address and key there, and adds lane 0.
  */
 void braid_cm_init(struct braid_cm_conn *conn, const struct braid_cm_ops *ops,
 		   struct braid_ep *ep, size_t lane_size);
 
 /*
  * These two need the control lock, and report a failure through down().  The
- * first calls over paths[0].
+ * first calls over the first path.
  */
 void braid_cm_dial(struct braid_cm_conn *conn, const void *data, size_t len);
 

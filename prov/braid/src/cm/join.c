@@ -2,10 +2,19 @@
 /* Calls, answers, loses and reconnects side lanes. */
 #include "cm/join.h"
 
+#include "cm/path.h"
 #include "cm/reject.h"
+#include "cm/rejoin.h"
 #include "util/params.h"
 
 #define FIRST_BACKOFF_MS 50
+
+/* How long the peer has to answer for a lane, and the longest backoff. */
+static size_t patience_ms(const struct braid_cm_conn *conn)
+{
+	return conn->resumes ? 4 * braid_params.lane_timeout_ms
+			     : braid_params.timeout_ms;
+}
 
 /* Only a lane that the worker has used can have left anything to fence. */
 static void retire(struct braid_cm_lane *lane)
@@ -19,7 +28,9 @@ static void retire(struct braid_cm_lane *lane)
 	braid_cm_lane_stop(lane);
 	conn->lanes[lane->index] = NULL;
 	conn->fencing[lane->index] = lane;
-	braid_timer_start(&lane->timer, braid_params.timeout_ms);
+	braid_timer_start(&lane->timer, conn->resumes
+						? braid_params.resume_ms
+						: braid_params.timeout_ms);
 	braid_cm_tell_worker(conn);
 }
 
@@ -30,10 +41,24 @@ static void reconnect_later(struct braid_cm_conn *conn)
 
 	if (braid_list_linked(&conn->reconnect_timer.entry))
 		return;
-	conn->backoff_ms = braid_min(2 * delay, braid_params.timeout_ms);
+	conn->backoff_ms = braid_min(2 * delay, patience_ms(conn));
 	braid_timer_start(&conn->reconnect_timer,
-			  conn->active ? delay
-				       : delay + braid_params.timeout_ms / 4);
+			  conn->active ? delay : delay + patience_ms(conn) / 4);
+}
+
+/* A peer disconnects a lane 0 that is in use only to end the connection. */
+static bool can_lose(const struct braid_cm_lane *lane,
+		     const struct braid_error *error, bool fenced)
+{
+	const struct braid_cm_conn *conn = lane->conn;
+
+	if (error->code == FI_EDOMAIN)
+		return false;
+	if (lane->index)
+		return conn->state != BRAID_CM_JOINING ||
+		       !braid_cm_joins_at_once(conn);
+	return conn->resumes && conn->state >= BRAID_CM_UP &&
+	       (!fenced || lane != conn->lanes[0]);
 }
 
 void braid_cm_lose_lane(struct braid_cm_lane *lane,
@@ -42,25 +67,47 @@ void braid_cm_lose_lane(struct braid_cm_lane *lane,
 	struct braid_cm_conn *conn = lane->conn;
 	bool retired = lane->state == BRAID_CM_LANE_FENCING;
 
-	if (!lane->index || error->code == FI_EDOMAIN ||
-	    (conn->state == BRAID_CM_JOINING && braid_cm_joins_at_once(conn))) {
+	if (!can_lose(lane, error, fenced)) {
 		braid_cm_disconnect(conn, error);
 		return;
 	}
+	if (!lane->index) {
+		if (!retired)
+			braid_rejoin_suspend(conn, error);
+		else if (fenced)
+			braid_cm_release_lane(lane);
+		return;
+	}
 
+	conn->ep->faults.side_lanes_lost +=
+		lane->state == BRAID_CM_LANE_UP && !fenced;
 	if (!retired)
 		braid_log(
 			fenced || lane->state != BRAID_CM_LANE_UP ? FI_LOG_INFO
 								  : FI_LOG_WARN,
 			__func__, __LINE__,
 			"lane %u with %s is down and will be connected again: %s",
-			lane->index, braid_addr_text(&conn->paths[0].peer).s,
+			lane->index, braid_cm_peer_text(conn).s,
 			braid_error_text(error));
 	if (fenced)
 		braid_cm_release_lane(lane);
 	else if (!retired)
 		retire(lane);
 	reconnect_later(conn);
+}
+
+/* A caller's first request can come, and fail, before ESTABLISHED does. */
+static void come_up_early(struct braid_cm_conn *conn)
+{
+	if (conn->resumes && !conn->active)
+		braid_cm_come_up_if(conn, BRAID_CM_LANE_ANSWERED);
+}
+
+void braid_cm_lose_qp(struct braid_cm_lane *lane,
+		      const struct braid_error *error)
+{
+	come_up_early(lane->conn);
+	braid_cm_lose_lane(lane, error, false);
 }
 
 void braid_join_up(struct braid_cm_lane *lane)
@@ -88,6 +135,8 @@ void braid_join_on_timeout(struct braid_timer *timer)
 		lane->index);
 	if (fencing)
 		braid_cm_disconnect(lane->conn, &error);
+	else if (!lane->index && lane->state == BRAID_CM_LANE_IDLE)
+		braid_turn_request(&lane->conn->turn);
 	else
 		braid_cm_lose_lane(lane, &error, false);
 }
@@ -102,7 +151,7 @@ static struct braid_cm_lane *add_lane(struct braid_cm_conn *conn,
 		braid_cm_add_lane(conn, index, NULL, cap, error);
 	size_t patience = conn->state == BRAID_CM_JOINING
 				  ? braid_params.connect_ms
-				  : braid_params.timeout_ms;
+				  : patience_ms(conn);
 
 	/* While a fence waits, there must be time to try another path. */
 	if (lane)
@@ -115,12 +164,10 @@ static struct braid_cm_lane *add_lane(struct braid_cm_conn *conn,
 static void dial_lane(struct braid_cm_conn *conn, unsigned int index)
 {
 	struct braid_path path =
-		conn->paths[(index + conn->epochs[index]++) % conn->path_count];
+		braid_paths_for_side(conn, index + conn->epochs[index]++);
 	struct braid_error error;
 	struct braid_cm_lane *lane = add_lane(conn, index, &error);
 
-	braid_addr_set_port(&path.source, 0);
-	braid_addr_set_port(&path.peer, conn->remote.join_port);
 	if (!lane && conn->state == BRAID_CM_JOINING)
 		braid_cm_disconnect(conn, &error);
 	else if (!lane)
@@ -159,6 +206,7 @@ struct braid_cm_data braid_join_request(const struct braid_cm_lane *lane)
 	return (struct braid_cm_data){
 		.kind = BRAID_CM_DATA_JOIN,
 		.lanes = (uint8_t)lane->index,
+		.features = lane->conn->local.features,
 		.token = lane->conn->token.node.key ^ 1,
 		.epoch = lane->conn->epochs[lane->index],
 	};
@@ -177,7 +225,8 @@ static void answer(struct braid_cm_conn *conn,
 		   const struct braid_cm_data *join)
 {
 	struct braid_cm_data accept = { .kind = BRAID_CM_DATA_ACCEPT,
-					.lanes = join->lanes };
+					.lanes = join->lanes,
+					.features = conn->local.features };
 	unsigned int index = join->lanes;
 	struct braid_cm_lane *lane = conn->lanes[index];
 	struct braid_cm_id request;
@@ -202,6 +251,7 @@ static void answer(struct braid_cm_conn *conn,
 		braid_turn_away(event->id, BRAID_REJECT_BUSY, &error);
 		return;
 	}
+	braid_paths_label(lane);
 	braid_cm_id_adopt(&request, event->id, NULL);
 	if (braid_cm_lane_answer(lane, &request, &event->param.conn, &accept,
 				 &error))
@@ -222,7 +272,8 @@ void braid_join_on_request(struct braid_cm_id *listener,
 
 	token = braid_token_find(join.token);
 	conn = token ? container_of(token, struct braid_cm_conn, token) : NULL;
-	if (!conn || join.lanes >= conn->lane_count) {
+	if (!conn || join.lanes >= conn->lane_count ||
+	    (!join.lanes && !conn->resumes)) {
 		braid_error_format(
 			&error, FI_ENOENT,
 			"there is no such connection or lane to join");
@@ -230,7 +281,10 @@ void braid_join_on_request(struct braid_cm_id *listener,
 	} else if (braid_cm_id_check(event->id, conn->ep->device, &error)) {
 		braid_turn_away(event->id, BRAID_REJECT_DOMAIN, &error);
 		braid_cm_disconnect(conn, &error);
-	} else {
+	} else if (join.lanes) {
 		answer(conn, event, &join);
+	} else {
+		come_up_early(conn);
+		braid_rejoin_hear(conn, event, &join);
 	}
 }

@@ -22,6 +22,10 @@ void braid_cm_widen(struct braid_cm_conn *conn);
 void braid_cm_lose_lane(struct braid_cm_lane *lane,
 			const struct braid_error *error, bool fenced);
 
+/* The same, for a lane whose QP has failed. */
+void braid_cm_lose_qp(struct braid_cm_lane *lane,
+		      const struct braid_error *error);
+
 /* The rest is for cm/handshake.c. */
 void braid_join_dial(struct braid_cm_conn *conn);
 void braid_join_up(struct braid_cm_lane *lane);

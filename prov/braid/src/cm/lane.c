@@ -15,10 +15,11 @@
 /* Bits of the kernel's own that rdma_init_qp_attr() can leave in its mask. */
 #define PRIVATE_ATTR_MASK 0xe00000
 
-uint8_t braid_ack_timeout(void)
+uint8_t braid_ack_timeout(const struct braid_cm_lane *lane)
 {
-	uint64_t nanoseconds =
-		(uint64_t)braid_params.timeout_ms * 1000000 / (RETRIES + 1);
+	uint64_t ms = lane->resumes ? braid_params.lane_timeout_ms
+				    : braid_params.timeout_ms;
+	uint64_t nanoseconds = ms * 1000000 / (RETRIES + 1);
 	uint8_t exponent = 1;
 
 	while (4096ULL << (exponent + 1) <= nanoseconds)
@@ -43,10 +44,14 @@ static int move_qp(struct braid_cm_lane *lane, enum ibv_qp_state state,
 		attr.max_dest_rd_atomic = depths->responder_resources;
 		if (tos >= 0)
 			attr.ah_attr.grh.traffic_class = (uint8_t)tos;
+		if (attr.ah_attr.is_global)
+			attr.ah_attr.grh.flow_label = lane->flow_label;
 		lane->route.ah = attr.ah_attr;
+		lane->mtu_shift = (uint8_t)(attr.path_mtu + 7);
+		lane->first_psn = attr.rq_psn;
 		mask &= ~PRIVATE_ATTR_MASK;
 	} else if (state == IBV_QPS_RTS) {
-		attr.timeout = braid_ack_timeout();
+		attr.timeout = braid_ack_timeout(lane);
 		attr.max_rd_atomic = depths->initiator_depth;
 	} else {
 		lane->route.pkey_index = attr.pkey_index;
@@ -161,6 +166,8 @@ static enum braid_cm_outcome on_response(struct braid_cm_lane *lane,
 				   braid_addr_text(&lane->peer).s);
 		return BRAID_OUTCOME_FAILED;
 	}
+	if (!(news->accept.features & BRAID_FEATURE_RESUME))
+		lane->resumes = false;
 	if (lane->ep->device->iwarp)
 		return BRAID_OUTCOME_ACCEPTED;
 	if (start_qp(lane, &depths, &news->error))
@@ -186,7 +193,7 @@ static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
 				  nobody ? FI_BRAID_CAUSE_NO_LISTENER
 					 : FI_BRAID_CAUSE_REJECTED,
 				  NULL, 0);
-		return BRAID_OUTCOME_FAILED;
+		return nobody ? BRAID_OUTCOME_UNKNOWN : BRAID_OUTCOME_FAILED;
 	}
 	if (reject.lanes == BRAID_REJECT_USER) {
 		braid_error_cause(error, FI_ECONNREFUSED,
@@ -202,6 +209,8 @@ static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
 				   : FI_ECONNABORTED,
 			   "%s refused: %.*s", braid_addr_text(&lane->peer).s,
 			   reject.data_len, reject.data);
+	if (reject.lanes == BRAID_REJECT_PROTOCOL)
+		return BRAID_OUTCOME_UNKNOWN;
 	return reject.lanes == BRAID_REJECT_CROSSED ? BRAID_OUTCOME_CROSSED
 						    : BRAID_OUTCOME_FAILED;
 }
@@ -413,15 +422,22 @@ void braid_cm_lane_confirm(struct braid_cm_lane *lane)
 	fire(lane, CONFIRM);
 }
 
-void braid_cm_lane_stop(struct braid_cm_lane *lane)
+void braid_cm_lane_hold(struct braid_cm_lane *lane)
 {
-	if (!braid_fsm_allows(&transitions[STOP].move, lane->state))
-		return;
 	braid_qp_stop(lane->qp);
-	if (lane->state >= BRAID_CM_LANE_ESTABLISHED)
-		rdma_disconnect(lane->cm.id);
 	lane->stopped_ms = braid_now_ms();
 	fire(lane, STOP);
+}
+
+void braid_cm_lane_stop(struct braid_cm_lane *lane)
+{
+	bool connected = lane->state >= BRAID_CM_LANE_ESTABLISHED;
+
+	if (!braid_fsm_allows(&transitions[STOP].move, lane->state))
+		return;
+	braid_cm_lane_hold(lane);
+	if (connected)
+		rdma_disconnect(lane->cm.id);
 }
 
 void braid_cm_lane_hang_up(struct braid_cm_lane *lane)

@@ -33,6 +33,7 @@ enum braid_cm_outcome {
 	BRAID_OUTCOME_CROSSED, /* the peer is calling this end instead */
 	BRAID_OUTCOME_UNANSWERED, /* another call may yet succeed */
 	BRAID_OUTCOME_CLOSED, /* by the peer, whose QP has therefore stopped */
+	BRAID_OUTCOME_UNKNOWN, /* nobody there knows what the call is for */
 	BRAID_OUTCOME_FAILED,
 };
 
@@ -65,10 +66,14 @@ struct braid_cm_lane {
 
 	enum braid_cm_lane_state state;
 	bool called; /* by this end */
+	bool resumes; /* as BRAID_FEATURE_RESUME, until the peer lacks that */
 	bool adopted; /* by the worker, which then closes and frees it */
 	bool armed; /* for path migration */
 	atomic_bool left_srq; /* all receives that the QP took have completed */
 	uint8_t port;
+	uint8_t mtu_shift; /* 0 until the QP is ready to receive */
+	uint32_t first_psn; /* that it then expected */
+	uint32_t flow_label;
 	uint64_t stopped_ms;
 	struct ibv_qp *qp;
 	struct braid_cm_id cm;
@@ -81,8 +86,9 @@ struct braid_cm_lane {
 	} route, standby; /* standby.ah.dlid is 0 without path migration */
 };
 
-/* The exponent by which a QP's tries together take up to FI_BRAID_TIMEOUT. */
-uint8_t braid_ack_timeout(void);
+/* The exponent by which a QP's tries together take up to the lane's time-out.
+ */
+uint8_t braid_ack_timeout(const struct braid_cm_lane *lane);
 
 /* Makes the QP of a zeroed lane with `conn`, `ep`, `handlers` and `index`. */
 int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
@@ -110,6 +116,9 @@ void braid_cm_lane_confirm(struct braid_cm_lane *lane);
 
 enum braid_cm_outcome braid_cm_lane_step(struct braid_cm_lane *lane,
 					 struct braid_cm_news *news);
+
+/* Stops the QP, and does not tell the peer before braid_cm_lane_hang_up(). */
+void braid_cm_lane_hold(struct braid_cm_lane *lane);
 
 /*
  * Each of these does what those before it do, and is harmless a second time.

@@ -1,87 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Pairs the ports of two ends, and arms lanes for path migration. */
+/* Arms lanes for path migration, and takes them off a port that is down. */
 #include "cm/ports.h"
+
+#include "cm/path.h"
 #include "device/qp.h"
-#include "device/route.h"
-#include "util/params.h"
 
 #define IB_FULL_MEMBER 0x8000
-
-static bool scan_ports(const struct braid_cm_conn *conn,
-		       struct braid_scan *scan)
-{
-	struct braid_error error;
-
-	if (!braid_params.spread_ports || conn->lane_count == 1 ||
-	    conn->ep->device->attr.phys_port_cnt == 1)
-		return false;
-	if (!braid_scan_one(scan, conn->ep->device, &error))
-		return true;
-	braid_warn("the lanes stay on one port: %s", error.data);
-	return false;
-}
-
-static uint64_t port_bit(uint8_t port)
-{
-	return 1ULL << (port % 64);
-}
-
-static bool is_candidate(const struct braid_cm_conn *conn,
-			 const struct braid_port_addr *local, uint64_t used)
-{
-	return !(used & port_bit(local->port)) &&
-	       braid_port_addr_active(local) &&
-	       !braid_addr_is_link_local(&local->addr) &&
-	       local->addr.sa.sa_family == conn->paths[0].source.sa.sa_family;
-}
-
-void braid_ports_offer(const struct braid_cm_conn *conn,
-		       struct braid_cm_data *accept)
-{
-	uint64_t used = port_bit(conn->lanes[0]->port);
-	struct braid_scan scan;
-	size_t count = 0;
-
-	if (!scan_ports(conn, &scan))
-		return;
-	for (size_t i = 0; i < scan.local_count && count < BRAID_OTHER_PORTS;
-	     i++) {
-		if (is_candidate(conn, &scan.locals[i], used)) {
-			used |= port_bit(scan.locals[i].port);
-			accept->others[count++] =
-				braid_addr_ip(&scan.locals[i].addr);
-		}
-	}
-	braid_scan_free(&scan);
-}
-
-void braid_ports_pair(struct braid_cm_conn *conn)
-{
-	uint64_t used = port_bit(conn->lanes[0]->port);
-	struct braid_scan scan;
-
-	if (!scan_ports(conn, &scan))
-		return;
-	for (size_t i = 0; i < BRAID_OTHER_PORTS; i++) {
-		union braid_addr peer;
-
-		braid_addr_from_ip(&peer, &conn->remote.others[i]);
-		for (size_t j = 0;
-		     j < scan.local_count && !braid_addr_is_any(&peer); j++) {
-			const struct braid_port_addr *local = &scan.locals[j];
-
-			if (is_candidate(conn, local, used) &&
-			    braid_route_reaches(local, &peer)) {
-				used |= port_bit(local->port);
-				conn->paths[conn->path_count++] =
-					(struct braid_path){ local->addr,
-							     peer };
-				break;
-			}
-		}
-	}
-	braid_scan_free(&scan);
-}
 
 static bool query_active(const struct braid_cm_conn *conn, uint8_t port,
 			 struct ibv_port_attr *attr)
@@ -124,7 +48,7 @@ static void arm(struct braid_cm_lane *lane)
 		.alt_ah_attr = standby->ah,
 		.alt_port_num = standby->ah.port_num,
 		.alt_pkey_index = standby->pkey_index,
-		.alt_timeout = braid_ack_timeout(),
+		.alt_timeout = braid_ack_timeout(lane),
 	};
 	struct ibv_port_attr port;
 	struct braid_error error;
@@ -157,10 +81,11 @@ void braid_migrate_start(struct braid_cm_lane *lane)
 	struct braid_cm_conn *conn = lane->conn;
 	int pkey_index;
 
-	/* The LIDs that were exchanged are alternates to lane 0's path only. */
+	/* The LIDs that were exchanged are alternates to the first path only.
+	 */
 	if (!conn->alternate.lid || !conn->remote.alternate_lid ||
 	    lane->route.ah.is_global ||
-	    lane->port != conn->lanes[0]->cm.id->port_num)
+	    braid_paths_find(conn, lane->cm.id) != 0)
 		return;
 	pkey_index = find_pkey(conn, conn->alternate.port,
 			       lane->cm.id->route.addr.addr.ibaddr.pkey);
@@ -195,7 +120,7 @@ void braid_migrate_moved(struct braid_cm_lane *lane, bool success)
 
 /*
  * A link that is down for less than the time-out costs nothing, so a lane is
- * given up at once only if lane 0's port can take its work.
+ * given up at once only if another port can take its work.
  */
 void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 {
@@ -204,10 +129,14 @@ void braid_ports_changed(struct braid_cm_conn *conn, uint8_t port, bool up)
 
 	if (conn->state != BRAID_CM_UP)
 		return;
-	spared = conn->lanes[0]->port != port;
-	braid_error_format(&error, FI_ENETDOWN, "port %u is down", port);
+	spared = conn->lanes[0]->port != port ||
+		 (conn->resumes && !conn->lanes[0]->armed &&
+		  braid_paths_avoid(conn, port));
+	braid_error_format(&error, FI_ENETDOWN,
+			   "the link of port %u of %s is down", port,
+			   conn->ep->device->id.name);
 	for (unsigned int i = 0;
-	     i < conn->lane_count && conn->state == BRAID_CM_UP; i++) {
+	     i < conn->lane_count && conn->state != BRAID_CM_DOWN; i++) {
 		struct braid_cm_lane *lane = conn->lanes[i];
 
 		if (!lane || lane->state != BRAID_CM_LANE_UP)

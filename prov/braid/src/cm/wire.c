@@ -17,7 +17,7 @@ struct header {
 struct wire_cm_data {
 	struct header header;
 	uint64_t token;
-	uint32_t epoch, reserved;
+	uint32_t epoch, messages;
 	struct in6_addr others[BRAID_OTHER_PORTS];
 };
 
@@ -25,6 +25,13 @@ static_assert(sizeof(struct header) + BRAID_USER_DATA_SIZE == 56,
 	      "a request fills rdma_cm's private data");
 static_assert(sizeof(struct wire_cm_data) == 104,
 	      "the handshake's format is fixed");
+
+/* The rest of a receipt is in the `addr` that a join has no other use for. */
+#define HAS_PACKETS (1ULL << 32)
+#define TIMED_OUT (1ULL << 33)
+
+/* Where a request with no more data than fits before it has an address. */
+#define OTHER_AT 40
 
 static const struct {
 	size_t fixed, data;
@@ -37,6 +44,37 @@ static const struct {
 	[BRAID_CM_DATA_REJECT] = { sizeof(struct header),
 				   BRAID_CM_DATA_MAX - sizeof(struct header) },
 };
+
+/* Only a join of lane 0, and its acceptance, have 0 for their lanes. */
+static bool has_receipt(const struct header *header)
+{
+	return !header->lanes && header->kind != BRAID_CM_DATA_REJECT;
+}
+
+static bool has_other(const struct header *header)
+{
+	return header->kind <= BRAID_CM_DATA_RDM &&
+	       le16toh(header->features) & BRAID_FEATURE_RESUME &&
+	       sizeof(*header) + header->data_len <= OTHER_AT;
+}
+
+static void encode_receipt(const struct braid_receipt *receipt,
+			   struct wire_cm_data *wire)
+{
+	wire->messages = htole32(receipt->messages);
+	wire->header.addr = htole64((receipt->packets & BRAID_PSN_MASK) |
+				    (receipt->has_packets ? HAS_PACKETS : 0) |
+				    (receipt->timed_out ? TIMED_OUT : 0));
+}
+
+static struct braid_receipt decode_receipt(const struct wire_cm_data *wire)
+{
+	uint64_t word = le64toh(wire->header.addr);
+
+	return (struct braid_receipt){ le32toh(wire->messages),
+				       (uint32_t)word & BRAID_PSN_MASK,
+				       word & HAS_PACKETS, word & TIMED_OUT };
+}
 
 size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,
 			    uint8_t to[BRAID_CM_DATA_MAX])
@@ -60,9 +98,15 @@ size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,
 	};
 
 	memcpy(wire.others, cm_data->others, sizeof(wire.others));
+	if (has_receipt(&wire.header))
+		encode_receipt(&cm_data->receipt, &wire);
+	memset(to, 0, OTHER_AT);
 	memcpy(to, &wire, fixed);
 	memcpy(to + fixed, cm_data->data, cm_data->data_len);
-	return fixed + cm_data->data_len;
+	if (!has_other(&wire.header))
+		return fixed + cm_data->data_len;
+	memcpy(to + OTHER_AT, cm_data->others, sizeof(*cm_data->others));
+	return OTHER_AT + sizeof(*cm_data->others);
 }
 
 static int check_header(const struct header *header, size_t len,
@@ -90,7 +134,10 @@ static int check_header(const struct header *header, size_t len,
 			"a handshake of kind %u has a bad kind or length",
 			kind);
 	if (kind != BRAID_CM_DATA_REJECT &&
-	    (!header->lanes || header->lanes > FI_BRAID_MAX_LANES))
+	    (header->lanes > FI_BRAID_MAX_LANES ||
+	     (!header->lanes &&
+	      (kind <= BRAID_CM_DATA_RDM ||
+	       !(le16toh(header->features) & BRAID_FEATURE_RESUME)))))
 		return braid_error_set(error, EPROTO,
 				       "a handshake has %u for its lanes",
 				       header->lanes);
@@ -121,6 +168,11 @@ int braid_cm_data_decode(struct braid_cm_data *cm_data, const void *from,
 		.epoch = le32toh(wire.epoch),
 		.data_len = wire.header.data_len,
 	};
+	if (has_receipt(&wire.header))
+		cm_data->receipt = decode_receipt(&wire);
+	if (has_other(&wire.header) && len >= OTHER_AT + sizeof(*wire.others))
+		memcpy(wire.others, (const char *)from + OTHER_AT,
+		       sizeof(*wire.others));
 	memcpy(cm_data->others, wire.others, sizeof(cm_data->others));
 	memcpy(cm_data->data, (const char *)from + fixed, cm_data->data_len);
 	return 0;

@@ -35,6 +35,22 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_RTR 4U /* iWARP: see struct braid_rtr */
 #define BRAID_FEATURE_ACKS 8U /* RDM: one ACK answers many packets */
 #define BRAID_FEATURE_PREFIX 16U /* RDM: a message may be two packets */
+#define BRAID_FEATURE_RESUME 32U /* lane 0 can be joined again */
+#define BRAID_FEATURE_SPREAD 64U /* with RESUME: FI_BRAID_SPREAD_PORTS is on   \
+				  */
+
+#define BRAID_PSN_MASK 0xffffffU
+
+/*
+ * What an end has taken from all the ordered lanes that a connection has lost.
+ * It is part of the join of lane 0, and of that join's acceptance.
+ */
+struct braid_receipt {
+	uint32_t messages; /* requests that took a receive */
+	uint32_t packets; /* modulo BRAID_PSN_MASK + 1 */
+	bool has_packets; /* the device can count them */
+	bool timed_out; /* the last lane did, so its path is suspect */
+};
 
 struct braid_cm_data {
 	enum braid_cm_data_kind kind;
@@ -45,8 +61,10 @@ struct braid_cm_data {
 	uint16_t alternate_lid;
 	uint16_t join_port;
 	uint64_t token; /* ACCEPT and JOIN */
-	uint32_t epoch; /* JOIN */
-	struct in6_addr others[BRAID_OTHER_PORTS]; /* ACCEPT; zero if unused */
+	uint32_t epoch; /* JOIN, and the ACCEPT of lane 0's */
+	struct braid_receipt receipt; /* the same, for lane 0 */
+	/* Zero if unused.  ACCEPT has all; a request the first, given room. */
+	struct in6_addr others[BRAID_OTHER_PORTS];
 	uint8_t data_len;
 	char data[120];
 };

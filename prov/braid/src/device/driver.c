@@ -7,6 +7,7 @@
 #define FLUSHES_ALL BRAID_QUIRK_FLUSHES_ALL
 #define FIXED_CQ BRAID_QUIRK_FIXED_CQ
 #define NO_UD BRAID_QUIRK_NO_UD
+#define LIVE_PSN BRAID_QUIRK_LIVE_PSN
 
 /* By vendor, because udev renames devices. */
 static const struct braid_driver drivers[] = {
@@ -18,7 +19,9 @@ static const struct braid_driver drivers[] = {
 	{ 0x8086, FLUSHES_ALL, ASKED }, /* irdma */
 	/* mana accepts any inline size, and ignores IBV_SEND_INLINE. */
 	{ MICROSOFT, FIXED_CQ | NO_UD, 0 },
+	{ 0x2c9, LIVE_PSN, ASKED }, /* mlx4, mlx5 */
 	{ 0x1077, FLUSHES_ALL | FIXED_CQ | NO_UD, 128 }, /* qedr */
+	{ 0xffffff, LIVE_PSN | BRAID_QUIRK_SRQ_LEAKS, ASKED }, /* rxe */
 	{ 0x626d74, FIXED_CQ | BRAID_QUIRK_READS_LAG, ASKED }, /* siw */
 };
 

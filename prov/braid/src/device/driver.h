@@ -14,6 +14,10 @@ enum {
 	BRAID_QUIRK_NO_UD = 4,
 	/* A later request may complete before an earlier READ. */
 	BRAID_QUIRK_READS_LAG = 8,
+	/* A stopped QP's rq_psn is that of the first packet it did not take. */
+	BRAID_QUIRK_LIVE_PSN = 16,
+	/* A QP that stops within a message never returns its shared receive. */
+	BRAID_QUIRK_SRQ_LEAKS = 32,
 };
 
 struct braid_driver {

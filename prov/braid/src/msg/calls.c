@@ -51,7 +51,8 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 	}
 	braid_op_describe(&msg->conn, op, opcode, sge,
 			  request->flags & (FI_COMPLETION | BRAID_COUNTED));
-	braid_conn_post(&msg->conn, op);
+	braid_conn_post(&msg->conn, op, request->len,
+			!(request->kind & FI_RMA));
 	return true;
 }
 

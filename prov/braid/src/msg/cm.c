@@ -234,7 +234,7 @@ static void dial(struct braid_msg_ep *msg, const void *data, size_t len)
 
 	braid_route_scope(&msg->ep.local, &msg->dest);
 	braid_control_lock();
-	cm->paths[0] = (struct braid_path){ msg->source, msg->dest };
+	cm->paths.list[0] = (struct braid_path){ msg->source, msg->dest };
 	if (msg->bound.id)
 		braid_cm_lane_take(cm->lanes[0], &msg->bound);
 	if (ret)
@@ -277,7 +277,7 @@ static void answer(struct braid_msg_ep *msg, const void *data, size_t len)
 	} else {
 		braid_error_format(&error, FI_ECONNABORTED,
 				   "the caller gave up before it was accepted");
-		msg->conn.cm.paths[0].peer = call->peer;
+		msg->conn.cm.paths.list[0].peer = call->peer;
 		braid_cm_disconnect(&msg->conn.cm, &error);
 	}
 	braid_control_unlock();

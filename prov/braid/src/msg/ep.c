@@ -59,6 +59,7 @@ static const struct braid_conn_ops conn_ops = {
 	.progress = braid_rndv_progress,
 	.stopped = braid_rndv_close,
 	.closed = braid_msg_closed,
+	.renewed = braid_msg_renewed,
 	.drained = drained,
 	.start_send = braid_rndv_start_send,
 	.can_announce = braid_rndv_can_announce,
@@ -109,7 +110,7 @@ static void msg_close(struct braid_ep *ep)
 
 static size_t msg_peers(struct braid_ep *ep)
 {
-	return braid_conn_is_open(&braid_msg_of(ep)->conn);
+	return braid_conn_is_up(&braid_msg_of(ep)->conn);
 }
 
 static void msg_lane_stats(struct braid_ep *ep, unsigned int lane,

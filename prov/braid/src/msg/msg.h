@@ -36,7 +36,7 @@ struct braid_msg_receive {
 
 	struct braid_msg_queue *queue;
 	uint64_t flags; /* FI_COMPLETION, if it is reported */
-	bool done;
+	bool done; /* it can be reported, with its status */
 	enum ibv_wc_status status;
 	struct fi_cq_tagged_entry result;
 	size_t sent; /* bytes; more than result.len if they were cut short */
@@ -119,6 +119,8 @@ ssize_t braid_msg_receive(struct braid_ep *ep,
 ssize_t braid_msg_refused(struct braid_msg_receive *receive, int code);
 void braid_msg_pulled(struct braid_conn *conn, void *user,
 		      const struct braid_error *error);
+/* Posts the receives that a lost lane has flushed to the new one. */
+void braid_msg_renewed(struct braid_conn *conn, const struct braid_lane *old);
 /* Whether the stopped QP has given back every receive. */
 bool braid_msg_receives_drained(struct braid_msg_ep *msg);
 void braid_msg_closed(struct braid_conn *conn);

@@ -47,7 +47,7 @@ static void report_failure(struct braid_msg_ep *msg,
 	report_error(&msg->ep, receive, &error);
 }
 
-/* A receive that has failed waits for the purge, when the cause is known. */
+/* A receive that the lane has failed waits for the next lane, or the purge. */
 static void release_held(struct braid_msg_ep *msg, bool purged)
 {
 	while (!braid_list_empty(&msg->held) &&
@@ -55,7 +55,7 @@ static void release_held(struct braid_msg_ep *msg, bool purged)
 		struct braid_msg_receive *receive =
 			receive_of(braid_list_pop(&msg->held));
 
-		if (!receive->done) {
+		if (!receive->done || receive->status != IBV_WC_SUCCESS) {
 			report_failure(msg, receive, receive->status);
 			continue;
 		}
@@ -92,6 +92,25 @@ static bool take_empty(struct braid_msg_ep *msg,
 					     receive, &receive->sent);
 }
 
+/* A write with CQ data and a bad key fails the receive that it would take. */
+static bool is_unused(enum ibv_wc_status status)
+{
+	return status == IBV_WC_WR_FLUSH_ERR ||
+	       status == IBV_WC_LOC_ACCESS_ERR ||
+	       status == IBV_WC_REM_ACCESS_ERR;
+}
+
+static void take_failure(struct braid_msg_ep *msg,
+			 struct braid_msg_receive *receive)
+{
+	if (!braid_lane_fail(msg->conn.ordered, receive->status, true, true) ||
+	    is_unused(receive->status))
+		return;
+	msg->conn.received++;
+	receive->done = true;
+	release_held(msg, false);
+}
+
 static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
 				  struct braid_msg_receive *receive,
 				  const struct ibv_wc *wc)
@@ -102,9 +121,10 @@ static BRAID_NOINLINE void arrive(struct braid_msg_ep *msg,
 	receive->status = wc->status;
 	braid_list_add(&msg->held, &receive->entry);
 	if (wc->status != IBV_WC_SUCCESS) {
-		braid_conn_fail_wc(&msg->conn, wc->status, true);
+		take_failure(msg, receive);
 		return;
 	}
+	msg->conn.received++;
 	write = wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM;
 	receive->sent = wc->byte_len;
 	receive->result = (struct fi_cq_tagged_entry){
@@ -139,6 +159,7 @@ static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
 		arrive(msg, receive, wc);
 		return;
 	}
+	msg->conn.received++;
 	receive->request.num_sge = 1;
 	braid_bufpool_put(&msg->own.bufpool, receive);
 }
@@ -261,12 +282,22 @@ static int describe(struct braid_msg_receive *receive,
 	return 0;
 }
 
+static int give_to_device(struct braid_msg_receive *receive)
+{
+	const struct braid_msg_queue *queue = receive->queue;
+	struct ibv_recv_wr *bad;
+
+	return queue->msg
+		       ? ibv_post_recv(queue->msg->conn.ordered->qp,
+				       &receive->request, &bad)
+		       : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
+}
+
 static ssize_t post(struct braid_msg_queue *queue,
 		    const struct braid_request *request)
 {
 	struct braid_msg_ep *msg = queue->msg;
 	struct braid_msg_receive *receive;
-	struct ibv_recv_wr *bad;
 	int ret = queue->bufpool.pool.free
 			  ? 0
 			  : braid_bufpool_grow(&queue->bufpool);
@@ -285,9 +316,7 @@ static ssize_t post(struct braid_msg_queue *queue,
 		report_failure(msg, receive, IBV_WC_WR_FLUSH_ERR);
 		return 0;
 	}
-	ret = msg ? ibv_post_recv(msg->conn.ordered->qp, &receive->request,
-				  &bad)
-		  : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
+	ret = give_to_device(receive);
 	return ret ? braid_msg_refused(receive, ret) : 0;
 }
 
@@ -297,6 +326,29 @@ ssize_t braid_msg_receive(struct braid_ep *ep,
 	if (ep->srx)
 		return ep->srx->ops->receive(ep->srx, request);
 	return post(braid_msg_of(ep)->queue, request);
+}
+
+void braid_msg_renewed(struct braid_conn *conn, const struct braid_lane *old)
+{
+	struct braid_msg_ep *msg = braid_msg_of_conn(conn);
+
+	if (msg->ep.srx) {
+		braid_map_del(&msg->queue->by_qp, &msg->by_qp);
+		braid_map_add(&msg->queue->by_qp, &msg->by_qp,
+			      conn->ordered->qp->qp_num);
+	}
+	braid_list_for_each_safe(pos, &msg->held) {
+		int ret;
+
+		if (!is_unused(receive_of(pos)->status))
+			continue;
+		ret = give_to_device(receive_of(pos));
+		if (ret) {
+			braid_conn_refused(conn, NULL, ret);
+			return;
+		}
+		braid_list_del(pos);
+	}
 }
 
 bool braid_msg_receives_drained(struct braid_msg_ep *msg)

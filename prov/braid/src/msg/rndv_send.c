@@ -200,6 +200,19 @@ static bool register_rest(struct braid_rndv_send *send)
 	return true;
 }
 
+/* The operation keeps its RTS, and the place of that in the mailbox. */
+static bool post_rts(struct braid_ctrl *ctrl, const struct braid_op *op)
+{
+	if (ctrl)
+		braid_ctrl_post_write(
+			ctrl,
+			(struct ibv_sge){ (uintptr_t)op->data,
+					  sizeof(struct braid_wire_rts),
+					  op->lkey },
+			op->slot_offset);
+	return ctrl != NULL;
+}
+
 /* A send that turns out to get no key goes whole after all. */
 bool braid_rndv_announce(struct braid_conn *conn, struct braid_op *op)
 {
@@ -212,6 +225,8 @@ bool braid_rndv_announce(struct braid_conn *conn, struct braid_op *op)
 				     .len = op->striped.len };
 	struct braid_ctrl *ctrl;
 
+	if (op->flags & BRAID_OP_ANNOUNCED)
+		return post_rts(braid_ctrl_get(conn->ordered, &kind), op);
 	if (is_busy(send))
 		return false;
 	if (send->op && !register_rest(send)) {
@@ -233,14 +248,10 @@ bool braid_rndv_announce(struct braid_conn *conn, struct braid_op *op)
 			       send->regions[i] ? send->regions[i]->rkey
 						: send->windows[i]->mw->rkey);
 	braid_msg_rts_encode(&rts, (struct braid_wire_rts *)op->data);
-	braid_ctrl_post_write(ctrl,
-			      (struct ibv_sge){ (uintptr_t)op->data,
-						sizeof(struct braid_wire_rts),
-						op->lkey },
-			      offsetof(struct braid_mailbox, slots) +
-				      slot * sizeof(struct braid_wire_rts));
+	op->slot_offset = (uint32_t)(offsetof(struct braid_mailbox, slots) +
+				     slot * sizeof(struct braid_wire_rts));
 	rndv->announced++;
-	return true;
+	return post_rts(ctrl, op);
 }
 
 /* A send completes only when the peer can no longer read its buffer. */

@@ -50,7 +50,7 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 		conn = conn_at(rdm, wc->qp_num);
 	}
 	if (conn && wc->status != IBV_WC_SUCCESS)
-		braid_conn_fail_wc(&conn->base, wc->status, true);
+		braid_lane_fail(conn->base.ordered, wc->status, true, false);
 	else if (conn && (wc->opcode != IBV_WC_RECV ||
 			  !braid_packet_decode(&packet, buffer->packet.bytes,
 					       wc->byte_len)))
@@ -186,6 +186,9 @@ static BRAID_NOINLINE void arrive_in_full(struct braid_rx_buffer *buffer,
 	if (!conn || conn->deaf ||
 	    try_plain(buffer, conn, wc, false) == DECLINED)
 		decode(buffer, wc);
+	if (wc->status == IBV_WC_SUCCESS &&
+	    (conn || (conn = conn_at(rdm, wc->qp_num))))
+		conn->base.received++;
 	if (!buffer->packet.in_pool)
 		braid_rx_recycle(rdm, buffer);
 }
@@ -203,8 +206,11 @@ void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc)
 				   buffer->packet.bytes, wc->byte_len);
 	if (braid_likely(conn && conn->by_qp.key == wc->qp_num))
 		outcome = try_plain(buffer, conn, wc, true);
+	if (outcome == DECLINED) {
+		arrive_in_full(buffer, wc);
+		return;
+	}
+	conn->base.received++;
 	if (outcome == RECEIVED)
 		braid_rx_recycle(rdm, buffer);
-	else if (outcome == DECLINED)
-		arrive_in_full(buffer, wc);
 }

@@ -85,7 +85,7 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	gather((char *)(header + 1), request);
 	if (BRAID_DEBUG)
 		braid_packet_trace(conn, "sends", header, sge.length);
-	braid_conn_post(&conn->base, op);
+	braid_conn_post(&conn->base, op, sizeof(*header) + request->len, true);
 	return true;
 }
 
@@ -134,7 +134,7 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 		sge, read || (!flushes && is_awaited(request, request->len)));
 	if (flushes)
 		braid_conn_flush_behind(&conn->base, op);
-	braid_conn_post(&conn->base, op);
+	braid_conn_post(&conn->base, op, request->len, false);
 	return true;
 }
 

@@ -61,6 +61,18 @@ static void on_stopped(struct braid_conn *base)
 	braid_rdm_drop_backlog(braid_rdm_conn_of(base));
 }
 
+static void on_renewed(struct braid_conn *base, const struct braid_lane *old)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+	struct braid_rdm_ep *rdm = conn->rdm;
+
+	*braid_rdm_recent(rdm, conn->by_qp.key) = NULL;
+	braid_map_del(&rdm->by_qp, &conn->by_qp);
+	braid_map_add(&rdm->by_qp, &conn->by_qp, base->ordered->qp->qp_num);
+	if (old->cm.mtu_shift)
+		braid_rx_pool_make_up(rdm);
+}
+
 /* Unmatched RTSs stay, so that their receives fail and leave no gap. */
 static void on_closed(struct braid_conn *base)
 {
@@ -122,6 +134,7 @@ static const struct braid_conn_ops conn_ops = {
 	.progress = on_progress,
 	.stopped = on_stopped,
 	.closed = on_closed,
+	.renewed = on_renewed,
 	.synced = on_synced,
 	.expects = expects,
 };
@@ -157,9 +170,9 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	}
 	braid_conn_init(&conn->base, &conn_ops, &rdm->ep,
 			braid_min(rdm->ep.tx.size, CONN_QUEUE_SIZE));
-	conn->base.cm.local.features = BRAID_FEATURE_MANY_RTS |
-				       BRAID_FEATURE_ACKS |
-				       BRAID_FEATURE_PREFIX;
+	conn->base.cm.local.features |= BRAID_FEATURE_MANY_RTS |
+					BRAID_FEATURE_ACKS |
+					BRAID_FEATURE_PREFIX;
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);
 		free(conn);
@@ -189,7 +202,7 @@ static void dial(struct braid_rdm_conn *conn)
 	uint8_t bytes[BRAID_RDM_CM_DATA_SIZE];
 	struct braid_error error;
 
-	cm->paths[0] =
+	cm->paths.list[0] =
 		(struct braid_path){ rdm->ep.local.addr, conn->control.peer };
 	if (braid_check_peer(&rdm->ep.local, &conn->control.peer, &error)) {
 		braid_cm_disconnect(cm, &error);

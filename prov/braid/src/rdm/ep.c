@@ -139,14 +139,26 @@ static bool owes_nothing(void *arg)
 	return !owes;
 }
 
+static bool awaits_resume(const struct braid_rdm_ep *rdm)
+{
+	braid_list_for_each(pos, &rdm->conns)
+		if (conn_of(pos)->base.state == BRAID_CONN_SUSPENDED)
+			return true;
+	return false;
+}
+
 /* Nobody can wait for injects and answers, so closing gives them time. */
 static void rdm_close(struct braid_ep *ep)
 {
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	uint64_t deadline = braid_now_ms() + braid_params.resume_ms;
 	struct braid_error error;
 
-	braid_worker_linger(ep->worker, owes_nothing, rdm,
-			    braid_params.timeout_ms);
+	do
+		braid_worker_linger(ep->worker, owes_nothing, rdm,
+				    braid_params.timeout_ms);
+	while (awaits_resume(rdm) && !owes_nothing(rdm) && !ep->device->lost &&
+	       braid_now_ms() < deadline);
 	braid_async_ignore(&rdm->observer);
 	braid_task_cancel(ep->worker, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
@@ -176,7 +188,7 @@ static size_t rdm_peers(struct braid_ep *ep)
 	braid_rdm_adopt_conns(rdm);
 	braid_list_for_each(pos, &rdm->conns)
 		count += braid_conn_sync(&conn_of(pos)->base) &&
-			 braid_conn_is_open(&conn_of(pos)->base);
+			 braid_conn_is_up(&conn_of(pos)->base);
 	return count;
 }
 

@@ -111,7 +111,7 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 					     .flags = news ? 0
 							   : request->flags };
 	op->kind = request->flags & FI_WRITE ? BRAID_OP_WRITE : BRAID_OP_READ;
-	op->flags = news ? 0 : request->flags & ~FI_FENCE;
+	op->flags = news ? BRAID_OP_TIED : request->flags & ~FI_FENCE;
 	op->finish = op_done;
 	op->user[1] = transfer;
 	braid_op_aim(op, request->addr, (uint32_t)request->key);

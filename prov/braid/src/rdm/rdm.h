@@ -113,6 +113,7 @@ struct braid_rdm_ep {
 	struct braid_transport *transport;
 	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
+	size_t maybe_lost; /* buffers of `rx_pool` that are not made up for */
 	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool, unacked_pool, small_packets;
 	struct braid_map transfers; /* by id */
@@ -150,7 +151,7 @@ static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 				      uint16_t feature)
 {
-	return braid_conn_is_open(&conn->base) &&
+	return braid_conn_is_up(&conn->base) &&
 	       conn->base.cm.remote.features & feature;
 }
 

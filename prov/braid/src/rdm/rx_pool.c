@@ -5,6 +5,7 @@
 #include "util/iov.h"
 
 #define RX_POOL_BUFFERS 256
+#define MOST_BUFFERS 4096 /* with those that make up for lost ones */
 
 void braid_rx_post_spent(struct braid_rdm_ep *rdm)
 {
@@ -83,6 +84,25 @@ int braid_rx_pool_open(struct braid_rdm_ep *rdm)
 	if (!ret)
 		rdm->keepable = (rdm->rx_pool.count - BRAID_REPOST_BATCH) / 4;
 	return ret;
+}
+
+/* Nothing tells whether a buffer is lost, so the queue grows as if it were. */
+void braid_rx_pool_make_up(struct braid_rdm_ep *rdm)
+{
+	struct braid_bufpool *pool = &rdm->rx_pool;
+	struct ibv_srq_attr attr = { .max_wr = (uint32_t)pool->count +
+					       BRAID_REPOST_BATCH };
+	struct braid_rx_buffer *buffer;
+
+	if (!(rdm->ep.device->quirks & BRAID_QUIRK_SRQ_LEAKS) ||
+	    ++rdm->maybe_lost < BRAID_REPOST_BATCH ||
+	    attr.max_wr > MOST_BUFFERS ||
+	    ibv_modify_srq(rdm->srq, &attr, IBV_SRQ_MAX_WR))
+		return;
+	rdm->maybe_lost = 0;
+	pool->limit = attr.max_wr;
+	while ((buffer = braid_bufpool_get(pool)))
+		braid_rx_recycle(rdm, buffer);
 }
 
 void braid_rx_pool_close(struct braid_rdm_ep *rdm)

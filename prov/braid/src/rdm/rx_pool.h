@@ -38,6 +38,8 @@ struct braid_rx_buffer {
 int braid_rx_pool_open(struct braid_rdm_ep *rdm);
 /* No packet may be kept any more. */
 void braid_rx_pool_close(struct braid_rdm_ep *rdm);
+/* A connected QP has stopped, and on some devices has kept a buffer. */
+void braid_rx_pool_make_up(struct braid_rdm_ep *rdm);
 void braid_rx_post_spent(struct braid_rdm_ep *rdm);
 
 static BRAID_INLINE void braid_rx_recycle(struct braid_rdm_ep *rdm,

@@ -139,7 +139,7 @@ static bool awaits_too_much(struct braid_rdm_conn *conn)
 {
 	if (conn->awaiting < BRAID_AWAITING_LIMIT)
 		return false;
-	if (!braid_conn_is_open(&conn->base))
+	if (!braid_conn_is_up(&conn->base))
 		return true;
 	if (conn->base.cm.remote.features & BRAID_FEATURE_MANY_RTS)
 		return conn->awaiting - conn->unmatched >= BRAID_AWAITING_LIMIT;

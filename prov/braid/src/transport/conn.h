@@ -14,6 +14,9 @@
 #include "cm/handshake.h"
 #include "transport/transport.h"
 
+/* How long to wait for news of a stopped QP that not every device gives. */
+#define BRAID_MAYBE_NEVER_MS 100
+
 enum braid_lane_state {
 	BRAID_LANE_ACTIVE,
 	BRAID_LANE_FAILED, /* a completion has said so */
@@ -32,13 +35,19 @@ struct braid_lane {
 	struct braid_cm_lane cm;
 	struct ibv_qp *qp;
 	uint64_t posted, reaped; /* requests of the send queue */
-	uint64_t bytes, errors;
+	uint64_t bytes;
+	uint64_t psn; /* packets, as the peer's QP will count them */
+	uint32_t messages; /* the requests among `posted` that take a receive */
+	uint8_t mtu_shift;
+	uint64_t errors;
 	uint64_t ctrls_posted; /* the control requests among `posted` */
 	uint64_t uncounted; /* control requests left out of the statistics */
 	unsigned int ctrls, stripes, receives; /* control requests in the QP */
 	struct braid_list busy; /* those requests */
 	struct braid_list lost; /* requests that failed with the lane */
 	enum braid_lane_state state;
+	enum ibv_wc_status status; /* with which it has failed */
+	bool marked; /* a request follows all others, to end its draining */
 	bool rtr_due; /* iWARP: this end has called, and must send first */
 	uint8_t port;
 	struct braid_conn *conn;
@@ -56,6 +65,8 @@ struct braid_conn_ops {
 	void (*stopped)(struct braid_conn *conn);
 	/* All work has completed.  May free the connection. */
 	void (*closed)(struct braid_conn *conn);
+	/* Lane 0 is new, and not connected yet; `old` is drained. */
+	void (*renewed)(struct braid_conn *conn, const struct braid_lane *old);
 
 	/* The rest may be NULL.  The control thread has changed something. */
 	void (*synced)(struct braid_conn *conn);
@@ -75,6 +86,7 @@ struct braid_conn_ops {
 enum braid_conn_state {
 	BRAID_CONN_CONNECTING, /* operations are queued */
 	BRAID_CONN_OPEN,
+	BRAID_CONN_SUSPENDED, /* they are queued while lane 0 is replaced */
 	BRAID_CONN_FAILED, /* nothing is posted; a task will purge it */
 	BRAID_CONN_PURGING,
 	BRAID_CONN_CLOSED,
@@ -82,6 +94,8 @@ enum braid_conn_state {
 
 enum braid_conn_event {
 	BRAID_CONN_UP,
+	BRAID_CONN_SUSPEND,
+	BRAID_CONN_RESUME,
 	BRAID_CONN_FAIL,
 	BRAID_CONN_PURGE,
 	BRAID_CONN_PURGED
@@ -107,6 +121,7 @@ struct braid_conn {
 	struct braid_lane *ordered; /* the lane that keeps the order */
 	int credits; /* operations that the queue has room for */
 	unsigned int waits; /* BRAID_WAIT_* */
+	uint32_t received; /* the peer's requests that have taken a receive */
 	unsigned int until_signal, signal_interval; /* in requests */
 	size_t inline_size;
 	struct ibv_send_wr *bad;
@@ -114,6 +129,7 @@ struct braid_conn {
 	const struct braid_conn_ops *ops;
 	enum braid_conn_state state;
 	size_t size; /* operations that the ordered lane holds */
+	struct ibv_qp_cap cap; /* of its QP */
 	struct braid_op *next; /* the first that is not posted */
 	bool owes; /* for braid_worker_owe() */
 	unsigned int spare_ops; /* that it holds of the reserve */
@@ -137,7 +153,18 @@ struct braid_conn {
 		uint64_t bytes, operations, errors;
 	} past[FI_BRAID_MAX_LANES]; /* of the lanes that are gone */
 
-	struct braid_error fault; /* why the worker has failed it */
+	/* What is known of the ordered lane's requests since the last replay.
+	 */
+	struct {
+		uint64_t settled; /* the last request before that replay */
+		uint64_t first, first_psn; /* the first that failed, or 0 */
+		uint64_t refused; /* one behind which nothing ran, or 0 */
+	} doubt;
+	unsigned int fruitless; /* new lanes in a row that carried nothing */
+	uint32_t packets; /* that its lost lanes had taken */
+	bool packets_unknown;
+
+	struct braid_error fault; /* why the worker failed or suspended it */
 	bool blames_request; /* `fault` is one request's, and no other's */
 
 	struct braid_runnable runnable;
@@ -158,15 +185,32 @@ void braid_conn_fire(struct braid_conn *conn, enum braid_conn_event event);
 /* Does nothing to a lane that has got that far already. */
 void braid_lane_fire(struct braid_lane *lane, enum braid_lane_event event);
 
+/* A QP may hold a shared receive that has no completion yet. */
+bool braid_lane_has_left_srq(const struct braid_lane *lane);
+
+/* Makes a lane of the control thread's the worker's.  Needs the control lock.
+ */
+struct braid_lane *braid_lane_adopt(struct braid_conn *conn,
+				    struct braid_cm_lane *cm);
+
 /* Stops the data at once, and has a task purge it.  The first error counts. */
 void braid_conn_set_failed(struct braid_conn *conn,
 			   const struct braid_error *error);
-/* The same, for a completion with this status. */
-void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
-			bool receive);
 /* The same, if the device has refused `bad` and its followers. */
 void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
 			int code);
+
+/*
+ * A request of the lane has completed with this status.  If the connection can
+ * go on, this gives up only the lane and returns true.  It can if the path is
+ * to blame or, with `alone`, if the caller can fail that one request.
+ */
+bool braid_lane_fail(struct braid_lane *lane, enum ibv_wc_status status,
+		     bool receive, bool alone);
+/* Before that, for a send queue's request: notes what a replay must know. */
+void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
+		      enum ibv_wc_status status, bool fetches);
+
 /* The error for work that had this status, or that a purge has cut short. */
 void braid_conn_work_error(const struct braid_conn *conn,
 			   enum ibv_wc_status status, bool receive,
@@ -175,6 +219,12 @@ void braid_conn_work_error(const struct braid_conn *conn,
 static inline bool braid_conn_is_open(const struct braid_conn *conn)
 {
 	return conn->state == BRAID_CONN_OPEN;
+}
+
+/* The peer's CM data is known then. */
+static inline bool braid_conn_is_up(const struct braid_conn *conn)
+{
+	return braid_conn_is_open(conn) || conn->state == BRAID_CONN_SUSPENDED;
 }
 
 static inline bool braid_conn_has_failed(const struct braid_conn *conn)
@@ -203,6 +253,20 @@ static inline void braid_conn_reap(struct braid_conn *conn)
 static inline bool braid_lane_is_active(const struct braid_lane *lane)
 {
 	return lane && lane->state == BRAID_LANE_ACTIVE;
+}
+
+/* Whether the ordered lane is lost, and has not been replaced yet. */
+static inline bool braid_conn_is_draining(const struct braid_conn *conn)
+{
+	return conn->state == BRAID_CONN_SUSPENDED &&
+	       !braid_lane_is_active(conn->ordered);
+}
+
+/* The packets of a request.  No MTU is below 256, which folds short ones. */
+static BRAID_INLINE uint64_t braid_lane_packets(const struct braid_lane *lane,
+						uint64_t len)
+{
+	return len <= 256 ? 1 : ((len - 1) >> lane->mtu_shift) + 1;
 }
 
 static inline unsigned int braid_conn_active_lanes(

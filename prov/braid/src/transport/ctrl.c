@@ -4,34 +4,40 @@
 
 #include "transport/timers.h"
 
-static struct braid_bufpool *pool_of(const struct braid_lane *lane,
+static struct braid_bufpool *pool_of(const struct braid_conn *conn,
 				     const struct braid_ctrl_kind *kind)
 {
-	struct braid_transport *transport = lane->conn->transport;
+	struct braid_transport *transport = conn->transport;
 
 	return kind->receive ? &transport->ctrl_receives : &transport->ctrls;
 }
 
-struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
-				  const struct braid_ctrl_kind *kind)
+static struct braid_ctrl *get(struct braid_lane *lane,
+			      const struct braid_ctrl_kind *kind)
 {
-	struct braid_ctrl *ctrl;
+	struct braid_ctrl *ctrl = braid_bufpool_get(pool_of(lane->conn, kind));
 
-	if (!kind->receive && !braid_lane_has_room(lane))
-		return NULL;
-	ctrl = braid_bufpool_get(pool_of(lane, kind));
 	if (!ctrl) {
 		braid_conn_retry(lane->conn);
 		return NULL;
 	}
 	ctrl->kind = kind;
+	ctrl->conn = lane->conn;
 	ctrl->lane = lane;
+	ctrl->striped = NULL;
 	return ctrl;
+}
+
+struct braid_ctrl *braid_ctrl_get(struct braid_lane *lane,
+				  const struct braid_ctrl_kind *kind)
+{
+	return kind->receive || braid_lane_has_room(lane) ? get(lane, kind)
+							  : NULL;
 }
 
 void braid_ctrl_put(struct braid_ctrl *ctrl)
 {
-	braid_bufpool_put(pool_of(ctrl->lane, ctrl->kind), ctrl);
+	braid_bufpool_put(pool_of(ctrl->conn, ctrl->kind), ctrl);
 }
 
 /* `ret` is the result of posting the request. */
@@ -61,6 +67,9 @@ bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
 
 	wr->wr_id = (uintptr_t)&ctrl->wr;
 	wr->send_flags |= IBV_SEND_SIGNALED;
+	ctrl->psn = ctrl->lane->psn;
+	ctrl->lane->psn += braid_lane_packets(
+		ctrl->lane, wr->num_sge ? wr->sg_list->length : 0);
 	return enlist(ctrl, ibv_post_send(ctrl->lane->qp, wr, &bad));
 }
 
@@ -93,6 +102,16 @@ bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 
 	ctrl->word = htole64(value);
 	return braid_ctrl_post_write(ctrl, from, offset);
+}
+
+void braid_ctrl_post_marker(struct braid_lane *lane)
+{
+	static const struct braid_ctrl_kind kind = { false, NULL };
+	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE };
+	struct braid_ctrl *ctrl = get(lane, &kind);
+
+	lane->marked = ctrl && braid_ctrl_post(ctrl, &wr);
+	lane->uncounted += lane->marked;
 }
 
 /* A flush reads a word, as a device may answer an empty READ at once. */
@@ -181,17 +200,16 @@ bool braid_ordered_lane_is_clear(struct braid_conn *conn)
 	return false;
 }
 
-/* Only a side lane's time-out is retried: an access error would repeat. */
-static void take_failure(struct braid_lane *lane, enum ibv_wc_status status)
+static void take_failure(const struct braid_ctrl *ctrl,
+			 enum ibv_wc_status status)
 {
-	lane->errors += status != IBV_WC_WR_FLUSH_ERR;
-	if (lane == lane->conn->ordered ||
-	    (status != IBV_WC_WR_FLUSH_ERR && status != IBV_WC_RETRY_EXC_ERR)) {
-		braid_conn_fail_wc(lane->conn, status, false);
-	} else if (braid_lane_is_active(lane)) {
-		braid_lane_fire(lane, BRAID_LANE_FAIL);
-		braid_task_post(lane->conn->ep->worker, &lane->conn->cm.task);
-	}
+	const struct braid_striped *striped = ctrl->striped;
+
+	if (!ctrl->kind->receive)
+		braid_lane_doubt(ctrl->lane, ctrl->seq, ctrl->psn, status,
+				 !striped || !striped->write);
+	braid_lane_fail(ctrl->lane, status, false,
+			striped && striped->fails_alone);
 }
 
 static void finish(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
@@ -215,7 +233,7 @@ void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	if (!ctrl->kind->receive)
 		braid_lane_reap(ctrl->lane, ctrl->seq);
 	if (wc->status != IBV_WC_SUCCESS)
-		take_failure(ctrl->lane, wc->status);
+		take_failure(ctrl, wc->status);
 	finish(ctrl, wc);
 }
 

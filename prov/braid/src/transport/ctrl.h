@@ -27,13 +27,14 @@ struct braid_ctrl {
 	struct braid_list entry;
 	struct braid_wr wr;
 	const struct braid_ctrl_kind *kind;
-	struct braid_lane *lane;
-	uint64_t seq;
+	struct braid_conn *conn;
+	struct braid_lane *lane; /* stale while it waits to be posted again */
+	uint64_t seq, psn;
 	uint64_t word; /* for the bytes of a WRITE */
 	uint32_t lkey; /* of `word` */
 
 	/* For a stripe. */
-	struct braid_striped *striped;
+	struct braid_striped *striped; /* NULL otherwise */
 	size_t offset, len;
 };
 
@@ -63,6 +64,9 @@ bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
 /* The same, for one little-endian word. */
 bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 			  size_t offset);
+
+/* Posts the request that ends a stopped lane's draining, if it can yet. */
+void braid_ctrl_post_marker(struct braid_lane *lane);
 
 /* Points a READ at the word that flushes read. */
 void braid_ctrl_describe_flush(const struct braid_conn *conn,

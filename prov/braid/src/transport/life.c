@@ -3,12 +3,11 @@
 #include "transport/life.h"
 
 #include "device/qp.h"
+#include "transport/resume.h"
 #include "transport/stripe.h"
 
 #define INLINE_WISH 220 /* fills a 256-byte request on mlx5 */
 #define DRAIN_MS 1000
-/* How long to wait for news of a stopped QP that not every device gives. */
-#define MAYBE_NEVER_MS 100
 
 const char *braid_conn_lacks(const struct braid_device *device)
 {
@@ -36,37 +35,49 @@ void braid_conn_stats(const struct braid_conn *conn, unsigned int index,
 }
 
 /* With the control lock. */
-static struct braid_lane *adopt(struct braid_conn *conn,
-				struct braid_cm_lane *cm)
+static void report_failure(struct braid_lane *lane)
 {
-	struct braid_lane *lane = container_of(cm, struct braid_lane, cm);
+	struct braid_conn *conn = lane->conn;
+	struct braid_error error = conn->fault;
 
-	cm->adopted = true;
-	lane->conn = conn;
-	lane->qp = cm->qp;
-	lane->rtr_due = conn->cm.rtr && cm->called;
-	braid_list_init(&lane->busy);
-	braid_list_init(&lane->lost);
-	return conn->lanes[cm->index] = lane;
+	if (lane->state != BRAID_LANE_FAILED ||
+	    lane->cm.state >= BRAID_CM_LANE_FENCING)
+		return;
+	if (lane != conn->ordered)
+		braid_wc_error(&error, conn->ep->device->id.name, lane->status,
+			       false);
+	braid_cm_lose_qp(&lane->cm, &error);
 }
 
 /* With the control lock. */
-static void sync_lane(struct braid_conn *conn, unsigned int index)
+static void sync_ordered(struct braid_conn *conn)
+{
+	struct braid_lane *lane = conn->ordered;
+
+	if (conn->state == BRAID_CONN_CONNECTING) {
+		braid_conn_fire(conn, BRAID_CONN_UP);
+		lane->mtu_shift = lane->cm.mtu_shift;
+		lane->rtr_due = conn->cm.rtr && conn->cm.active;
+	}
+	lane->port = lane->cm.port;
+	if (lane->cm.state < BRAID_CM_LANE_FENCING)
+		return;
+	braid_lane_fire(lane, BRAID_LANE_FENCE);
+	if (braid_conn_is_open(conn))
+		braid_conn_fire(conn, BRAID_CONN_SUSPEND);
+}
+
+/* With the control lock. */
+static void sync_side_lane(struct braid_conn *conn, unsigned int index)
 {
 	struct braid_cm_lane *latest = conn->cm.lanes[index];
 	struct braid_lane *lane = conn->lanes[index];
-	struct braid_error error;
 
 	if (!lane && latest && latest->state == BRAID_CM_LANE_UP)
-		lane = adopt(conn, latest);
+		lane = braid_lane_adopt(conn, latest);
 	if (!lane)
 		return;
-	if (lane->state == BRAID_LANE_FAILED &&
-	    lane->cm.state == BRAID_CM_LANE_UP) {
-		braid_wc_error(&error, conn->ep->device->id.name,
-			       IBV_WC_RETRY_EXC_ERR, false);
-		braid_cm_lose_lane(&lane->cm, &error, false);
-	}
+	report_failure(lane);
 	if (lane->cm.state >= BRAID_CM_LANE_FENCING)
 		braid_lane_fire(lane, BRAID_LANE_FENCE);
 	if (lane->cm.state == BRAID_CM_LANE_DEAD)
@@ -82,17 +93,16 @@ bool braid_conn_sync(struct braid_conn *conn)
 	braid_control_lock();
 	if (conn->state == BRAID_CONN_FAILED)
 		braid_cm_disconnect(&conn->cm, &conn->fault);
-	else if (conn->cm.state == BRAID_CM_DOWN)
+	else if (conn->ordered)
+		report_failure(conn->ordered);
+	if (conn->cm.state == BRAID_CM_DOWN)
 		braid_conn_set_failed(conn, &conn->cm.error);
-	if (conn->state == BRAID_CONN_CONNECTING &&
-	    conn->cm.state == BRAID_CM_UP) {
-		braid_conn_fire(conn, BRAID_CONN_UP);
-		conn->ordered->rtr_due = conn->cm.rtr && conn->cm.active;
-	}
+	else if (conn->cm.state >= BRAID_CM_UP)
+		sync_ordered(conn);
 	conn->width = conn->cm.lane_count;
-	for (unsigned int i = 0; i < conn->width && braid_conn_is_open(conn);
+	for (unsigned int i = 1; i < conn->width && braid_conn_is_open(conn);
 	     i++)
-		sync_lane(conn, i);
+		sync_side_lane(conn, i);
 	braid_control_unlock();
 	return !braid_conn_has_failed(conn);
 }
@@ -135,7 +145,11 @@ static void on_cm_change(struct braid_task *task)
 	braid_conn_sync(conn);
 	if (conn->ops->synced)
 		conn->ops->synced(conn);
-	for (unsigned int i = 0; i < conn->width && braid_conn_is_open(conn);
+	if (conn->state == BRAID_CONN_SUSPENDED) {
+		braid_resume_step(conn);
+		braid_conn_sync(conn);
+	}
+	for (unsigned int i = 1; i < conn->width && braid_conn_is_open(conn);
 	     i++) {
 		if (!conn->lanes[i] ||
 		    conn->lanes[i]->state != BRAID_LANE_FENCED)
@@ -205,7 +219,9 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 		    size_t receives, struct braid_error *error)
 {
 	const struct braid_ep *ep = conn->ep;
-	struct ibv_qp_cap cap = {
+	struct braid_cm_lane *lane;
+
+	conn->cap = (struct ibv_qp_cap){
 		.max_send_wr = (uint32_t)conn->size + BRAID_CTRL_DEPTH,
 		.max_recv_wr = srq ? 0 : (uint32_t)receives,
 		.max_send_sge = (uint32_t)braid_min(
@@ -213,12 +229,10 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 		.max_recv_sge = srq ? 0 : (uint32_t)ep->rx.iov_limit,
 		.max_inline_data = INLINE_WISH,
 	};
-	struct braid_cm_lane *lane =
-		braid_cm_add_lane(&conn->cm, 0, srq, cap, error);
-
+	lane = braid_cm_add_lane(&conn->cm, 0, srq, conn->cap, error);
 	if (!lane)
 		return -error->code;
-	conn->ordered = adopt(conn, lane);
+	conn->ordered = braid_lane_adopt(conn, lane);
 	conn->inline_size = lane->max_inline;
 	return 0;
 }
@@ -235,13 +249,6 @@ bool braid_conn_holds_inject(struct braid_conn *conn)
 	return op != NULL;
 }
 
-/* A QP may hold a shared receive that has no completion yet. */
-static bool has_left_srq(const struct braid_lane *lane)
-{
-	return !lane->qp->srq || lane->cm.left_srq ||
-	       braid_now_ms() > lane->cm.stopped_ms + MAYBE_NEVER_MS;
-}
-
 static bool is_drained(void *arg)
 {
 	struct braid_conn *conn = arg;
@@ -250,7 +257,7 @@ static bool is_drained(void *arg)
 		const struct braid_lane *lane = conn->lanes[i];
 
 		if (lane && (lane->reaped != lane->posted || lane->receives ||
-			     !has_left_srq(lane)))
+			     !braid_lane_has_left_srq(lane)))
 			return false;
 	}
 	return !conn->ops->drained || conn->ops->drained(conn);
@@ -270,14 +277,15 @@ static void drain(struct braid_conn *conn)
 		.send_flags = IBV_SEND_SIGNALED,
 	};
 
-	if (lane->reaped != lane->posted &&
+	if (lane->reaped != lane->posted && !lane->marked &&
 	    !ibv_post_send(lane->qp, &marker, &bad)) {
 		lane->posted++;
 		lane->ctrls_posted++;
 		lane->uncounted++;
 	}
 	braid_worker_until(worker, is_drained, conn,
-			   worker->device->iwarp ? MAYBE_NEVER_MS : DRAIN_MS);
+			   worker->device->iwarp ? BRAID_MAYBE_NEVER_MS
+						 : DRAIN_MS);
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		if (conn->lanes[i])
 			destroy_qp(conn->lanes[i]);

@@ -10,11 +10,19 @@
 /* Room for an inject behind an RDM header. */
 #define BRAID_OP_DATA 256
 
+/* A flush or a time-out says nothing of the request that got it. */
+static inline bool braid_blames_request(enum ibv_wc_status status)
+{
+	return status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR &&
+	       status != IBV_WC_RETRY_EXC_ERR;
+}
+
 /* An RDMA READ or WRITE that is cut into stripes and scheduled on the lanes. */
 struct braid_striped {
 	struct braid_span local, remote;
 	size_t len; /* no more than either span */
 	bool write;
+	bool fails_alone; /* if it is refused, the connection can go on */
 
 	/* Called once.  After success the bytes are in place at both ends. */
 	void (*done)(struct braid_striped *striped,
@@ -29,6 +37,14 @@ struct braid_striped {
 	uint32_t dirty; /* lanes whose writes are not known to be placed */
 	enum ibv_wc_status status;
 };
+
+/* The barrier of a transfer that must follow a flush that is not posted yet. */
+#define BRAID_NO_BARRIER_YET UINT64_MAX
+
+/* In an operation's flags, in bits that libfabric leaves free. */
+#define BRAID_OP_DESCRIBED (1ULL << 14) /* it has its kind and its spans */
+#define BRAID_OP_ANNOUNCED (1ULL << 15) /* MSG has sent its RTS before */
+#define BRAID_OP_TIED (1ULL << 22) /* if it fails, so does the next */
 
 enum braid_op_kind {
 	BRAID_OP_SEND,
@@ -48,7 +64,7 @@ enum braid_op_stage {
 
 /*
  * Operations complete in the order of their submission.  While one is in its
- * pool, the members from `finish` to `flushes` are zero.  It keeps its request,
+ * pool, the members from `finish` to `doubted` are zero.  It keeps its request,
  * and any bytes that the application may reuse, until it completes.
  */
 struct braid_op {
@@ -56,6 +72,7 @@ struct braid_op {
 	struct braid_wr wr;
 	struct braid_conn *conn;
 	uint64_t seq; /* of its request on the ordered lane */
+	uint64_t psn; /* the packets that the lane had been given before that */
 	void *context;
 
 	/*
@@ -73,10 +90,14 @@ struct braid_op {
 	unsigned int waits; /* for its stripes, or for the peer to pull */
 	bool bare; /* its bytes go another way than in its own request */
 	bool flushes; /* it completes only behind a flush */
+	enum fi_braid_cause loss; /* why a replay has failed it */
+	bool doubted; /* a request of its own has failed */
 
 	enum braid_op_kind kind;
 	uint32_t imm;
 	uint32_t lkey; /* of `data` */
+	uint32_t
+		slot_offset; /* MSG: where its RTS goes in the peer's mailbox */
 	bool spare; /* it is from the reserve */
 	uint64_t compare_add, swap;
 	void *user[2];
@@ -88,7 +109,14 @@ struct braid_op {
 /* Whether a started operation keeps its connection from being ready. */
 static inline bool braid_op_is_compound(const struct braid_op *op)
 {
-	return op->stage != BRAID_OP_WAITING && (op->bare || op->spare);
+	return op->stage != BRAID_OP_WAITING &&
+	       (op->bare || op->spare || op->doubted);
+}
+
+/* Whether it has failed for a reason that no replay would mend. */
+static inline bool braid_op_is_refused(const struct braid_op *op)
+{
+	return op->loss || braid_blames_request(op->status);
 }
 
 /* Makes the first `len` bytes of op->data the local side. */

@@ -33,8 +33,10 @@ static void check_queue(const struct braid_conn *conn)
 		const struct braid_op *op = *end;
 
 		posted &= op != conn->next;
-		BRAID_ASSERT(op->conn == conn &&
-			     posted == (op->stage == BRAID_OP_POSTED));
+		BRAID_ASSERT(op->conn == conn);
+		/* A replay passes over the operations that it has settled. */
+		BRAID_ASSERT(posted == (op->stage == BRAID_OP_POSTED) ||
+			     (!posted && conn->doubt.settled));
 		compound += braid_op_is_compound(op);
 		flushing += op->flushes;
 		spare += op->spare;
@@ -93,7 +95,8 @@ void braid_conn_progress(struct braid_runnable *runnable)
 		conn->waits |= BRAID_WAIT_WORK;
 	if (conn->flushing)
 		conn->waits |= BRAID_WAIT_PLACED;
-	braid_worker_owe(conn->ep->worker, &conn->owes, conn->next);
+	braid_worker_owe(conn->ep->worker, &conn->owes,
+			 conn->next || braid_conn_is_draining(conn));
 	if (BRAID_DEBUG)
 		check(conn);
 }

@@ -20,14 +20,17 @@
 #define ROW(to, from)                                                          \
 	[BRAID_OP_##to] = { "operation: " #to, from, BRAID_OP_##to }
 
-/* Indexed by the stage that is entered.  A purge ends an operation in any. */
+/*
+ * Indexed by the stage that is entered.  A replay leads back from POSTED, a
+ * refusal straight to it, and a purge ends an operation in any.
+ */
 /* clang-format off */
 static const struct braid_transition transitions[] = {
 	ROW(WAITING,	IN(POSTED)),
-	ROW(STRIPING,	IN(WAITING)),
-	ROW(ANNOUNCING,	IN(WAITING) | IN(STRIPING)),
-	ROW(READY,	IN(WAITING) | IN(ANNOUNCING)),
-	ROW(POSTED,	IN(READY) | IN(STRIPING)),
+	ROW(STRIPING,	IN(WAITING) | IN(POSTED)),
+	ROW(ANNOUNCING,	IN(WAITING) | IN(STRIPING) | IN(READY) | IN(POSTED)),
+	ROW(READY,	IN(WAITING) | IN(ANNOUNCING) | IN(POSTED)),
+	ROW(POSTED,	IN(WAITING) | IN(READY) | IN(STRIPING)),
 };
 /* clang-format on */
 
@@ -141,7 +144,7 @@ static unsigned int send_flags(struct braid_conn *conn,
 			       const struct braid_op *op, size_t len)
 {
 	bool awaited = op->flags & (FI_COMPLETION | BRAID_COUNTED) ||
-		       op->finish || op->bare || op->spare;
+		       op->finish || braid_op_is_compound(op);
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
@@ -166,13 +169,11 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	chain->last = wr;
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
-	op->seq = ++conn->ordered->posted;
+	braid_op_number(conn->ordered, op, len, braid_op_is_message(op));
 	enter(op, BRAID_OP_POSTED);
-	conn->ordered->bytes += len;
 	if (op->flushes)
 		conn->waits |= BRAID_WAIT_FLUSH;
-	if (!len &&
-	    (op->kind == BRAID_OP_SEND || op->flags & FI_REMOTE_CQ_DATA))
+	if (!len && braid_op_is_message(op) && !op->doubted)
 		conn->empty_requests++;
 	if (++chain->count == CHAIN)
 		post_chain(conn, chain);
@@ -231,16 +232,49 @@ static bool may_stripe(struct braid_conn *conn, const struct braid_op *op,
 		conn->flush.placed >= conn->flush.seq);
 }
 
+static void mark_doubted(struct braid_op *op)
+{
+	op->conn->compound -= braid_op_is_compound(op);
+	op->doubted = true;
+	op->conn->compound += braid_op_is_compound(op);
+}
+
+/* The next is a send, which has not started or has not arrived. */
+void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
+		     enum fi_braid_cause loss)
+{
+	for (;; op = op->next) {
+		mark_doubted(op);
+		op->status = status;
+		op->loss = loss;
+		if (!(op->flags & BRAID_OP_TIED))
+			return;
+	}
+}
+
+void braid_op_rewind(struct braid_op *op)
+{
+	op->status = IBV_WC_SUCCESS;
+	if (op->flags & BRAID_OP_ANNOUNCED && op->bare)
+		enter(op, BRAID_OP_ANNOUNCING);
+	else
+		enter(op, op->bare ? BRAID_OP_STRIPING : BRAID_OP_READY);
+}
+
 static void op_striped_done(struct braid_striped *striped,
 			    const struct braid_error *error)
 {
 	struct braid_op *op = container_of(striped, struct braid_op, striped);
 
 	--*(striped->write ? &op->conn->writes : &op->conn->reads);
-	if (error)
+	if (!error)
+		op->waits--;
+	else if (braid_conn_has_failed(op->conn))
 		op->status = striped->status;
 	else
-		op->waits--;
+		braid_op_refuse(op, striped->status, FI_BRAID_CAUSE_NONE);
+	if (error)
+		braid_conn_schedule(op->conn, 0);
 }
 
 static void start_stripes(struct braid_conn *conn, struct braid_op *op)
@@ -291,13 +325,33 @@ static bool start(struct braid_conn *conn, struct braid_op *op,
 	return true;
 }
 
+/* Whether an operation needs no request: it is settled, or has been refused. */
+static bool passes(struct braid_conn *conn, struct braid_op *op)
+{
+	if (op->stage == BRAID_OP_POSTED)
+		return true;
+	if (!braid_op_is_refused(op))
+		return false;
+	conn->compound += op->stage == BRAID_OP_WAITING;
+	enter(op, BRAID_OP_POSTED);
+	return true;
+}
+
 /* Takes the first operation that is not posted as far as it can go. */
 static bool advance(struct braid_conn *conn, struct braid_op *op,
 		    struct chain *chain)
 {
+	if (braid_unlikely(op->doubted || op->stage == BRAID_OP_POSTED) &&
+	    passes(conn, op))
+		return true;
 	if (op->stage == BRAID_OP_WAITING && !start(conn, op, chain))
 		return false;
 	if (op->stage == BRAID_OP_STRIPING) {
+		if (op->striped.barrier == BRAID_NO_BARRIER_YET) {
+			if (!may_stripe(conn, op, chain))
+				return false;
+			op->striped.barrier = conn->flush.seq;
+		}
 		if (!(op->flags & FI_REMOTE_CQ_DATA)) {
 			enter(op, BRAID_OP_POSTED);
 			return true;
@@ -310,6 +364,7 @@ static bool advance(struct braid_conn *conn, struct braid_op *op,
 		post_chain(conn, chain);
 		if (!conn->ops->announce(conn, op))
 			return false;
+		op->flags |= BRAID_OP_ANNOUNCED;
 		enter(op, BRAID_OP_READY);
 	}
 	return add_request(conn, op, chain);
@@ -354,8 +409,10 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 					const struct braid_error *error)
 {
 	struct braid_op *op = conn->head;
-	bool plain = !error && !op->bare && !op->spare;
+	bool plain = !error && !op->bare && !op->spare && !op->doubted;
 
+	if (conn->next == op)
+		conn->next = op->next;
 	conn->head = op->next;
 	if (!op->next)
 		conn->tail = &conn->head;
@@ -371,14 +428,36 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
 	op->waits = 0;
-	op->bare = false;
+	op->bare = op->doubted = false;
+	op->loss = FI_BRAID_CAUSE_NONE;
 	braid_conn_put_op(conn, op);
 }
 
+static void fail_first(struct braid_conn *conn)
+{
+	struct braid_error error;
+
+	if (conn->head->loss)
+		braid_error_cause(&error, FI_EIO, conn->head->loss, NULL, 0);
+	else
+		braid_conn_work_error(conn, conn->head->status, false, &error);
+	complete_first(conn, &error);
+}
+
+/* A refused operation waits for the resume: until then it could still land. */
 void braid_queue_complete(struct braid_conn *conn)
 {
-	while (conn->head && has_succeeded(conn, conn->head))
-		complete_first(conn, NULL);
+	while (conn->head) {
+		const struct braid_op *op = conn->head;
+
+		if (has_succeeded(conn, op))
+			complete_first(conn, NULL);
+		else if (op->doubted && op->stage == BRAID_OP_POSTED &&
+			 braid_conn_is_open(conn) && braid_op_is_refused(op))
+			fail_first(conn);
+		else
+			return;
+	}
 }
 
 /*
@@ -400,6 +479,48 @@ static void retire_through(struct braid_conn *conn, struct braid_op *op)
 	braid_pool_put_list(&conn->transport->ops.pool, first, op);
 }
 
+/* An operation that started inline has only its request. */
+static void describe_posted(struct braid_op *op)
+{
+	const struct ibv_send_wr *wr = &op->request;
+	const struct ibv_sge *sge = op->sges;
+
+	op->kind = wr->opcode == IBV_WR_RDMA_READ    ? BRAID_OP_READ
+		   : wr->opcode == IBV_WR_RDMA_WRITE ? BRAID_OP_WRITE
+						     : BRAID_OP_SEND;
+	op->flags |= BRAID_OP_DESCRIBED;
+	if (wr->opcode != IBV_WR_SEND_WITH_IMM)
+		op->flags &= ~FI_REMOTE_CQ_DATA;
+	op->imm = be32toh(wr->imm_data);
+	op->striped.len = sge->length;
+	op->striped.local.count = 0;
+	braid_span_add(&op->striped.local, sge->addr, sge->length, sge->lkey);
+	braid_op_aim(op, wr->wr.rdma.remote_addr, wr->wr.rdma.rkey);
+}
+
+/* RDM's packets and MSG's empty messages are numbered, so none may drop out. */
+static bool fails_alone(const struct braid_op *op)
+{
+	return !braid_op_is_message(op) ||
+	       (op->conn->ops->user_receives && !op->bare && op->striped.len);
+}
+
+/* From here on op->psn is where the request's packets end. */
+static BRAID_COLD void take_failure(struct braid_op *op,
+				    enum ibv_wc_status status)
+{
+	struct braid_lane *lane = op->conn->ordered;
+
+	if (!(op->flags & BRAID_OP_DESCRIBED))
+		describe_posted(op);
+	mark_doubted(op);
+	op->status = status;
+	braid_lane_doubt(lane, op->seq, op->psn, status,
+			 op->kind >= BRAID_OP_READ);
+	op->psn += braid_lane_packets(lane, op->bare ? 0 : op->striped.len);
+	braid_lane_fail(lane, status, false, fails_alone(op));
+}
+
 BRAID_NOINLINE void braid_op_done_in_full(struct braid_wr *wr,
 					  const struct ibv_wc *wc)
 {
@@ -411,11 +532,8 @@ BRAID_NOINLINE void braid_op_done_in_full(struct braid_wr *wr,
 		return;
 	}
 	braid_lane_reap(conn->ordered, op->seq);
-	if (wc->status != IBV_WC_SUCCESS) {
-		op->status = wc->status;
-		conn->ordered->errors += wc->status != IBV_WC_WR_FLUSH_ERR;
-		braid_conn_fail_wc(conn, wc->status, false);
-	}
+	if (wc->status != IBV_WC_SUCCESS)
+		take_failure(op, wc->status);
 	braid_conn_schedule(conn, 0);
 }
 
@@ -445,6 +563,7 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	struct braid_worker *worker = conn->ep->worker;
 
 	op->seq = 0;
+	op->flags |= BRAID_OP_DESCRIBED;
 	if (op->finish)
 		op->wr.done = braid_op_done_in_full;
 	enter(op, BRAID_OP_WAITING);
@@ -466,15 +585,15 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 /* A send that has only been waiting for the peer to get it needed no flush. */
 static bool is_held_up(const struct braid_op *op)
 {
-	return op->kind != BRAID_OP_SEND || !op->bare ||
-	       op->stage != BRAID_OP_POSTED || op->status != IBV_WC_SUCCESS;
+	return !braid_op_is_refused(op) &&
+	       (op->kind != BRAID_OP_SEND || !op->bare ||
+		op->stage != BRAID_OP_POSTED || op->status != IBV_WC_SUCCESS);
 }
 
 /* The first operation that a failed flush has held up reports that failure. */
 void braid_queue_cancel_all(struct braid_conn *conn)
 {
 	enum ibv_wc_status untold = conn->flush.status;
-	struct braid_error error;
 
 	while (conn->head) {
 		if (has_succeeded(conn, conn->head)) {
@@ -485,9 +604,7 @@ void braid_queue_cancel_all(struct braid_conn *conn)
 			conn->head->status = untold;
 			untold = IBV_WC_SUCCESS;
 		}
-		braid_conn_work_error(conn, conn->head->status, false, &error);
-		complete_first(conn, &error);
+		fail_first(conn);
 	}
-	conn->next = NULL;
 	braid_worker_owe(conn->ep->worker, &conn->owes, false);
 }

@@ -32,6 +32,19 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op);
 void braid_queue_issue(struct braid_conn *conn);
 void braid_queue_complete(struct braid_conn *conn);
 
+/* Whether a described operation's own request takes a receive at the peer. */
+static inline bool braid_op_is_message(const struct braid_op *op)
+{
+	return op->kind == BRAID_OP_SEND || op->flags & FI_REMOTE_CQ_DATA;
+}
+
+/* Has a replay post an operation again, with its RTS if it had one. */
+void braid_op_rewind(struct braid_op *op);
+
+/* Fails an operation, and the one that is tied to it, and no other. */
+void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
+		     enum fi_braid_cause loss);
+
 /* Completes every operation, once the connection's QPs are destroyed. */
 void braid_queue_cancel_all(struct braid_conn *conn);
 
@@ -141,15 +154,27 @@ static BRAID_INLINE void braid_conn_flush_behind(struct braid_conn *conn,
 	conn->flushing++;
 }
 
-/* Posts an operation that is taken and described. */
+/* Numbers an operation's request as the ordered lane and its peer will. */
+static BRAID_INLINE void braid_op_number(struct braid_lane *lane,
+					 struct braid_op *op, size_t len,
+					 bool message)
+{
+	op->seq = ++lane->posted;
+	op->psn = lane->psn;
+	lane->psn += braid_lane_packets(lane, len);
+	lane->messages += message;
+	lane->bytes += len;
+}
+
+/* Posts an operation that is taken and described; a `message` is a SEND. */
 static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
-					 struct braid_op *op)
+					 struct braid_op *op, size_t len,
+					 bool message)
 {
 	struct braid_lane *lane = conn->ordered;
 	int ret;
 
-	op->seq = ++lane->posted;
-	lane->bytes += op->sges[0].length;
+	braid_op_number(lane, op, len, message);
 	ret = ibv_post_send(lane->qp, &op->request, &conn->bad);
 	if (braid_unlikely(ret))
 		braid_conn_refused(conn, conn->bad, ret);

@@ -8,7 +8,10 @@
 /* clang-format off */
 static const struct braid_transition conn_transitions[] = {
 	ROW(CONN_UP,	 IN(CONN_CONNECTING),		      CONN_OPEN),
-	ROW(CONN_FAIL,	 IN(CONN_CONNECTING) | IN(CONN_OPEN), CONN_FAILED),
+	ROW(CONN_SUSPEND, IN(CONN_CONNECTING) | IN(CONN_OPEN), CONN_SUSPENDED),
+	ROW(CONN_RESUME, IN(CONN_SUSPENDED),		      CONN_OPEN),
+	ROW(CONN_FAIL,	 IN(CONN_CONNECTING) | IN(CONN_OPEN) |
+			 IN(CONN_SUSPENDED),		      CONN_FAILED),
 	ROW(CONN_PURGE,	 IN(CONN_FAILED),		      CONN_PURGING),
 	ROW(CONN_PURGED, IN(CONN_PURGING),		      CONN_CLOSED),
 };
@@ -36,6 +39,27 @@ void braid_lane_fire(struct braid_lane *lane, enum braid_lane_event event)
 					     lane->state, lane);
 }
 
+struct braid_lane *braid_lane_adopt(struct braid_conn *conn,
+				    struct braid_cm_lane *cm)
+{
+	struct braid_lane *lane = container_of(cm, struct braid_lane, cm);
+
+	cm->adopted = true;
+	lane->conn = conn;
+	lane->qp = cm->qp;
+	lane->mtu_shift = cm->mtu_shift;
+	lane->rtr_due = conn->cm.rtr && cm->called;
+	braid_list_init(&lane->busy);
+	braid_list_init(&lane->lost);
+	return conn->lanes[cm->index] = lane;
+}
+
+bool braid_lane_has_left_srq(const struct braid_lane *lane)
+{
+	return !lane->qp->srq || lane->cm.left_srq || !lane->cm.mtu_shift ||
+	       braid_now_ms() > lane->cm.stopped_ms + BRAID_MAYBE_NEVER_MS;
+}
+
 void braid_conn_set_failed(struct braid_conn *conn,
 			   const struct braid_error *error)
 {
@@ -56,33 +80,100 @@ static bool port_is_down(const struct braid_conn *conn)
 	       attr.state != IBV_PORT_ACTIVE;
 }
 
-/* A flush or a time-out says nothing of the request that got it. */
-static bool is_of_the_path(enum ibv_wc_status status)
-{
-	return status == IBV_WC_WR_FLUSH_ERR || status == IBV_WC_RETRY_EXC_ERR;
-}
-
-void braid_conn_fail_wc(struct braid_conn *conn, enum ibv_wc_status status,
-			bool receive)
+static void describe_failure(const struct braid_conn *conn,
+			     enum ibv_wc_status status, bool receive,
+			     struct braid_error *error)
 {
 	const char *device = conn->ep->device->id.name;
-	struct braid_error error;
 
-	if (braid_conn_has_failed(conn))
-		return;
 	if (status == IBV_WC_WR_FLUSH_ERR)
 		braid_error_format(
-			&error, FI_ECONNABORTED,
+			error, FI_ECONNABORTED,
 			"%s stopped the queue pair and gave no reason, as it does after a bad request from the peer",
 			device);
 	else
-		braid_wc_error(&error, device, status, receive);
-	if (is_of_the_path(status) && port_is_down(conn))
-		braid_error_format(&error, error.code,
+		braid_wc_error(error, device, status, receive);
+	if (!braid_blames_request(status) && port_is_down(conn))
+		braid_error_format(error, error->code,
 				   "the link of port %u of %s is down",
 				   conn->ordered->port, device);
-	conn->blames_request = !is_of_the_path(status);
-	braid_conn_set_failed(conn, &error);
+}
+
+/* A receive can fail before the worker has heard that the connection is up. */
+static bool resumes(const struct braid_conn *conn)
+{
+	bool both;
+
+	braid_control_lock();
+	both = conn->cm.resumes;
+	braid_control_unlock();
+	return both;
+}
+
+static bool survives(const struct braid_lane *lane, enum ibv_wc_status status,
+		     bool alone)
+{
+	if (braid_blames_request(status))
+		return alone && resumes(lane->conn);
+	return lane != lane->conn->ordered || !braid_lane_is_active(lane) ||
+	       resumes(lane->conn);
+}
+
+bool braid_lane_fail(struct braid_lane *lane, enum ibv_wc_status status,
+		     bool receive, bool alone)
+{
+	struct braid_conn *conn = lane->conn;
+	struct braid_error error;
+
+	if (braid_conn_has_failed(conn))
+		return false;
+	if (!survives(lane, status, alone)) {
+		describe_failure(conn, status, receive, &error);
+		conn->blames_request = braid_blames_request(status);
+		braid_conn_set_failed(conn, &error);
+		return false;
+	}
+	if (!braid_lane_is_active(lane))
+		return true;
+
+	braid_lane_fire(lane, BRAID_LANE_FAIL);
+	braid_task_post(conn->ep->worker, &conn->cm.task);
+	lane->status = status;
+	if (lane == conn->ordered) {
+		describe_failure(conn, status, receive, &conn->fault);
+		if (conn->state != BRAID_CONN_SUSPENDED)
+			braid_conn_fire(conn, BRAID_CONN_SUSPEND);
+	} else if (status == IBV_WC_RETRY_EXC_ERR) {
+		/* The ordered lane may be on the same dead path, and idle. */
+		braid_conn_schedule(conn, BRAID_WAIT_PROBE);
+	}
+	return true;
+}
+
+/* The answer to a request that fetches can fail here after later ones ran. */
+void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
+		      enum ibv_wc_status status, bool fetches)
+{
+	struct braid_conn *conn = lane->conn;
+	bool remote = status == IBV_WC_REM_ACCESS_ERR ||
+		      status == IBV_WC_REM_INV_REQ_ERR ||
+		      status == IBV_WC_REM_OP_ERR;
+	bool local =
+		status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_LEN_ERR;
+
+	lane->errors += status != IBV_WC_WR_FLUSH_ERR;
+	if (lane != conn->ordered)
+		return;
+	if (!conn->doubt.refused && (remote || (local && !fetches)))
+		conn->doubt.refused = seq;
+	if (conn->doubt.first)
+		return;
+	conn->doubt.first = seq;
+	conn->doubt.first_psn = psn;
+	if (seq > conn->doubt.settled + 1)
+		conn->fruitless = 0;
+	else if (status == IBV_WC_RETRY_EXC_ERR)
+		conn->fruitless++;
 }
 
 void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
@@ -105,7 +196,9 @@ void braid_conn_work_error(const struct braid_conn *conn,
 			   enum ibv_wc_status status, bool receive,
 			   struct braid_error *error)
 {
-	bool moved = conn->cm.error.code == FI_EDOMAIN;
+	/* Before the purge, only refused work has an error. */
+	bool moved = conn->state >= BRAID_CONN_PURGING &&
+		     conn->cm.error.code == FI_EDOMAIN;
 	bool timed_out = status == IBV_WC_RETRY_EXC_ERR;
 
 	if (!moved && timed_out && conn->cm.error.code == FI_ETIMEDOUT)

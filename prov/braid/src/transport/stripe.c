@@ -8,13 +8,21 @@ static struct braid_striped *striped_of(struct braid_list *entry)
 	return container_of(entry, struct braid_striped, entry);
 }
 
-static void finish_if_done(struct braid_striped *striped)
+static void finish_if_done(const struct braid_conn *conn,
+			   struct braid_striped *striped)
 {
+	struct braid_error error;
+
 	if (striped->scheduled < striped->len || striped->pending ||
 	    striped->dirty)
 		return;
 	braid_list_del(&striped->entry);
-	striped->done(striped, NULL);
+	if (!braid_blames_request(striped->status)) {
+		striped->done(striped, NULL);
+		return;
+	}
+	braid_conn_work_error(conn, striped->status, false, &error);
+	striped->done(striped, &error);
 }
 
 /* What failed with its lane stays pending until the lane is fenced. */
@@ -24,12 +32,13 @@ static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 
 	if (wc->status == IBV_WC_SUCCESS) {
 		striped->pending--;
-		finish_if_done(striped);
+		finish_if_done(ctrl->conn, striped);
 		return false;
 	}
-	if (braid_lane_is_active(ctrl->lane) &&
-	    striped->status == IBV_WC_SUCCESS &&
-	    wc->status != IBV_WC_WR_FLUSH_ERR)
+	if (!braid_blames_request(striped->status) &&
+	    (braid_blames_request(wc->status) ||
+	     (wc->status == IBV_WC_RETRY_EXC_ERR &&
+	      ctrl->lane == ctrl->conn->ordered)))
 		striped->status = wc->status;
 	braid_list_add(&ctrl->lane->lost, &ctrl->entry);
 	return true;
@@ -168,18 +177,32 @@ static bool schedule_next(struct braid_conn *conn,
 							striped->lead));
 }
 
+static void drop_stripes(struct braid_striped *striped)
+{
+	striped->scheduled = striped->len;
+	for (; !braid_list_empty(&striped->redo); striped->pending--)
+		braid_ctrl_put(container_of(braid_list_pop(&striped->redo),
+					    struct braid_ctrl, entry));
+}
+
+/* A transfer that is refused ends when nothing of it can land any more. */
 void braid_striped_schedule(struct braid_conn *conn)
 {
 	bool room = true;
 
-	braid_list_for_each(pos, &conn->striped_ops) {
+	braid_list_for_each_safe(pos, &conn->striped_ops) {
 		struct braid_striped *striped = striped_of(pos);
+		bool refused = braid_blames_request(striped->status);
 
+		if (refused)
+			drop_stripes(striped);
 		while (room && has_stripes(striped) &&
 		       striped->barrier <= conn->flush.placed)
 			room = schedule_next(conn, striped);
 		if (striped->dirty && !has_stripes(striped))
 			flush_dirty_lanes(conn, striped);
+		if (refused)
+			finish_if_done(conn, striped);
 	}
 }
 
@@ -195,7 +218,8 @@ static void enlist(struct braid_conn *conn, struct braid_striped *striped)
 void braid_striped_start(struct braid_conn *conn, struct braid_striped *striped)
 {
 	enlist(conn, striped);
-	finish_if_done(striped);
+	striped->fails_alone = false;
+	finish_if_done(conn, striped);
 }
 
 /*
@@ -208,6 +232,7 @@ void braid_striped_follow(struct braid_conn *conn,
 	struct braid_lane *lane = conn->ordered;
 
 	enlist(conn, striped);
+	striped->fails_alone = true;
 	if (conn->flush.placed < conn->flush.seq) {
 		size_t lead = braid_sizing_lead(conn, striped->len);
 
@@ -218,7 +243,7 @@ void braid_striped_follow(struct braid_conn *conn,
 		striped->lead = striped->scheduled;
 		striped->barrier = conn->flush.seq;
 	}
-	finish_if_done(striped);
+	finish_if_done(conn, striped);
 }
 
 /*
@@ -236,7 +261,6 @@ void braid_striped_recover(struct braid_lane *lane)
 		struct braid_ctrl *ctrl = container_of(
 			braid_list_pop(&lane->lost), struct braid_ctrl, entry);
 
-		ctrl->lane = conn->ordered;
 		if (ctrl->kind == &stripe) {
 			braid_list_add(&ctrl->striped->redo, &ctrl->entry);
 			continue;
@@ -257,6 +281,18 @@ void braid_striped_recover(struct braid_lane *lane)
 	}
 }
 
+void braid_striped_resume(struct braid_conn *conn)
+{
+	braid_list_for_each(pos, &conn->striped_ops) {
+		struct braid_striped *striped = striped_of(pos);
+
+		if (!braid_blames_request(striped->status))
+			striped->status = IBV_WC_SUCCESS;
+		if (striped->barrier > conn->flush.placed)
+			striped->barrier = BRAID_NO_BARRIER_YET;
+	}
+}
+
 void braid_striped_cancel_all(struct braid_conn *conn)
 {
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
@@ -268,10 +304,7 @@ void braid_striped_cancel_all(struct braid_conn *conn)
 			striped_of(braid_list_pop(&conn->striped_ops));
 		struct braid_error error;
 
-		while (!braid_list_empty(&striped->redo))
-			braid_ctrl_put(
-				container_of(braid_list_pop(&striped->redo),
-					     struct braid_ctrl, entry));
+		drop_stripes(striped);
 		braid_conn_work_error(conn, striped->status, false, &error);
 		striped->done(striped, &error);
 	}

@@ -33,8 +33,12 @@ static inline void braid_conn_pull(struct braid_conn *conn,
 /* Gives stripes to the lanes that have room. */
 void braid_striped_schedule(struct braid_conn *conn);
 
-/* A lane is fenced and its QP destroyed: what it has lost is sent again. */
+/* A lane is drained: what it has lost goes again, so it must be fenced by then.
+ */
 void braid_striped_recover(struct braid_lane *lane);
+
+/* Before a replay.  Those whose barrier was lost wait to be given another. */
+void braid_striped_resume(struct braid_conn *conn);
 
 /* Fails them all, once the connection's QPs are destroyed. */
 void braid_striped_cancel_all(struct braid_conn *conn);

@@ -62,11 +62,15 @@ static void retry(struct braid_task *task)
 	struct braid_transport *transport =
 		container_of(task, struct braid_transport, retry.task);
 
-	while (!braid_list_empty(&transport->retrying))
-		braid_conn_schedule(
+	while (!braid_list_empty(&transport->retrying)) {
+		struct braid_conn *conn =
 			container_of(braid_list_pop(&transport->retrying),
-				     struct braid_conn, retrying),
-			0);
+				     struct braid_conn, retrying);
+
+		if (braid_conn_is_draining(conn))
+			braid_task_post(transport->worker, &conn->cm.task);
+		braid_conn_schedule(conn, 0);
+	}
 
 	/* A connection rejoins this list with its next signalled request. */
 	while (transport->short_of_ops &&

@@ -22,6 +22,10 @@ static const char *const cause_texts[] = {
 	[FI_BRAID_CAUSE_TRUNCATED] =
 		"the message is longer than the receive buffer",
 	[FI_BRAID_CAUSE_NO_MATCH] = "no matching message has arrived",
+	[FI_BRAID_CAUSE_OUTCOME_UNKNOWN] =
+		"a lane was lost, and it is unknown whether the peer has carried the operation out; the connection goes on",
+	[FI_BRAID_CAUSE_RESULT_LOST] =
+		"the peer has carried the atomic out, but its result was lost with a lane; the connection goes on",
 };
 
 void braid_error_format(struct braid_error *error, int code, const char *fmt,

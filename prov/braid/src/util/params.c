@@ -12,6 +12,9 @@
 /* Unless FI_BRAID_TIMEOUT is set.  rdma_cm gives one request about 70 s. */
 #define CONNECT_MS 120000
 #define ACCEPT_TIMEOUTS 6
+#define RESUME_MS 120000
+/* A lane's time-out is at most this fraction of the peer's. */
+#define LANE_TIMEOUTS 4
 
 struct braid_params braid_params;
 
@@ -31,7 +34,18 @@ static struct number {
 	  NULL },
 	{ "timeout", "FI_BRAID_TIMEOUT", &braid_params.timeout_ms, 10000, 100,
 	  3600000,
-	  "Milliseconds after which a silent peer is given up; unless this is set, connecting has two minutes",
+	  "Milliseconds after which a silent peer is given up; unless this is set, connecting and resuming have two minutes",
+	  NULL },
+	{ "lane_timeout", "FI_BRAID_LANE_TIMEOUT",
+	  &braid_params.lane_timeout_ms, 1000, 10, 3600000,
+	  "Milliseconds after which a silent lane is replaced; at most a quarter of the time that its peer has",
+	  NULL },
+	{ "resume", "FI_BRAID_RESUME", &braid_params.resume, 1, 0, 1,
+	  "0 lets the loss of lane 0, or one refused operation, end a connection",
+	  NULL },
+	{ "repeat_writes", "FI_BRAID_REPEAT_WRITES",
+	  &braid_params.repeat_writes, 0, 0, 1,
+	  "1 repeats a write whose outcome a lost lane has left unknown, where 0 fails it",
 	  NULL },
 	{ "spread_ports", "FI_BRAID_SPREAD_PORTS", &braid_params.spread_ports,
 	  0, 0, 1,
@@ -122,11 +136,17 @@ void braid_params_load(void)
 		load_number(&numbers[i]);
 	braid_params.stripe_min_is_set = read_string("stripe_min") != NULL;
 	braid_params.connect_ms = braid_params.accept_ms = CONNECT_MS;
+	braid_params.resume_ms = RESUME_MS;
 	if (read_string("timeout")) {
-		braid_params.connect_ms = braid_params.timeout_ms;
+		braid_params.connect_ms = braid_params.resume_ms =
+			braid_params.timeout_ms;
 		braid_params.accept_ms =
 			ACCEPT_TIMEOUTS * braid_params.timeout_ms;
 	}
+	braid_params.lane_timeout_ms =
+		braid_min(braid_params.lane_timeout_ms,
+			  braid_params.resume_ms / LANE_TIMEOUTS);
+	braid_params.resume_ms -= braid_params.lane_timeout_ms;
 	fi_param_define(
 		&braid_provider, "iface", FI_PARAM_STRING,
 		"Network interfaces to offer, parted by commas or spaces (default: all)");

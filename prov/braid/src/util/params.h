@@ -12,6 +12,10 @@ struct braid_params {
 	size_t stripe_min;
 	bool stripe_min_is_set;
 	size_t timeout_ms;
+	/* If the peer can resume: when a lane is given up, and then the peer.
+	 */
+	size_t lane_timeout_ms, resume_ms;
+	size_t resume, repeat_writes;
 	/* How long a call waits for the peer's provider, and its program. */
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;

@@ -71,6 +71,15 @@ size_t bed_qps(unsigned int device, struct sim_qp_info qps[BED_QPS])
 	return count;
 }
 
+uint32_t bed_newest_qp(void)
+{
+	struct sim_qp_info qps[BED_QPS];
+	size_t count = bed_qps(0, qps);
+
+	CHECK(count);
+	return qps[count - 1].qp_num;
+}
+
 void bed_traffic(size_t len)
 {
 	fx_checked_exchange(a, len);

@@ -28,6 +28,9 @@ uint16_t bed_port(struct fid *fid);
 /* The QPs of one device that can send, oldest first. */
 size_t bed_qps(unsigned int device, struct sim_qp_info qps[BED_QPS]);
 
+/* Side a's newest QP that can send: with one lane, that lane's. */
+uint32_t bed_newest_qp(void);
+
 /* Checked sends both ways, a write and a read. */
 void bed_traffic(size_t len);
 

@@ -73,7 +73,8 @@ static void calls_are_paced_and_silent_ones_give_way(void)
 	for (uint16_t port = 1; port <= PACE + 1; port++)
 		CHECK_OK(fi_send(a->ep, a->buf, 0, NULL, insert_silent(port),
 				 NULL));
-	CHECK_EQ(sim_live(SIM_CM_ID) - ids, PACE);
+	/* One more id is the listener for joins. */
+	CHECK_EQ(sim_live(SIM_CM_ID) - ids, PACE + 1);
 
 	for (uint16_t port = PACE + 2; port <= SILENT; port++)
 		CHECK_OK(fi_send(a->ep, a->buf, 0, NULL, insert_silent(port),
@@ -109,6 +110,8 @@ static void lanes_share_a_port(void)
 	bed_open("roce", (struct fx_config){ .type = FI_EP_RDM, .lanes = 1 });
 	for (size_t i = 0; i < FX_COUNT(peers); i++)
 		peers[i] = fx_endpoint(b, b->info);
+	/* The listener for joins has its port before they run short. */
+	fx_checked_exchange(a, WORD);
 	sim_set_free_ports(2);
 	for (size_t i = 0; i < FX_COUNT(peers); i++) {
 		a->peer_addr = fx_insert(a, peers[i]);
@@ -157,6 +160,7 @@ static void own_link_is_named_when_it_is_down(void)
 {
 	struct fi_cq_err_entry entry;
 
+	bed_set("FI_BRAID_TIMEOUT", 400);
 	bed_open("roce", (struct fx_config){ .type = FI_EP_RDM });
 	fx_checked_exchange(a, WORD);
 	sim_set_retry(10);

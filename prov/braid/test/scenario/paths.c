@@ -220,8 +220,15 @@ static void moved_stripes_avoid_a_stalled_send(void)
 	bed_close();
 }
 
+/* As with a peer that runs the first release. */
+static void do_not_resume(void)
+{
+	bed_set("FI_BRAID_RESUME", 0);
+}
+
 static void write_behind_a_lost_barrier_times_out(void)
 {
+	do_not_resume();
 	open_lanes("roce", FI_EP_MSG);
 	fx_checked_send(a, 8);
 	CHECK(sim_break_qp(fx_lane(a->ep, 0).qp_num, SIM_LOSE_REQUESTS));
@@ -232,6 +239,7 @@ static void write_behind_a_lost_barrier_times_out(void)
 
 static void lost_first_lane_ends_the_connection(void)
 {
+	do_not_resume();
 	open_lanes("roce", FI_EP_MSG);
 	sim_break_qp(fx_lane(a->ep, 0).qp_num, SIM_LOSE_REQUESTS);
 	fx_recv(b, 0, 8);
@@ -247,6 +255,7 @@ static void rdm_connects_again(void)
 {
 	struct sim_qp_info qps[BED_QPS];
 
+	do_not_resume();
 	open_lanes("roce", FI_EP_RDM);
 	bed_qps(0, qps);
 	sim_break_qp(qps[0].qp_num, SIM_LOSE_REQUESTS);
@@ -260,6 +269,7 @@ static void access_error_is_not_retried(void)
 {
 	uint64_t before;
 
+	do_not_resume();
 	open_lanes("roce", FI_EP_MSG);
 	before = carried(0);
 	a->peer_key++;

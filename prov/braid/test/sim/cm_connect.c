@@ -35,11 +35,21 @@ static void expect_nothing(struct sim_id *id)
 	sim.stirred = true;
 }
 
+static void maybe_fail_qp(const struct sim_id *from)
+{
+	const struct sim_id *id = sim.faults.fails_sender ? from : from->peer;
+	struct sim_qp *qp = id ? sim_find_qp(id->mine.qp_num) : NULL;
+
+	if (sim.faults.cm_until_failure && !--sim.faults.cm_until_failure && qp)
+		sim_qp_fail(qp);
+}
+
 /* The CM does not follow a QP to its alternate path. */
 static bool arrives(const struct sim_id *from)
 {
 	struct sim_faults *faults = &sim.faults;
 
+	maybe_fail_qp(from);
 	if (!sim_port_works(from->port) || !sim_port_works(from->target))
 		return false;
 	if (faults->cm_skip) {

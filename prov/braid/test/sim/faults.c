@@ -85,6 +85,7 @@ size_t sim_list_qps(struct sim_qp_info *qps, size_t max)
 			.armed = qp->attr.path_mig_state == IBV_MIG_ARMED,
 			.migrations = qp->migrations,
 			.ece = qp->ece,
+			.flow_label = qp->attr.ah_attr.grh.flow_label,
 			.min_rnr_timer = qp->attr.min_rnr_timer,
 			.traffic_class = qp->attr.ah_attr.grh.traffic_class,
 		};
@@ -144,6 +145,41 @@ bool sim_break_qp(uint32_t qp_num, enum sim_break how)
 		qp->broken = how;
 	sim.stirred = true;
 	return qp != NULL;
+}
+
+bool sim_fail_qp(uint32_t qp_num)
+{
+	SIM_LOCKED;
+	struct sim_qp *qp = sim_find_qp(qp_num);
+
+	if (qp)
+		sim_qp_fail(qp);
+	return qp != NULL;
+}
+
+void sim_fail_at_cm(unsigned int skip, bool of_its_sender)
+{
+	SIM_LOCKED;
+
+	sim.faults.cm_until_failure = skip + 1;
+	sim.faults.fails_sender = of_its_sender;
+}
+
+void sim_block_flows(uint32_t mask, uint32_t bits)
+{
+	SIM_LOCKED;
+
+	sim.faults.flow_mask = mask;
+	sim.faults.flow_bits = bits & mask;
+	sim.stirred = true;
+}
+
+void sim_limit_packets(size_t bytes)
+{
+	SIM_LOCKED;
+
+	sim.faults.longest_packet = bytes;
+	sim.stirred = true;
 }
 
 void sim_set_port(unsigned int device, unsigned int port, bool up)

@@ -36,6 +36,8 @@ struct sim_profile {
 			   */
 	bool claims_windows; /* but has no calls for them */
 	bool fixed_cq, no_ud, ece;
+	bool live_psn; /* a query gives the PSN that a QP expects now */
+	bool srq_leaks; /* a receive that is half filled is never flushed */
 	bool mana; /* no max_msg_sz, and any inline size, which it ignores */
 };
 
@@ -115,6 +117,7 @@ struct sim_wqe {
 	struct ibv_sge sges[SIM_MAX_SGE];
 	size_t len;
 	uint64_t due, serial;
+	uint32_t packets; /* of its QP, up to its own last */
 	struct sim_flight flight;
 	char inlined[];
 };
@@ -146,6 +149,7 @@ struct sim_qp {
 
 	struct braid_list waiting, done;
 	uint64_t posted, reported, retired;
+	uint32_t packets_sent, packets_taken;
 	uint32_t peer_ece, ece; /* options: as set, and as agreed */
 	uint64_t give_up; /* when the first waiting request times out, or 0 */
 	struct sim_rq own_rq, *rq;
@@ -168,6 +172,10 @@ extern struct sim_world {
 	struct sim_faults {
 		uint64_t retry_us, jitter_us, jitter_state;
 		unsigned int cm_skip, cm_lose;
+		unsigned int cm_until_failure; /* 0: none is to come */
+		bool fails_sender;
+		uint32_t flow_mask, flow_bits;
+		size_t longest_packet; /* 0: any */
 		uint16_t tcp_port, free_ports;
 		sim_tamperer *tamperer;
 	} faults;
@@ -315,6 +323,8 @@ enum ibv_wc_status sim_transfer(struct sim_qp *qp, struct sim_qp *peer,
 				const struct sim_wqe *wqe);
 enum ibv_wc_status sim_send_datagram(struct sim_qp *qp,
 				     const struct sim_wqe *wqe);
+void sim_transfer_part(struct sim_qp *qp, struct sim_qp *peer,
+		       const struct sim_wqe *wqe);
 void sim_strand_write(struct sim_qp *qp, struct sim_qp *peer,
 		      const struct sim_wqe *wqe);
 void sim_run_late_writes(void);

@@ -12,9 +12,17 @@ static struct sim_qp *partner_of(const struct sim_qp *qp)
 	return peer && peer->attr.dest_qp_num == qp->ibv.qp_num ? peer : NULL;
 }
 
+static bool is_blocked(const struct sim_qp *qp)
+{
+	return sim.faults.flow_mask &&
+	       (qp->attr.ah_attr.grh.flow_label & sim.faults.flow_mask) ==
+		       sim.faults.flow_bits;
+}
+
 static bool path_works(const struct sim_qp *qp, const struct sim_qp *peer)
 {
-	return qp->target == sim_qp_port(peer) &&
+	return !is_blocked(qp) && !is_blocked(peer) &&
+	       qp->target == sim_qp_port(peer) &&
 	       peer->target == sim_qp_port(qp) && sim_port_works(qp->target) &&
 	       sim_port_works(peer->target) &&
 	       qp->attr.pkey_index == peer->attr.pkey_index;
@@ -63,17 +71,25 @@ static void watch_path(struct sim_qp *qp)
 static void leak_through(struct sim_qp *qp, struct sim_qp *peer)
 {
 	enum sim_break how = qp->broken ? qp->broken : peer->broken;
+	uint64_t whole = how == SIM_CUT_SHORT ? qp->posted % 3 : UINT64_MAX;
+	bool executes = how == SIM_LOSE_ACKS || how == SIM_CUT_SHORT;
 
 	braid_list_for_each(node, &qp->waiting) {
 		const struct sim_wqe *wqe = SIM_ENTRY(node, sim_wqe);
 
+		if (!whole--) {
+			sim_transfer_part(qp, peer, wqe);
+			return;
+		}
+		if (wqe->wr.opcode == IBV_WR_RDMA_READ && executes)
+			peer->packets_taken = wqe->packets;
 		if (wqe->wr.opcode == IBV_WR_BIND_MW ||
 		    wqe->wr.opcode == IBV_WR_RDMA_READ)
 			continue;
 		if (how == SIM_STALE_WRITES &&
 		    wqe->wr.opcode == IBV_WR_RDMA_WRITE)
 			sim_strand_write(qp, peer, wqe);
-		else if (how != SIM_LOSE_ACKS || sim_transfer(qp, peer, wqe))
+		else if (!executes || sim_transfer(qp, peer, wqe))
 			return;
 	}
 }
@@ -103,7 +119,9 @@ static enum ibv_wc_status attempt(struct sim_qp *qp, const struct sim_wqe *wqe)
 	if (wqe->wr.opcode == IBV_WR_BIND_MW)
 		return sim_apply_bind(qp, &wqe->wr);
 	peer = partner_of(qp);
-	if (!listens(qp, peer) || qp->broken || peer->broken)
+	if (!listens(qp, peer) || qp->broken || peer->broken ||
+	    (sim.faults.longest_packet &&
+	     braid_min(wqe->len, sim_mtu()) > sim.faults.longest_packet))
 		return retry(qp, peer);
 	qp->give_up = 0;
 	if (qp->muted)

@@ -104,6 +104,8 @@ static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 	if (!inlined)
 		wqe->wr.send_flags &= ~IBV_SEND_INLINE;
 	wqe->serial = ++qp->posted;
+	wqe->packets = qp->packets_sent +=
+		(uint32_t)braid_max((wqe->len + sim_mtu() - 1) / sim_mtu(), 1);
 	wqe->due = wait ? sim_now() + wait : 0;
 	if (inlined)
 		take_inline(qp, wqe);

@@ -91,6 +91,21 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
 	return &srq->ibv;
 }
 
+int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
+		   int srq_attr_mask)
+{
+	SIM_LOCKED;
+
+	SIM_REQUIRE(srq_attr_mask == IBV_SRQ_MAX_WR,
+		    "only resizing is simulated");
+	if (sim_refuses(srq->context, __func__))
+		return errno;
+	if (!fits(srq_attr->max_wr, 0))
+		return EINVAL;
+	SIM_OF(srq, sim_srq)->rq.max_wr = srq_attr->max_wr;
+	return 0;
+}
+
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
 	struct sim_srq *own = SIM_OF(srq, sim_srq);
@@ -323,6 +338,10 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 	if (sim_refuses(qp->context, __func__))
 		return errno;
 	*attr = SIM_OF(qp, sim_qp)->attr;
+	if (sim.profile->live_psn)
+		attr->rq_psn =
+			(attr->rq_psn + SIM_OF(qp, sim_qp)->packets_taken) &
+			0xffffff;
 	attr->cur_qp_state = attr->qp_state;
 	*init_attr = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
 						.send_cq = qp->send_cq,

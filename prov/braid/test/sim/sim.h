@@ -45,6 +45,7 @@ enum sim_break {
 	SIM_LOSE_REQUESTS,
 	SIM_LOSE_ACKS, /* they are carried out */
 	SIM_STALE_WRITES, /* WRITEs land after the sender has given up */
+	SIM_CUT_SHORT, /* some are carried out, and the next one in part */
 };
 
 enum sim_traffic {
@@ -64,6 +65,7 @@ struct sim_qp_info {
 	bool armed; /* for path migration */
 	unsigned int migrations;
 	uint8_t traffic_class, min_rnr_timer;
+	uint32_t flow_label;
 	uint32_t ece; /* the options that it has agreed with its peer */
 };
 
@@ -106,9 +108,20 @@ void sim_set_retry(unsigned int ms);
 /* Holds every request back for a seeded time of up to `max_us`. */
 void sim_jitter(uint64_t seed, unsigned int max_us);
 
-/* These three return false if there is no such QP. */
+/* These four return false if there is no such QP. */
 bool sim_delay_qp(uint32_t qp_num, unsigned int ms);
 bool sim_break_qp(uint32_t qp_num, enum sim_break how);
+
+/* Forces the error state, as something other than its owner might. */
+bool sim_fail_qp(uint32_t qp_num);
+
+/* Does that when `skip` more CM messages have gone, to the next one's QP. */
+void sim_fail_at_cm(unsigned int skip, bool of_its_sender);
+
+/* Loses the packets of each QP whose flow label has these bits; 0 of none. */
+void sim_block_flows(uint32_t mask, uint32_t bits);
+/* Loses all packets longer than this, as a switch with a small MTU does. */
+void sim_limit_packets(size_t bytes);
 
 /* WRITEs are acknowledged, but placed only after `ms` or by a READ or SEND. */
 bool sim_place_late(uint32_t qp_num, unsigned int ms);

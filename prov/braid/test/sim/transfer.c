@@ -10,8 +10,9 @@
 /* A WRITE that has left its sender and is not in memory yet. */
 struct late_write {
 	struct braid_list entry;
-	const struct sim_qp *target;
+	struct sim_qp *target;
 	bool stale;
+	uint32_t packets;
 	uint64_t due, addr;
 	uint32_t rkey;
 	size_t len;
@@ -65,13 +66,14 @@ static bool gather(const struct sim_qp *qp, const struct sim_wqe *wqe, char *to)
 
 /* NULL if a local key is wrong. */
 static struct late_write *take_payload(const struct sim_qp *qp,
-				       const struct sim_qp *peer,
+				       struct sim_qp *peer,
 				       const struct sim_wqe *wqe)
 {
 	struct late_write *write = malloc(sizeof(*write) + wqe->len);
 
 	SIM_REQUIRE(write, "out of memory");
 	*write = (struct late_write){ .target = peer,
+				      .packets = wqe->packets,
 				      .addr = wqe->wr.wr.rdma.remote_addr,
 				      .rkey = wqe->wr.wr.rdma.rkey,
 				      .len = wqe->len };
@@ -101,6 +103,8 @@ static void land(struct late_write *write)
 
 	if (place)
 		dma(place, write->data, write->len);
+	if (write->stale)
+		write->target->packets_taken = write->packets;
 	braid_list_del(&write->entry);
 	free(write);
 }
@@ -283,8 +287,8 @@ static enum ibv_wc_status modify(struct sim_qp *qp, struct sim_qp *peer,
 		       : IBV_WC_LOC_PROT_ERR;
 }
 
-enum ibv_wc_status sim_transfer(struct sim_qp *qp, struct sim_qp *peer,
-				const struct sim_wqe *wqe)
+static enum ibv_wc_status carry_out(struct sim_qp *qp, struct sim_qp *peer,
+				    const struct sim_wqe *wqe)
 {
 	switch (wqe->wr.opcode) {
 	case IBV_WR_RDMA_READ:
@@ -295,6 +299,50 @@ enum ibv_wc_status sim_transfer(struct sim_qp *qp, struct sim_qp *peer,
 	default:
 		return push(qp, peer, wqe);
 	}
+}
+
+enum ibv_wc_status sim_transfer(struct sim_qp *qp, struct sim_qp *peer,
+				const struct sim_wqe *wqe)
+{
+	enum ibv_wc_status status = carry_out(qp, peer, wqe);
+
+	if (status == IBV_WC_SUCCESS)
+		peer->packets_taken = wqe->packets;
+	return status;
+}
+
+/*
+ * All packets of a WRITE or SEND but the last arrive.  A SEND has then taken a
+ * receive, which a shared queue gives back only when the QP stops.
+ */
+void sim_transfer_part(struct sim_qp *qp, struct sim_qp *peer,
+		       const struct sim_wqe *wqe)
+{
+	bool send = wqe->wr.opcode == IBV_WR_SEND;
+	struct late_write *write;
+
+	if (wqe->len <= sim_mtu() ||
+	    (send ? braid_list_empty(&peer->rq->waiting)
+		  : wqe->wr.opcode != IBV_WR_RDMA_WRITE) ||
+	    !(write = take_payload(qp, peer, wqe)))
+		return;
+	sim_settle(peer);
+	peer->packets_taken = wqe->packets - 1;
+	if (!send && destination(write))
+		dma(destination(write), write->data,
+		    (write->len - 1) / sim_mtu() * sim_mtu());
+	free(write);
+	if (!send || !peer->ibv.srq)
+		return;
+	if (sim.profile->srq_leaks) {
+		free(SIM_ENTRY(braid_list_pop(&peer->rq->waiting), sim_wqe));
+		peer->rq->taken--;
+	} else {
+		sim_finish_recv(
+			peer, (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR },
+			false);
+	}
+	sim_qp_fail(peer);
 }
 
 /* RoCE over IPv4 leaves the first half undefined. */
