@@ -207,6 +207,8 @@ struct fid_ep *fx_endpoint(struct fx_side *side, struct fi_info *info)
 void fx_close_ep(struct fx_side *side)
 {
 	CLOSE(side->ep);
+	if (side->has_event && side->event.type == FI_CONNREQ)
+		fi_freeinfo(side->event.info);
 	side->has_event = false;
 }
 

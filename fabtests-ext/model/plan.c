@@ -30,7 +30,7 @@ static size_t draw_target(struct plan *plan, size_t index, size_t len)
 
 	if (index && below(plan, 2)) {
 		earlier = &plan->steps[below(plan, index)].request;
-		if (len <= earlier->len)
+		if (len <= earlier->len && !(plan->rdm && earlier->op == FX_SEND))
 			return earlier->peer_at + earlier->len - len;
 	}
 	return PLAN_SLOTS + below(plan, PLAN_AREA - len + 1);
@@ -92,7 +92,7 @@ static void draw_step(struct plan *plan, size_t index,
 				   : draw_target(plan, index, request->len);
 	request->iovs = 1 + below(plan, FX_IOVS);
 	request->flags = draw_flags(plan, index, info);
-	request->data = (uint32_t)fx_random(&plan->state);
+	request->data = below(plan, UINT32_MAX / PLAN_STEPS) * PLAN_STEPS + index;
 	step->seed = fx_random(&plan->state);
 	step->receive_iovs = 1 + below(plan, FX_IOVS);
 }
@@ -119,7 +119,7 @@ void plan_next_round(struct plan *plan, const struct fi_info *info)
 	}
 }
 
-bool plan_takes_receive(const struct plan_step *step)
+bool plan_is_heard(const struct plan_step *step)
 {
 	return step->request.op == FX_SEND ||
 	       (step->request.flags & FI_REMOTE_CQ_DATA);

@@ -11,9 +11,8 @@
 #define PLAN_STEPS 24
 #define PLAN_STRIPE_MIN 16384
 #define PLAN_LARGEST (160 * FX_KIB)
-#define PLAN_ORDER                                                             \
-	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW |           \
-	 FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAS)
+#define PLAN_RDM_ORDER (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW | FI_ORDER_SAS)
+#define PLAN_ORDER (PLAN_RDM_ORDER | FI_ORDER_RAS | FI_ORDER_WAS)
 
 /*
  * The initiator has a slot for each step.  So has the target, to receive sends,
@@ -30,9 +29,10 @@ struct plan_step {
 	size_t receive_iovs;
 };
 
-/* Start from zeroes, with the state set to the seed. */
+/* Start from zeroes, with the state set to the seed, and `rdm` set. */
 struct plan {
 	uint64_t state;
+	bool rdm; /* nothing follows a send but sends */
 	struct plan_step steps[PLAN_STEPS];
 	char region[PLAN_REGION]; /* the target's bytes after the round */
 	uint8_t writer[PLAN_REGION]; /* the last step that wrote each */
@@ -42,6 +42,7 @@ struct plan {
 /* A round ends with a send.  It begins when the one before has completed. */
 void plan_next_round(struct plan *plan, const struct fi_info *info);
 
-bool plan_takes_receive(const struct plan_step *step);
+/* Whether the target gets a completion. */
+bool plan_is_heard(const struct plan_step *step);
 
 #endif /* FX_PLAN_H */

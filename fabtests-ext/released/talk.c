@@ -260,6 +260,17 @@ static void msg_steps(void)
 	word_atomics();
 }
 
+/* The release cannot resume, so the end of the connection comes at once. */
+static void refusal_steps(void)
+{
+	if (active && remote.first) {
+		fx_failed_write(side);
+		fx_expect_event(side, FI_SHUTDOWN);
+	} else if (!remote.first && !active) {
+		fx_expect_event(side, FI_SHUTDOWN);
+	}
+}
+
 static void iwarp_steps(void)
 {
 	each_size(message, 0);
@@ -491,6 +502,11 @@ static void msg(void)
 	     fx_remote_join);
 }
 
+static void msg_refusal(void)
+{
+	talk((struct fx_config){ 0 }, refusal_steps, fx_remote_join);
+}
+
 static void dgram(void)
 {
 	talk((struct fx_config){ .type = FI_EP_DGRAM }, dgram_steps,
@@ -530,7 +546,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(msg),	       FX_CASE(dgram),
 	FX_CASE(rdm_messages), FX_CASE(rdm_device_keys),
 	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
-	FX_CASE(iwarp),
+	FX_CASE(iwarp), FX_CASE(msg_refusal),
 };
 
 FX_MAIN(cases)

@@ -103,6 +103,7 @@ static void silent_peer(void)
 	struct fx_side side;
 
 	fx_need_braid();
+	CHECK_OK(setenv("FI_BRAID_TIMEOUT", "10000", 1));
 	remote = fx_remote_meet();
 	fx_open(&side, &(struct fx_config){ 0 });
 	fx_remote_join(&remote, &side);

@@ -10,6 +10,9 @@ released=$cache/released-${released_commit:0:12}
 # Of the cases that the release calls quick, these are; the rest need --full.
 released_quick=(msg-completions rdm-offers rdm-multi-recv rdm-shmem)
 
+# These cases end a connection on purpose, by an operation that the peer refuses.
+released_without_resuming=(msg-semantics rdm-faults)
+
 configure_released() {
 	say "configuring the release, ${released_commit:0:7}"
 	git -C "$root" archive "$released_commit" | tar -x &&
@@ -19,15 +22,16 @@ configure_released() {
 
 # Has the arguments of add_case. Notes the programs that must be built.
 add_released_program() {
-	local when=full
+	local when=full setting=
 
 	[[ $1 == quick ]] || return 0
 	[[ " ${released_quick[*]} " != *" $3 "* ]] || when=quick
 	wanted "$when" "$suite/own/$3" || return 0
 	[[ $4 =~ test_[a-z_]+ ]] || die "the release's case $3 names no program"
 	targets+=("fabtests-ext/${BASH_REMATCH[0]}")
+	[[ " ${released_without_resuming[*]} " != *" $3 "* ]] || setting="FI_BRAID_RESUME=0 "
 	# No program of today's may stand in for the release's.
-	add_case "$when" "$2" "own/$3" "${4/"${BASH_REMATCH[0]}"/"${released@Q}/${targets[-1]}"}"
+	add_case "$when" "$2" "own/$3" "$setting${4/"${BASH_REMATCH[0]}"/"${released@Q}/${targets[-1]}"}"
 }
 
 # Has the arguments of add_case.

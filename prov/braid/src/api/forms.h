@@ -155,6 +155,11 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 	return NULL;
 }
 
+static BRAID_COLD ssize_t refuse_call(const char *fault)
+{
+	return braid_refuse(FI_EINVAL, "%s", fault);
+}
+
 /* clang-format off */
 /*
  * A form's name, parameters after the endpoint, their names, its fault if they
@@ -167,7 +172,7 @@ static BRAID_INLINE const char *fault_of(const struct fi_msg_rma *msg)
 	{                                                                      \
 		ssize_t ret = 0;                                               \
 		if (braid_unlikely(fault))                                     \
-			return braid_refuse(FI_EINVAL, "%s", fault);           \
+			return refuse_call(fault);                             \
 		if (post_full(fid, call, REQUEST(__VA_ARGS__), &ret))          \
 			return ret;                                            \
 		return post_checked(fid, call, REQUEST(__VA_ARGS__));          \

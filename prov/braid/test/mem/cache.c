@@ -258,6 +258,14 @@ static void *replace_pages(void *unused)
 	return NULL;
 }
 
+/* The race with the other thread's mmap() is what the case is about. */
+__attribute__((no_sanitize("thread"))) static void await_zero(
+	const volatile char *mark)
+{
+	while (*mark)
+		sched_yield();
+}
+
 /* The new pages can be seen before their event has been read. */
 static void unmap_by_another_thread_is_never_missed(void **state)
 {
@@ -271,8 +279,7 @@ static void unmap_by_another_thread_is_never_missed(void **state)
 		old = key(0, 8);
 		assert_int_equal(
 			pthread_create(&thread, NULL, replace_pages, NULL), 0);
-		while (*mark)
-			sched_yield();
+		await_zero(mark);
 		assert_int_not_equal(key(0, 1), old);
 		pthread_join(thread, NULL);
 	}

@@ -14,7 +14,7 @@
 #define TRANSFERS 16
 #define STRIPE_MIN (8 * FX_KIB)
 #define SLOT (48 * FX_KIB)
-#define TIMEOUT_MS 4000
+#define TIMEOUT_MS 2000
 #define LANE_TIMEOUT_MS 50
 #define RETRY_MS 2
 #define REUSED 0xeeULL
@@ -219,6 +219,12 @@ static void post(struct transfer *t, bool receive)
 	*(receive ? &t->rx : &t->tx) = ret ? FAILED : POSTED;
 }
 
+/* On iWARP that would close the TCP connection, which is not simulated. */
+static bool can_force_errors(void)
+{
+	return play.type != FI_EP_DGRAM && strcmp(play.profile, "iwarp") != 0;
+}
+
 static void hurt_qp(unsigned int device)
 {
 	struct sim_qp_info qps[BED_QPS];
@@ -241,7 +247,7 @@ static void hurt_qp(unsigned int device)
 	else if (how < 8)
 		sim_break_qp(qp_num, how < 7 ? SIM_LOSE_REQUESTS + how - 3
 					     : SIM_LOSE_ACKS);
-	else if (play.type != FI_EP_DGRAM)
+	else if (can_force_errors())
 		sim_fail_qp(qp_num);
 }
 
@@ -254,23 +260,24 @@ static void hurt_handshake(void)
 	play.harmed |= !play.resumes;
 	if (how < 2)
 		sim_lose_cm(step, 1 + how);
-	else if (play.type != FI_EP_DGRAM)
+	else if (can_force_errors())
 		sim_fail_at_cm(step, how == 2);
 }
 
+/* The two faults that last for ever are rare, as each takes the time-out. */
 static void hurt_device(unsigned int device)
 {
-	unsigned int kind = pick(64);
+	unsigned int kind = pick(128);
 	bool has_two_ports = !strcmp(play.profile, "ports");
 
 	fprintf(stderr, "fault %u on device %u\n", kind, device);
-	if (kind < 16) {
+	if (kind < 24) {
 		play.harmed |= play.type == FI_EP_DGRAM;
 		sim_move_gids(device);
-	} else if (kind < 24) {
+	} else if (kind == 24) {
 		play.harmed = true;
 		sim_remove_device(device);
-	} else if (kind == 24 || (kind < 48 && has_two_ports && play.resumes)) {
+	} else if (kind == 25 || (kind < 80 && has_two_ports && play.resumes)) {
 		play.harmed |= !has_two_ports || !play.resumes;
 		sim_set_port(device, 1, false);
 	} else {
