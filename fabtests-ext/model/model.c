@@ -123,8 +123,8 @@ static void delayed_4(void)
 }
 
 static const struct fx_case cases[] = {
-	FX_CASE(lanes_1),  FX_CASE(lanes_2),   FX_CASE(lanes_4),
-	FX_CASE(lanes_16), FX_CASE(delayed_2), FX_CASE(delayed_4),
+	FX_CASE(lanes_1),     FX_CASE(lanes_2),	    FX_CASE(lanes_4),
+	FX_CASE(lanes_16),    FX_CASE(delayed_2),   FX_CASE(delayed_4),
 	FX_CASE(rdm_lanes_1), FX_CASE(rdm_lanes_4),
 };
 

@@ -30,7 +30,8 @@ static size_t draw_target(struct plan *plan, size_t index, size_t len)
 
 	if (index && below(plan, 2)) {
 		earlier = &plan->steps[below(plan, index)].request;
-		if (len <= earlier->len && !(plan->rdm && earlier->op == FX_SEND))
+		if (len <= earlier->len &&
+		    !(plan->rdm && earlier->op == FX_SEND))
 			return earlier->peer_at + earlier->len - len;
 	}
 	return PLAN_SLOTS + below(plan, PLAN_AREA - len + 1);
@@ -92,7 +93,8 @@ static void draw_step(struct plan *plan, size_t index,
 				   : draw_target(plan, index, request->len);
 	request->iovs = 1 + below(plan, FX_IOVS);
 	request->flags = draw_flags(plan, index, info);
-	request->data = below(plan, UINT32_MAX / PLAN_STEPS) * PLAN_STEPS + index;
+	request->data =
+		below(plan, UINT32_MAX / PLAN_STEPS) * PLAN_STEPS + index;
 	step->seed = fx_random(&plan->state);
 	step->receive_iovs = 1 + below(plan, FX_IOVS);
 }

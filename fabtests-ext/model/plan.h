@@ -11,7 +11,9 @@
 #define PLAN_STEPS 24
 #define PLAN_STRIPE_MIN 16384
 #define PLAN_LARGEST (160 * FX_KIB)
-#define PLAN_RDM_ORDER (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW | FI_ORDER_SAS)
+#define PLAN_RDM_ORDER                                                         \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW |           \
+	 FI_ORDER_SAS)
 #define PLAN_ORDER (PLAN_RDM_ORDER | FI_ORDER_RAS | FI_ORDER_WAS)
 
 /*

@@ -89,10 +89,11 @@ static size_t receive_step(struct player *player)
 {
 	struct fx_side *side = &player->side;
 	struct fi_cq_err_entry entry = fx_next(side, side->rx_cq);
-	size_t index = entry.flags & FI_REMOTE_WRITE
-			       ? entry.data % PLAN_STEPS
-			       : (size_t)((char *)entry.op_context - side->buf) /
-					 PLAN_LARGEST;
+	size_t index =
+		entry.flags & FI_REMOTE_WRITE
+			? entry.data % PLAN_STEPS
+			: (size_t)((char *)entry.op_context - side->buf) /
+				  PLAN_LARGEST;
 	const struct fx_request *request;
 
 	if (entry.err)
@@ -101,9 +102,9 @@ static size_t receive_step(struct player *player)
 		     fx_error_text(side->rx_cq, &entry));
 	CHECK(index < PLAN_STEPS);
 	request = &player->plan.steps[index].request;
-	if (entry.flags & FI_REMOTE_WRITE ? request->op != FX_WRITE
-					  : request->op != FX_SEND ||
-						    entry.len != request->len)
+	if (entry.flags & FI_REMOTE_WRITE
+		    ? request->op != FX_WRITE
+		    : request->op != FX_SEND || entry.len != request->len)
 		broken(player, index, "another operation's completion");
 	if ((entry.flags ^ request->flags) & FI_REMOTE_CQ_DATA ||
 	    (entry.flags & FI_REMOTE_CQ_DATA && entry.data != request->data))

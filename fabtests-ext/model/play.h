@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Plays seeded random plans, and checks every byte and every promise of order. */
+/* Plays seeded random plans, and checks every byte and every promise of order.
+ */
 #ifndef FX_PLAY_H
 #define FX_PLAY_H
 

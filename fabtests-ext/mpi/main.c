@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * An MPI program, for two or more ranks, that checks every byte it moves.  Given
+ * An MPI program, for two or more ranks, that checks every byte it moves. Given
  * a file's name, it repeats its tests, or with "steady" only passes messages
  * round the ring, until that file exists.
  */

@@ -546,7 +546,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(msg),	       FX_CASE(dgram),
 	FX_CASE(rdm_messages), FX_CASE(rdm_device_keys),
 	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
-	FX_CASE(iwarp), FX_CASE(msg_refusal),
+	FX_CASE(iwarp),	       FX_CASE(msg_refusal),
 };
 
 FX_MAIN(cases)

@@ -128,7 +128,8 @@ static int check_header(const struct header *header, size_t len,
 			header->version, BRAID_WIRE_VERSION);
 	if (!kind || kind >= count_of(layouts) ||
 	    header->data_len > layouts[kind].data ||
-	    len < layouts[kind].fixed + header->data_len)
+	    len < layouts[kind].fixed + header->data_len ||
+	    (has_other(header) && len < OTHER_AT + sizeof(struct in6_addr)))
 		return braid_error_set(
 			error, EPROTO,
 			"a handshake of kind %u has a bad kind or length",
@@ -170,7 +171,7 @@ int braid_cm_data_decode(struct braid_cm_data *cm_data, const void *from,
 	};
 	if (has_receipt(&wire.header))
 		cm_data->receipt = decode_receipt(&wire);
-	if (has_other(&wire.header) && len >= OTHER_AT + sizeof(*wire.others))
+	if (has_other(&wire.header))
 		memcpy(wire.others, (const char *)from + OTHER_AT,
 		       sizeof(*wire.others));
 	memcpy(cm_data->others, wire.others, sizeof(cm_data->others));

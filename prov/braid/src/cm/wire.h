@@ -36,8 +36,9 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_ACKS 8U /* RDM: one ACK answers many packets */
 #define BRAID_FEATURE_PREFIX 16U /* RDM: a message may be two packets */
 #define BRAID_FEATURE_RESUME 32U /* lane 0 can be joined again */
-#define BRAID_FEATURE_SPREAD 64U /* with RESUME: FI_BRAID_SPREAD_PORTS is on   \
-				  */
+#define BRAID_FEATURE_SPREAD                                                   \
+	64U /* with RESUME: FI_BRAID_SPREAD_PORTS is on                        \
+	     */
 
 #define BRAID_PSN_MASK 0xffffffU
 

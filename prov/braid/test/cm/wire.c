@@ -110,6 +110,53 @@ static void newer_rejections_and_features_are_understood(void **state)
 	assert_int_equal(decode_changed(BRAID_CM_DATA_MSG, 7, 0xff), 0);
 }
 
+static void rejoin_has_fixed_bytes(void **state)
+{
+	static const char want[] = "br\1\3\0\0\40\0"
+				   "\1\2\3\0\3\0\0\0"
+				   "\0\0\0\0\0\0\0\0"
+				   "\11\0\0\0\0\0\0\0"
+				   "\7\0\0\0\21\22\23\24";
+	const struct braid_cm_data join = {
+		.kind = BRAID_CM_DATA_JOIN,
+		.features = BRAID_FEATURE_RESUME,
+		.token = 9,
+		.epoch = 7,
+		.receipt = { 0x14131211, 0xff030201, true, true },
+	};
+	uint8_t bytes[BRAID_CM_DATA_MAX] = { 0 };
+
+	assert_int_equal(braid_cm_data_encode(&join, bytes), sizeof(want) - 1);
+	assert_memory_equal(bytes, want, sizeof(want));
+	assert_int_equal(braid_cm_data_decode(&got, bytes, 56, &error), 0);
+	assert_int_equal(got.receipt.messages, 0x14131211);
+	assert_int_equal(got.receipt.packets, 0x030201);
+	assert_true(got.receipt.has_packets && got.receipt.timed_out);
+
+	bytes[6] = 0;
+	assert_int_equal(braid_cm_data_decode(&got, bytes, 56, &error),
+			 -EPROTO);
+}
+
+static void request_names_another_port_if_it_has_room(void **state)
+{
+	struct braid_cm_data cm_data = request;
+	uint8_t bytes[BRAID_CM_DATA_MAX] = { 0 };
+
+	cm_data.features = BRAID_FEATURE_RESUME;
+	cm_data.others[0].s6_addr[15] = 5;
+	for (cm_data.data_len = 16; cm_data.data_len <= 17;
+	     cm_data.data_len++) {
+		size_t size = braid_cm_data_encode(&cm_data, bytes);
+
+		assert_int_equal(size, cm_data.data_len == 16 ? 56 : 41);
+		assert_int_equal(
+			braid_cm_data_decode(&got, bytes, size, &error), 0);
+		assert_int_equal(got.others[0].s6_addr[15],
+				 cm_data.data_len == 16 ? 5 : 0);
+	}
+}
+
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
@@ -117,6 +164,8 @@ int main(void)
 		cmocka_unit_test(every_kind_fits_and_needs_all_its_bytes),
 		cmocka_unit_test(bad_fields_are_refused_with_a_reason),
 		cmocka_unit_test(newer_rejections_and_features_are_understood),
+		cmocka_unit_test(rejoin_has_fixed_bytes),
+		cmocka_unit_test(request_names_another_port_if_it_has_room),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,7 +17,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	MUST(cm_data.data_len <= sizeof(cm_data.data));
 	MUST(cm_data.kind == BRAID_CM_DATA_REJECT ||
-	     (cm_data.lanes >= 1 && cm_data.lanes <= FI_BRAID_MAX_LANES &&
+	     ((cm_data.lanes || (cm_data.kind >= BRAID_CM_DATA_JOIN &&
+				 cm_data.features & BRAID_FEATURE_RESUME)) &&
+	      cm_data.lanes <= FI_BRAID_MAX_LANES &&
 	      cm_data.data_len <= BRAID_USER_DATA_SIZE));
 	len = braid_cm_data_encode(&cm_data, first);
 	MUST(len <= size);
