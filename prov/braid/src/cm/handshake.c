@@ -393,7 +393,9 @@ void braid_cm_accept(struct braid_cm_conn *conn, struct braid_cm_id *request,
 	conn->active = false;
 	conn->lanes[0]->port = request->id->port_num;
 	start_joining(conn, remote);
-	if (prepare(conn, data, len, &error) ||
+	if ((conn->lanes[0]->called &&
+	     braid_cm_lane_change_qp(conn->lanes[0], &error)) ||
+	    prepare(conn, data, len, &error) ||
 	    draw_token(&accept->token, &error)) {
 		braid_reject_error(request->id, BRAID_REJECT_BUSY, &error);
 		braid_cm_id_close(request);

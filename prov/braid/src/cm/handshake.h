@@ -18,7 +18,10 @@ void braid_cm_init(struct braid_cm_conn *conn, const struct braid_cm_ops *ops,
  */
 void braid_cm_dial(struct braid_cm_conn *conn, const void *data, size_t len);
 
-/* Takes over `request`, whose device has been checked. */
+/*
+ * Takes over `request`, whose device has been checked.  If the connection has
+ * been calling, lane 0 gets another QP.
+ */
 void braid_cm_accept(struct braid_cm_conn *conn, struct braid_cm_id *request,
 		     const struct rdma_conn_param *asked,
 		     const struct braid_cm_data *remote, const void *data,

@@ -329,8 +329,8 @@ enum braid_cm_outcome braid_cm_lane_step(struct braid_cm_lane *lane,
  * The QP takes receives at once.  Its right port and partition follow when the
  * peer is known.
  */
-int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
-		       struct ibv_qp_cap cap, struct braid_error *error)
+static struct ibv_qp *make_qp(struct braid_cm_lane *lane, struct ibv_srq *srq,
+			      struct braid_error *error)
 {
 	const struct braid_device *device = lane->ep->device;
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
@@ -341,28 +341,37 @@ int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
 		.send_cq = lane->ep->worker->hw_cq,
 		.recv_cq = lane->ep->worker->hw_cq,
 		.srq = srq,
-		.cap = cap,
+		.cap = lane->cap,
 		.qp_type = IBV_QPT_RC,
 	};
+	struct ibv_qp *qp;
 
-	lane->observer.notify = lane->handlers->on_qp_event;
-	braid_timer_init(&lane->timer, lane->handlers->on_timeout);
 	do
-		lane->qp = braid_qp_create(device, &attr, error);
-	while (!lane->qp && braid_cache_give_way());
-	if (!lane->qp)
-		return -error->code;
+		qp = braid_qp_create(device, &attr, error);
+	while (!qp && braid_cache_give_way());
+	if (!qp)
+		return NULL;
 	lane->max_inline = attr.cap.max_inline_data;
 
 	if (!braid_qp_modify(
-		    device, lane->qp, &init,
+		    device, qp, &init,
 		    IBV_QP_STATE | IBV_QP_ACCESS_FLAGS |
 			    (device->iwarp ? 0
 					   : IBV_QP_PORT | IBV_QP_PKEY_INDEX),
 		    error))
-		return 0;
-	ibv_destroy_qp(lane->qp);
-	return -error->code;
+		return qp;
+	ibv_destroy_qp(qp);
+	return NULL;
+}
+
+int braid_cm_lane_open(struct braid_cm_lane *lane, struct ibv_srq *srq,
+		       struct ibv_qp_cap cap, struct braid_error *error)
+{
+	lane->observer.notify = lane->handlers->on_qp_event;
+	braid_timer_init(&lane->timer, lane->handlers->on_timeout);
+	lane->cap = cap;
+	lane->qp = make_qp(lane, srq, error);
+	return lane->qp ? 0 : -error->code;
 }
 
 void braid_cm_lane_take(struct braid_cm_lane *lane, struct braid_cm_id *id)
@@ -395,6 +404,19 @@ void braid_cm_lane_withdraw(struct braid_cm_lane *lane)
 {
 	fire(lane, WITHDRAW);
 	braid_cm_id_close(&lane->cm);
+}
+
+int braid_cm_lane_change_qp(struct braid_cm_lane *lane,
+			    struct braid_error *error)
+{
+	struct ibv_qp *qp = make_qp(lane, lane->qp->srq, error);
+
+	if (!qp)
+		return -error->code;
+	braid_cm_lane_withdraw(lane);
+	ibv_destroy_qp(lane->qp);
+	lane->qp = qp;
+	return 0;
 }
 
 int braid_cm_lane_answer(struct braid_cm_lane *lane,

@@ -62,8 +62,9 @@ struct braid_cm_lane {
 	const struct braid_ep *ep;
 	const struct braid_cm_lane_handlers *handlers;
 	unsigned int index;
-	uint32_t max_inline;
+	struct ibv_qp_cap cap; /* as it was asked for */
 
+	uint32_t max_inline;
 	enum braid_cm_lane_state state;
 	bool called; /* by this end */
 	bool resumes; /* as BRAID_FEATURE_RESUME, until the peer lacks that */
@@ -103,8 +104,16 @@ int braid_cm_lane_call(struct braid_cm_lane *lane,
 		       const struct braid_cm_data *request,
 		       struct braid_error *error);
 
-/* Gives a call up, and keeps the QP for another call or an answer. */
+/* Gives a call up, and keeps the QP for another call. */
 void braid_cm_lane_withdraw(struct braid_cm_lane *lane);
+
+/*
+ * A QP that has called must not answer: if the peer's CM handles that call late,
+ * it takes the new connection for a stale one and disconnects it.  So this
+ * withdraws a lane that holds no requests, and gives it another QP.
+ */
+int braid_cm_lane_change_qp(struct braid_cm_lane *lane,
+			    struct braid_error *error);
 
 /* The listener's steps.  The first takes over `request`. */
 int braid_cm_lane_answer(struct braid_cm_lane *lane,

@@ -194,7 +194,8 @@ void braid_rejoin_hear(struct braid_cm_conn *conn,
 		braid_turn_away(event->id, BRAID_REJECT_CROSSED, &error);
 		return;
 	}
-	if (conn->lanes[0] && conn->lanes[0]->state >= BRAID_CM_LANE_ANSWERED) {
+	/* A QP that has called does not answer: see braid_cm_lane_change_qp(). */
+	if (conn->lanes[0] && conn->lanes[0]->state >= BRAID_CM_LANE_CALLING) {
 		braid_error_format(&error, FI_ECONNABORTED,
 				   join->receipt.timed_out
 					   ? "the peer's lane 0 has timed out"

@@ -17,29 +17,44 @@
 #define CONN_QUEUE_SIZE 128
 #define MOST_ANSWERING 4096
 
+static void adopt(struct braid_rdm_conn *conn)
+{
+	struct braid_rdm_ep *rdm = conn->rdm;
+
+	if (!conn->control.to_self)
+		conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
+	conn->peer->conn = conn;
+	conn->serial = ++conn->peer->serial;
+	braid_list_add(&rdm->conns, &conn->entry);
+}
+
+static void forget_qp(struct braid_rdm_conn *conn)
+{
+	*braid_rdm_recent(conn->rdm, conn->by_qp.key) = NULL;
+	braid_map_del(&conn->rdm->by_qp, &conn->by_qp);
+}
+
 void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm)
 {
 	braid_control_lock();
 	while (!braid_list_empty(&rdm->fresh)) {
 		struct braid_rdm_conn *conn =
 			container_of(braid_list_pop(&rdm->fresh),
-				     struct braid_rdm_conn, entry);
+				     struct braid_rdm_conn, control.fresh);
 
-		if (!conn->control.to_self)
-			conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
-		conn->peer->conn = conn;
-		conn->serial = ++conn->peer->serial;
-		braid_list_add(&rdm->conns, &conn->entry);
+		if (conn->serial)
+			forget_qp(conn);
+		else
+			adopt(conn);
 		braid_map_add(&rdm->by_qp, &conn->by_qp,
-			      conn->base.ordered->qp->qp_num);
+			      conn->base.ordered->cm.qp->qp_num);
 	}
 	braid_control_unlock();
 }
 
 static void on_synced(struct braid_conn *base)
 {
-	if (!braid_rdm_conn_of(base)->serial)
-		braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
+	braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
 }
 
 static void on_progress(struct braid_conn *base)
@@ -66,8 +81,7 @@ static void on_renewed(struct braid_conn *base, const struct braid_lane *old)
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 	struct braid_rdm_ep *rdm = conn->rdm;
 
-	*braid_rdm_recent(rdm, conn->by_qp.key) = NULL;
-	braid_map_del(&rdm->by_qp, &conn->by_qp);
+	forget_qp(conn);
 	braid_map_add(&rdm->by_qp, &conn->by_qp, base->ordered->qp->qp_num);
 	if (old->cm.mtu_shift)
 		braid_rx_pool_make_up(rdm);
@@ -97,8 +111,7 @@ static void on_closed(struct braid_conn *base)
 		conn->peer->conn = NULL;
 	braid_peer_put(conn->peer);
 	braid_list_del(&conn->pausing);
-	*braid_rdm_recent(rdm, conn->by_qp.key) = NULL;
-	braid_map_del(&rdm->by_qp, &conn->by_qp);
+	forget_qp(conn);
 	braid_list_del(&conn->entry);
 	free(conn);
 }
@@ -188,7 +201,7 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	braid_list_init(&conn->unacked);
 	braid_list_init(&conn->backlog);
 	braid_list_init(&conn->streams);
-	braid_list_add(&rdm->fresh, &conn->entry);
+	braid_list_add(&rdm->fresh, &conn->control.fresh);
 	if (!to_self)
 		braid_map_add(&rdm->by_name, &conn->control.by_name,
 			      braid_addr_hash(peer));
@@ -290,6 +303,8 @@ static void answer(struct braid_rdm_ep *rdm, const struct rdma_cm_event *event,
 		braid_turn_away(event->id, reason, &error);
 		return;
 	}
+	if (!braid_list_linked(&conn->control.fresh))
+		braid_list_add(&rdm->fresh, &conn->control.fresh);
 	conn->control.remote = caller;
 	conn->control.answering = true;
 	rdm->answering++;

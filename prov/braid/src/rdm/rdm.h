@@ -82,12 +82,13 @@ struct braid_rdm_conn {
 	size_t bounces_left; /* for the provider's own packets */
 	size_t spare_bounces; /* for the application's */
 
-	struct braid_list entry; /* in `conns`, or first in `fresh` */
+	struct braid_list entry; /* in `conns` */
 
 	/* Under the control lock. */
 	struct {
 		union braid_addr peer;
 		struct braid_map_node by_name;
+		struct braid_list fresh; /* in the endpoint's list */
 		bool to_self; /* it has accepted the endpoint's own call */
 		bool answering; /* it is accepted, and not up yet */
 		struct braid_rdm_cm_data remote;
@@ -126,7 +127,7 @@ struct braid_rdm_ep {
 	/* Under the control lock. */
 	struct braid_cm_id listener;
 	struct braid_map by_name; /* the connections that are not down */
-	struct braid_list fresh; /* those that the worker has not adopted */
+	struct braid_list fresh; /* those whose QP the worker does not know */
 	size_t answering; /* those that are accepted and not up */
 	struct braid_rdm_cm_data local;
 	struct braid_observer observer;
@@ -216,7 +217,7 @@ static inline void braid_rdm_conn_abort(struct braid_rdm_conn *conn, int code,
 int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 		       struct braid_rdm_conn **out);
 
-/* Takes over the connections that the control thread has accepted. */
+/* Learns of the connections and QPs that the control thread has made. */
 void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
 
 /* The handler of the endpoint's listener. */

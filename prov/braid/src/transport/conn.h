@@ -33,7 +33,7 @@ enum braid_lane_event {
 /* The control thread makes a lane; the worker adopts all of it but `cm`. */
 struct braid_lane {
 	struct braid_cm_lane cm;
-	struct ibv_qp *qp;
+	struct ibv_qp *qp; /* until the connection is up, as of the last sync */
 	uint64_t posted, reaped; /* requests of the send queue */
 	uint64_t bytes;
 	uint64_t psn; /* packets, as the peer's QP will count them */
@@ -129,7 +129,6 @@ struct braid_conn {
 	const struct braid_conn_ops *ops;
 	enum braid_conn_state state;
 	size_t size; /* operations that the ordered lane holds */
-	struct ibv_qp_cap cap; /* of its QP */
 	struct braid_op *next; /* the first that is not posted */
 	bool owes; /* for braid_worker_owe() */
 	unsigned int spare_ops; /* that it holds of the reserve */

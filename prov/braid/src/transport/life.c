@@ -91,6 +91,10 @@ bool braid_conn_sync(struct braid_conn *conn)
 		return false;
 
 	braid_control_lock();
+	if (conn->ordered) {
+		conn->ordered->qp = conn->ordered->cm.qp;
+		conn->inline_size = conn->ordered->cm.max_inline;
+	}
 	if (conn->state == BRAID_CONN_FAILED)
 		braid_cm_disconnect(&conn->cm, &conn->fault);
 	else if (conn->ordered)
@@ -219,9 +223,7 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 		    size_t receives, struct braid_error *error)
 {
 	const struct braid_ep *ep = conn->ep;
-	struct braid_cm_lane *lane;
-
-	conn->cap = (struct ibv_qp_cap){
+	struct ibv_qp_cap cap = {
 		.max_send_wr = (uint32_t)conn->size + BRAID_CTRL_DEPTH,
 		.max_recv_wr = srq ? 0 : (uint32_t)receives,
 		.max_send_sge = (uint32_t)braid_min(
@@ -229,11 +231,12 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 		.max_recv_sge = srq ? 0 : (uint32_t)ep->rx.iov_limit,
 		.max_inline_data = INLINE_WISH,
 	};
-	lane = braid_cm_add_lane(&conn->cm, 0, srq, conn->cap, error);
+	struct braid_cm_lane *lane =
+		braid_cm_add_lane(&conn->cm, 0, srq, cap, error);
+
 	if (!lane)
 		return -error->code;
 	conn->ordered = braid_lane_adopt(conn, lane);
-	conn->inline_size = lane->max_inline;
 	return 0;
 }
 
@@ -300,6 +303,8 @@ void braid_conn_purge(struct braid_conn *conn)
 	braid_error_format(&error, FI_ECANCELED, "it was closed at this end");
 	braid_conn_set_failed(conn, &error);
 	braid_conn_sync(conn);
+	if (conn->ops->synced)
+		conn->ops->synced(conn);
 	braid_conn_fire(conn, BRAID_CONN_PURGE);
 	if (conn->ordered)
 		drain(conn);

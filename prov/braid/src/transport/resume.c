@@ -50,7 +50,6 @@ static void succeed(struct braid_lane *lane, const struct braid_lane *old)
 	lane->errors = old->errors;
 	lane->port = old->port;
 	lane->conn->ordered = lane;
-	lane->conn->inline_size = lane->cm.max_inline;
 }
 
 static bool add_lane(struct braid_conn *conn)
@@ -61,7 +60,7 @@ static bool add_lane(struct braid_conn *conn)
 
 	braid_control_lock();
 	if (conn->cm.state == BRAID_CM_SUSPENDED) {
-		lane = braid_cm_add_lane(&conn->cm, 0, old->qp->srq, conn->cap,
+		lane = braid_cm_add_lane(&conn->cm, 0, old->qp->srq, old->cm.cap,
 					 &error);
 		if (lane)
 			succeed(braid_lane_adopt(conn, lane), old);

@@ -171,6 +171,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 				  ? check_param(own, conn_param, room)
 				  : EINVAL))
 		return -1;
+	if (!is_sidr(own))
+		sim_find_qp(conn_param->qp_num)->has_called = true;
 	own->mine = *conn_param;
 	own->state = SIM_REQ_SENT;
 	if (!arrives(own)) {
@@ -255,6 +257,9 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 							     : REP_ROOM)
 				  : EINVAL))
 		return -1;
+	/* If Linux handles that call late, it ends the connection as stale. */
+	SIM_REQUIRE(is_sidr(own) || !sim_find_qp(conn_param->qp_num)->has_called,
+		    "a QP accepts after it has called");
 	own->mine = *conn_param;
 	own->state = is_sidr(own) ? SIM_OVER : SIM_REP_SENT;
 	if (!own->peer || !arrives(own)) {

@@ -143,6 +143,7 @@ struct sim_qp {
 	struct braid_list entry;
 	struct ibv_qp_attr attr;
 	bool signal_all;
+	bool has_called; /* a request of rdma_cm has had its number */
 	struct sim_port *target, *alt_target;
 	bool muted; /* iWARP: the passive side, until the active one has sent */
 	unsigned int unacked, migrations;
