@@ -84,7 +84,6 @@ static void refuse(enum fx_op op, size_t len, uint64_t flags)
 	check_the_others();
 }
 
-/* A stripe that is refused on lane 0 leaves the write behind it in no doubt. */
 static void refuse_each(enum fi_ep_type type)
 {
 	open_pair(type);
@@ -121,7 +120,43 @@ static void msg_send_is_too_long(void)
 	fx_pair_close(&pair);
 }
 
+static void msg_buffer_is_outside_its_region(void)
+{
+	struct fid_mr *small;
+
+	open_pair(FI_EP_MSG);
+	small = fx_register(a, a->buf, WORD, FI_WRITE);
+	for (size_t len = FX_KIB; len <= FX_LARGE; len += FX_LARGE - FX_KIB) {
+		post_before();
+		FX_POST(a, fi_write(a->ep, a->buf, len, fi_mr_desc(small), 0,
+				    a->peer_buf, a->peer_key, a->buf));
+		post_behind();
+		CHECK(fx_find(a, a->tx_cq, a->buf).err);
+		check_the_others();
+	}
+	CHECK_OK(fi_close(&small->fid));
+	fx_pair_close(&pair);
+}
+
+/* The send waits for its receive, and is flushed by each of the peer's faults.
+ */
+static void msg_waiting_send_gets_no_blame(void)
+{
+	open_pair(FI_EP_MSG);
+	fx_send(b, SLOT, WORD, 1);
+	for (int i = 0; i < 20; i++) {
+		fx_failed_write(a);
+		a->peer_key--;
+	}
+	fx_recv(a, SLOT, WORD);
+	fx_received(a, SLOT, WORD, 1);
+	fx_expect_tx(b, b->buf + SLOT);
+	fx_pair_close(&pair);
+}
+
 static const struct fx_case cases[] = {
+	FX_CASE(msg_buffer_is_outside_its_region),
+	FX_CASE(msg_waiting_send_gets_no_blame),
 	FX_CASE(msg_stale_keys),
 	FX_CASE(rdm_stale_keys),
 	FX_CASE(msg_send_is_too_long),

@@ -193,6 +193,9 @@ static void on_qp_event(struct braid_observer *observer,
 
 	if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
 		lane->left_srq = true;
+		/* A completion has the cause, and nobody may be polling. */
+		if (lane->state == BRAID_CM_LANE_UP)
+			braid_worker_insist(lane->ep->worker);
 	} else if (lane->state < BRAID_CM_LANE_ANSWERED ||
 		   lane->state > BRAID_CM_LANE_UP) {
 		return;

@@ -47,8 +47,6 @@ static int move_qp(struct braid_cm_lane *lane, enum ibv_qp_state state,
 		if (attr.ah_attr.is_global)
 			attr.ah_attr.grh.flow_label = lane->flow_label;
 		lane->route.ah = attr.ah_attr;
-		lane->mtu_shift = (uint8_t)(attr.path_mtu + 7);
-		lane->first_psn = attr.rq_psn;
 		mask &= ~PRIVATE_ATTR_MASK;
 	} else if (state == IBV_QPS_RTS) {
 		attr.timeout = braid_ack_timeout(lane);
@@ -56,7 +54,13 @@ static int move_qp(struct braid_cm_lane *lane, enum ibv_qp_state state,
 	} else {
 		lane->route.pkey_index = attr.pkey_index;
 	}
-	return braid_qp_modify(lane->ep->device, lane->qp, &attr, mask, error);
+	if (braid_qp_modify(lane->ep->device, lane->qp, &attr, mask, error))
+		return -error->code;
+	if (state == IBV_QPS_RTR) {
+		lane->mtu_shift = (uint8_t)(attr.path_mtu + 7);
+		lane->first_psn = attr.rq_psn;
+	}
+	return 0;
 }
 
 /* The iWARP connection manager makes the later moves itself. */

@@ -156,8 +156,10 @@ bool braid_rejoin_disowned(struct braid_cm_conn *conn)
 {
 	struct braid_error error;
 
-	if (conn->paths.trying && conn->paths.trying != conn->paths.current)
+	if (conn->paths.trying && conn->paths.trying != conn->paths.current) {
+		conn->paths.trying = conn->paths.current;
 		return false;
+	}
 	braid_error_format(&error, FI_ECONNRESET,
 			   "%s has closed the connection, or has exited",
 			   braid_cm_peer_text(conn).s);
@@ -194,7 +196,8 @@ void braid_rejoin_hear(struct braid_cm_conn *conn,
 		braid_turn_away(event->id, BRAID_REJECT_CROSSED, &error);
 		return;
 	}
-	/* A QP that has called does not answer: see braid_cm_lane_change_qp(). */
+	/* A QP that has called does not answer: see braid_cm_lane_change_qp().
+	 */
 	if (conn->lanes[0] && conn->lanes[0]->state >= BRAID_CM_LANE_CALLING) {
 		braid_error_format(&error, FI_ECONNABORTED,
 				   join->receipt.timed_out

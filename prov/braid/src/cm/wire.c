@@ -29,6 +29,7 @@ static_assert(sizeof(struct wire_cm_data) == 104,
 /* The rest of a receipt is in the `addr` that a join has no other use for. */
 #define HAS_PACKETS (1ULL << 32)
 #define TIMED_OUT (1ULL << 33)
+#define REFUSED (1ULL << 34)
 
 /* Where a request with no more data than fits before it has an address. */
 #define OTHER_AT 40
@@ -64,7 +65,8 @@ static void encode_receipt(const struct braid_receipt *receipt,
 	wire->messages = htole32(receipt->messages);
 	wire->header.addr = htole64((receipt->packets & BRAID_PSN_MASK) |
 				    (receipt->has_packets ? HAS_PACKETS : 0) |
-				    (receipt->timed_out ? TIMED_OUT : 0));
+				    (receipt->timed_out ? TIMED_OUT : 0) |
+				    (receipt->refused ? REFUSED : 0));
 }
 
 static struct braid_receipt decode_receipt(const struct wire_cm_data *wire)
@@ -73,7 +75,8 @@ static struct braid_receipt decode_receipt(const struct wire_cm_data *wire)
 
 	return (struct braid_receipt){ le32toh(wire->messages),
 				       (uint32_t)word & BRAID_PSN_MASK,
-				       word & HAS_PACKETS, word & TIMED_OUT };
+				       word & HAS_PACKETS, word & TIMED_OUT,
+				       word & REFUSED };
 }
 
 size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,

@@ -51,6 +51,7 @@ struct braid_receipt {
 	uint32_t packets; /* modulo BRAID_PSN_MASK + 1 */
 	bool has_packets; /* the device can count them */
 	bool timed_out; /* the last lane did, so its path is suspect */
+	bool refused; /* one of this end's requests has stopped it */
 };
 
 struct braid_cm_data {

@@ -100,11 +100,23 @@ static bool is_unused(enum ibv_wc_status status)
 	       status == IBV_WC_REM_ACCESS_ERR;
 }
 
+/* Soft-RoCE gives a short receive one of the last two. */
+static bool is_spoilt(enum ibv_wc_status status)
+{
+	return status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR ||
+	       status == IBV_WC_LOC_QP_OP_ERR ||
+	       status == IBV_WC_REM_INV_REQ_ERR;
+}
+
+/* After any other status it is unknown whether a message took the receive. */
 static void take_failure(struct braid_msg_ep *msg,
 			 struct braid_msg_receive *receive)
 {
-	if (!braid_lane_fail(msg->conn.ordered, receive->status, true, true) ||
-	    is_unused(receive->status))
+	bool spoilt = is_spoilt(receive->status);
+
+	if (!braid_lane_fail(msg->conn.ordered, receive->status, true,
+			     spoilt || is_unused(receive->status)) ||
+	    !spoilt)
 		return;
 	msg->conn.received++;
 	receive->done = true;

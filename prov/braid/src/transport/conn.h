@@ -47,6 +47,7 @@ struct braid_lane {
 	struct braid_list lost; /* requests that failed with the lane */
 	enum braid_lane_state state;
 	enum ibv_wc_status status; /* with which it has failed */
+	bool doubted; /* a request of its send queue has failed */
 	bool marked; /* a request follows all others, to end its draining */
 	bool rtr_due; /* iWARP: this end has called, and must send first */
 	uint8_t port;
@@ -156,6 +157,7 @@ struct braid_conn {
 	 */
 	struct {
 		uint64_t settled; /* the last request before that replay */
+		uint64_t settled_ms; /* when that was */
 		uint64_t first, first_psn; /* the first that failed, or 0 */
 		uint64_t refused; /* one behind which nothing ran, or 0 */
 	} doubt;
@@ -209,6 +211,14 @@ bool braid_lane_fail(struct braid_lane *lane, enum ibv_wc_status status,
 /* Before that, for a send queue's request: notes what a replay must know. */
 void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
 		      enum ibv_wc_status status, bool fetches);
+
+/*
+ * Soft-RoCE only flushes a request with a bad local key, and stops its QP.  So
+ * one that has been the first to be flushed on several lanes gets that blame.
+ */
+enum ibv_wc_status braid_lane_blame(const struct braid_lane *lane,
+				    enum ibv_wc_status status,
+				    uint8_t *strikes);
 
 /* The error for work that had this status, or that a purge has cut short. */
 void braid_conn_work_error(const struct braid_conn *conn,

@@ -25,6 +25,7 @@ static struct braid_ctrl *get(struct braid_lane *lane,
 	ctrl->conn = lane->conn;
 	ctrl->lane = lane;
 	ctrl->striped = NULL;
+	ctrl->strikes = 0;
 	return ctrl;
 }
 
@@ -229,11 +230,17 @@ static void finish(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_ctrl *ctrl = container_of(wr, struct braid_ctrl, wr);
+	struct ibv_wc blamed;
 
 	if (!ctrl->kind->receive)
 		braid_lane_reap(ctrl->lane, ctrl->seq);
-	if (wc->status != IBV_WC_SUCCESS)
-		take_failure(ctrl, wc->status);
+	if (wc->status != IBV_WC_SUCCESS) {
+		blamed = *wc;
+		blamed.status = braid_lane_blame(ctrl->lane, wc->status,
+						 &ctrl->strikes);
+		take_failure(ctrl, blamed.status);
+		wc = &blamed;
+	}
 	finish(ctrl, wc);
 }
 

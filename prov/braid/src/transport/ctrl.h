@@ -36,6 +36,7 @@ struct braid_ctrl {
 	/* For a stripe. */
 	struct braid_striped *striped; /* NULL otherwise */
 	size_t offset, len;
+	uint8_t strikes; /* for braid_lane_blame() */
 };
 
 /* One slot stays free for the marker that drains the queue. */

@@ -64,7 +64,7 @@ enum braid_op_stage {
 
 /*
  * Operations complete in the order of their submission.  While one is in its
- * pool, the members from `finish` to `doubted` are zero.  It keeps its request,
+ * pool, the members from `finish` to `strikes` are zero.  It keeps its request,
  * and any bytes that the application may reuse, until it completes.
  */
 struct braid_op {
@@ -92,6 +92,7 @@ struct braid_op {
 	bool flushes; /* it completes only behind a flush */
 	enum fi_braid_cause loss; /* why a replay has failed it */
 	bool doubted; /* a request of its own has failed */
+	uint8_t strikes; /* for braid_lane_blame() */
 
 	enum braid_op_kind kind;
 	uint32_t imm;

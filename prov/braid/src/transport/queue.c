@@ -8,6 +8,8 @@
 #include "util/params.h"
 
 #define CHAIN 16
+/* A send that has outlived a replay by so long was waiting for a receive. */
+#define AT_ONCE_MS 100
 
 #define ORDER_WAW (FI_ORDER_WAW | FI_ORDER_RMA_WAW)
 #define ORDER_RAR (FI_ORDER_RAR | FI_ORDER_RMA_RAR)
@@ -430,6 +432,7 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 	op->waits = 0;
 	op->bare = op->doubted = false;
 	op->loss = FI_BRAID_CAUSE_NONE;
+	op->strikes = 0;
 	braid_conn_put_op(conn, op);
 }
 
@@ -514,6 +517,8 @@ static BRAID_COLD void take_failure(struct braid_op *op,
 	if (!(op->flags & BRAID_OP_DESCRIBED))
 		describe_posted(op);
 	mark_doubted(op);
+	if (braid_now_ms() < op->conn->doubt.settled_ms + AT_ONCE_MS)
+		status = braid_lane_blame(lane, status, &op->strikes);
 	op->status = status;
 	braid_lane_doubt(lane, op->seq, op->psn, status,
 			 op->kind >= BRAID_OP_READ);

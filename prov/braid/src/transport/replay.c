@@ -48,7 +48,7 @@ static bool count_messages(const struct braid_conn *conn,
 }
 
 /* A count that disagrees with all else that is known is not used. */
-static void count_packets(const struct braid_conn *conn,
+static bool count_packets(const struct braid_conn *conn,
 			  const struct braid_receipt *receipt,
 			  struct place *place)
 {
@@ -58,15 +58,16 @@ static void count_packets(const struct braid_conn *conn,
 
 	if (!receipt->has_packets || taken > PSN_WINDOW ||
 	    psn > conn->ordered->psn)
-		return;
+		return false;
 	for (const struct braid_op *op = conn->head; op; op = op->next) {
 		if (!is_in_doubt(conn, op) || op->psn > psn)
 			continue;
 		if (op->seq >= place->cut && !braid_op_is_refused(op))
-			return;
+			return false;
 		ran = braid_max(ran, op->seq);
 	}
 	*place = (struct place){ ran, ran + 1 };
+	return true;
 }
 
 static bool changes_nothing(const struct braid_op *op)
@@ -123,6 +124,7 @@ static void renumber(struct braid_conn *conn,
 	conn->flush.ops = braid_lane_ops_posted(lane);
 	conn->flush.status = IBV_WC_SUCCESS;
 	conn->doubt.settled = lane->posted;
+	conn->doubt.settled_ms = braid_now_ms();
 	conn->doubt.first = conn->doubt.refused = 0;
 }
 
@@ -139,13 +141,15 @@ bool braid_replay(struct braid_conn *conn, const struct braid_receipt *receipt)
 		braid_conn_set_failed(conn, &error);
 		return false;
 	}
-	if (conn->doubt.refused && conn->doubt.refused >= place.ran)
+	if (!count_packets(conn, receipt, &place) && conn->doubt.refused &&
+	    conn->doubt.refused >= place.ran)
 		place.cut = braid_min(place.cut, conn->doubt.refused);
-	count_packets(conn, receipt, &place);
 
 	braid_striped_resume(conn);
 	conn->next = NULL;
 	for (struct braid_op *op = conn->head; op; op = op->next) {
+		if (receipt->refused)
+			op->strikes = 0;
 		if (is_in_doubt(conn, op))
 			settle(conn, op, &place);
 		else if (lost_its_start(op))

@@ -3,6 +3,7 @@
 #include "transport/resume.h"
 
 #include "cm/rejoin.h"
+#include "device/qp.h"
 #include "transport/replay.h"
 #include "transport/stripe.h"
 #include "transport/timers.h"
@@ -17,8 +18,12 @@ static bool drain(struct braid_conn *conn)
 	if (lane->reaped != lane->posted && !lane->marked)
 		braid_ctrl_post_marker(lane);
 	braid_worker_drain(conn->ep->worker);
-	return left_srq && lane->reaped == lane->posted &&
-	       (!conn->ops->drained || conn->ops->drained(conn));
+	if (!conn->ops->drained || conn->ops->drained(conn))
+		return left_srq && lane->reaped == lane->posted;
+
+	/* Only this has Soft-RoCE flush receives that came after the stop. */
+	braid_qp_stop(lane->qp);
+	return false;
 }
 
 /* The counts are sums, so that a handshake which fails loses nothing. */
@@ -35,6 +40,7 @@ static struct braid_receipt write_receipt(struct braid_conn *conn)
 		conn->packets += attr.rq_psn - lane->cm.first_psn;
 	return (struct braid_receipt){ .messages = conn->received,
 				       .packets = conn->packets,
+				       .refused = conn->doubt.refused != 0,
 				       .has_packets = !conn->packets_unknown };
 }
 
@@ -60,8 +66,8 @@ static bool add_lane(struct braid_conn *conn)
 
 	braid_control_lock();
 	if (conn->cm.state == BRAID_CM_SUSPENDED) {
-		lane = braid_cm_add_lane(&conn->cm, 0, old->qp->srq, old->cm.cap,
-					 &error);
+		lane = braid_cm_add_lane(&conn->cm, 0, old->qp->srq,
+					 old->cm.cap, &error);
 		if (lane)
 			succeed(braid_lane_adopt(conn, lane), old);
 		else

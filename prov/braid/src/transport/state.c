@@ -2,6 +2,8 @@
 /* The worker's states of a connection and its lanes, and why it failed. */
 #include "transport/conn.h"
 
+#define MOST_STRIKES 8
+
 #define IN(state) BRAID_IN(BRAID_##state)
 #define ROW(event, from, to) [BRAID_##event] = { #event, from, BRAID_##to }
 
@@ -162,6 +164,7 @@ void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
 		status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_LEN_ERR;
 
 	lane->errors += status != IBV_WC_WR_FLUSH_ERR;
+	lane->doubted = true;
 	if (lane != conn->ordered)
 		return;
 	if (!conn->doubt.refused && (remote || (local && !fetches)))
@@ -174,6 +177,15 @@ void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
 		conn->fruitless = 0;
 	else if (status == IBV_WC_RETRY_EXC_ERR)
 		conn->fruitless++;
+}
+
+enum ibv_wc_status braid_lane_blame(const struct braid_lane *lane,
+				    enum ibv_wc_status status, uint8_t *strikes)
+{
+	if (status != IBV_WC_WR_FLUSH_ERR || lane->doubted ||
+	    braid_conn_has_failed(lane->conn) || ++*strikes < MOST_STRIKES)
+		return status;
+	return IBV_WC_LOC_PROT_ERR;
 }
 
 void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,

@@ -122,7 +122,7 @@ static void rejoin_has_fixed_bytes(void **state)
 		.features = BRAID_FEATURE_RESUME,
 		.token = 9,
 		.epoch = 7,
-		.receipt = { 0x14131211, 0xff030201, true, true },
+		.receipt = { 0x14131211, 0xff030201, true, true, false },
 	};
 	uint8_t bytes[BRAID_CM_DATA_MAX] = { 0 };
 

@@ -84,6 +84,30 @@ static void computing_target_resumes(void)
 	}
 }
 
+/* The lane stops before the receive is posted, and nobody has polled. */
+static void late_receive_is_drained(void)
+{
+	open_up("rxe", (struct fx_config){ .lanes = 1 });
+	CHECK(sim_fail_qp(bed_newest_qp()));
+	fx_recv(a, 0, WORD);
+	fx_send(b, 0, WORD, 1);
+	fx_received(a, 0, WORD, 1);
+	bed_close();
+}
+
+static void computing_sender_resumes(void)
+{
+	open_up("roce", (struct fx_config){ .type = FI_EP_RDM, .lanes = 1 });
+	fx_expect_quiet(a);
+	fx_wait_alone(b);
+	CHECK(sim_break_qp(bed_newest_qp(), SIM_LOSE_REQUESTS));
+	fx_fill(a->buf, WORD, 1);
+	CHECK_OK(fi_inject(a->ep, a->buf, WORD, a->peer_addr));
+	fx_recv(b, 0, WORD);
+	fx_received(b, 0, WORD, 1);
+	bed_close();
+}
+
 static void calls_queue_through_an_outage(void)
 {
 	for (size_t i = 0; i < FX_COUNT(types); i++) {
@@ -263,6 +287,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(each_end_warns_once),
 	FX_CASE(forced_error_is_survived),
 	FX_CASE(computing_target_resumes),
+	FX_CASE(late_receive_is_drained),
+	FX_CASE(computing_sender_resumes),
 	FX_CASE(calls_queue_through_an_outage),
 	FX_CASE(set_timeout_ends_the_wait),
 	FX_CASE(successor_gets_no_replay),

@@ -37,6 +37,8 @@ struct sim_profile {
 	bool claims_windows; /* but has no calls for them */
 	bool fixed_cq, no_ud, ece;
 	bool live_psn; /* a query gives the PSN that a QP expects now */
+	bool flushes_lazily; /* late receives wait, and local faults are flushes
+			      */
 	bool srq_leaks; /* a receive that is half filled is never flushed */
 	bool mana; /* no max_msg_sz, and any inline size, which it ignores */
 };
@@ -143,6 +145,7 @@ struct sim_qp {
 	struct braid_list entry;
 	struct ibv_qp_attr attr;
 	bool signal_all;
+	bool flushed; /* its receives have been, since it was last stopped */
 	bool has_called; /* a request of rdma_cm has had its number */
 	struct sim_port *target, *alt_target;
 	bool muted; /* iWARP: the passive side, until the active one has sent */

@@ -183,6 +183,9 @@ static void run_qp(struct sim_qp *qp)
 
 		if (status == SIM_NOT_READY)
 			return;
+		if (status == IBV_WC_LOC_PROT_ERR &&
+		    sim.profile->flushes_lazily)
+			status = IBV_WC_WR_FLUSH_ERR;
 		sim_finish_send(qp, status);
 		if (status)
 			sim_qp_fail(qp);

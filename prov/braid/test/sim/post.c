@@ -264,6 +264,9 @@ void sim_flush(struct sim_qp *qp)
 	report_unsignalled(qp);
 	while (!braid_list_empty(&qp->waiting))
 		sim_finish_send(qp, flushed.status);
+	if (qp->flushed && sim.profile->flushes_lazily)
+		return;
+	qp->flushed = true;
 	while (!braid_list_empty(&qp->own_rq.waiting))
 		sim_finish_recv(qp, flushed, false);
 }

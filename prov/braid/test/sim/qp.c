@@ -305,6 +305,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	if (sim_device(qp->context)->removed)
 		return EIO;
 	if (attr_mask == IBV_QP_STATE && to == IBV_QPS_ERR) {
+		own->flushed = false;
+		sim.stirred = true;
 		sim_qp_fail(own);
 		qp->state = to;
 		return 0;

@@ -19,7 +19,7 @@ static const struct sim_profile profiles[] = {
 	{ "no-srq", .no_srq = true, .ports = 1, ROOMY },
 	{ "ports", .ports = 2, ROOMY },
 	{ "rxe", .vendor_id = 0xffffff, .live_psn = true, .srq_leaks = true,
-	  .ports = 1, ROOMY },
+	  .flushes_lazily = true, .ports = 1, ROOMY },
 	{ "apm", .infiniband = true, .migration = true, .ports = 2, ROOMY },
 	{ "mlx5", .vendor_id = 0x2c9, .ece = true, .live_psn = true, .ports = 1,
 	  ROOMY },
