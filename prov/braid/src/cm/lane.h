@@ -108,9 +108,9 @@ int braid_cm_lane_call(struct braid_cm_lane *lane,
 void braid_cm_lane_withdraw(struct braid_cm_lane *lane);
 
 /*
- * A QP that has called must not answer: if the peer's CM handles that call late,
- * it takes the new connection for a stale one and disconnects it.  So this
- * withdraws a lane that holds no requests, and gives it another QP.
+ * A QP that has called must not answer: if the peer's CM handles that call
+ * late, it takes the new connection for a stale one and disconnects it.  So
+ * this withdraws a lane that holds no requests, and gives it another QP.
  */
 int braid_cm_lane_change_qp(struct braid_cm_lane *lane,
 			    struct braid_error *error);

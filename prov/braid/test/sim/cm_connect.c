@@ -258,7 +258,8 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 				  : EINVAL))
 		return -1;
 	/* If Linux handles that call late, it ends the connection as stale. */
-	SIM_REQUIRE(is_sidr(own) || !sim_find_qp(conn_param->qp_num)->has_called,
+	SIM_REQUIRE(is_sidr(own) ||
+			    !sim_find_qp(conn_param->qp_num)->has_called,
 		    "a QP accepts after it has called");
 	own->mine = *conn_param;
 	own->state = is_sidr(own) ? SIM_OVER : SIM_REP_SENT;
