@@ -119,6 +119,10 @@ void braid_join_up(struct braid_cm_lane *lane)
 	if (conn->fencing[lane->index])
 		braid_cm_release_lane(conn->fencing[lane->index]);
 	braid_cm_tell_worker(conn);
+
+	/* MSG's side lanes need receives, even if the application computes. */
+	if (conn->state >= BRAID_CM_UP && braid_cm_joins_at_once(conn))
+		braid_worker_insist(conn->ep->worker);
 }
 
 void braid_join_on_timeout(struct braid_timer *timer)

@@ -273,12 +273,15 @@ void braid_rndv_progress(struct braid_conn *conn)
 	while (rndv->completed < rndv->revoked &&
 	       !is_busy(send_at(rndv, rndv->completed)))
 		end_send(send_at(rndv, rndv->completed++), true);
-	if (rndv->completed == rndv->announced || !braid_conn_is_open(conn))
+	if (!rndv->takes_acks || !braid_conn_is_open(conn))
 		return;
 
-	/* Without a side lane, the acknowledgement is a silent WRITE. */
+	/* A new lane may bring an old acknowledgement, which must not stall it. */
 	post_ack_receives(conn);
-	if (braid_conn_active_lanes(conn) == 1)
+
+	/* Without a side lane, the acknowledgement is a silent WRITE. */
+	if (rndv->completed != rndv->announced &&
+	    braid_conn_active_lanes(conn) == 1)
 		braid_conn_retry(conn);
 }
 
