@@ -271,11 +271,17 @@ static inline bool braid_conn_is_draining(const struct braid_conn *conn)
 	       !braid_lane_is_active(conn->ordered);
 }
 
-/* The packets of a request.  No MTU is below 256, which folds short ones. */
-static BRAID_INLINE uint64_t braid_lane_packets(const struct braid_lane *lane,
-						uint64_t len)
+/* The packets of a request that is not empty. */
+static BRAID_INLINE uint32_t
+braid_lane_packets_of(const struct braid_lane *lane, uint32_t len)
 {
-	return len <= 256 ? 1 : ((len - 1) >> lane->mtu_shift) + 1;
+	return ((len - 1) >> lane->mtu_shift) + 1;
+}
+
+static inline uint32_t braid_lane_packets(const struct braid_lane *lane,
+					  size_t len)
+{
+	return len ? braid_lane_packets_of(lane, (uint32_t)len) : 1;
 }
 
 static inline unsigned int braid_conn_active_lanes(
@@ -283,9 +289,8 @@ static inline unsigned int braid_conn_active_lanes(
 {
 	unsigned int count = 1;
 
-	for (unsigned int i = 0; i < conn->width; i++)
-		count += conn->lanes[i] != conn->ordered &&
-			 braid_lane_is_active(conn->lanes[i]);
+	for (unsigned int i = 1; i < conn->width; i++)
+		count += braid_lane_is_active(conn->lanes[i]);
 	return count;
 }
 

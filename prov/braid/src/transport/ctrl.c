@@ -42,7 +42,7 @@ void braid_ctrl_put(struct braid_ctrl *ctrl)
 }
 
 /* `ret` is the result of posting the request. */
-static bool enlist(struct braid_ctrl *ctrl, int ret)
+static BRAID_INLINE bool enlist(struct braid_ctrl *ctrl, int ret)
 {
 	struct braid_lane *lane = ctrl->lane;
 
@@ -62,16 +62,23 @@ static bool enlist(struct braid_ctrl *ctrl, int ret)
 	return true;
 }
 
-bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
+static BRAID_INLINE bool post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr,
+			      uint32_t packets)
 {
 	struct ibv_send_wr *bad;
 
 	wr->wr_id = (uintptr_t)&ctrl->wr;
 	wr->send_flags |= IBV_SEND_SIGNALED;
 	ctrl->psn = ctrl->lane->psn;
-	ctrl->lane->psn += braid_lane_packets(
-		ctrl->lane, wr->num_sge ? wr->sg_list->length : 0);
+	ctrl->lane->psn += packets;
 	return enlist(ctrl, ibv_post_send(ctrl->lane->qp, wr, &bad));
+}
+
+bool braid_ctrl_post(struct braid_ctrl *ctrl, struct ibv_send_wr *wr)
+{
+	return post(ctrl, wr,
+		    braid_lane_packets(ctrl->lane,
+				       wr->num_sge ? wr->sg_list->length : 0));
 }
 
 void braid_ctrl_post_receive(struct braid_ctrl *ctrl)
@@ -135,7 +142,7 @@ void braid_ctrl_post_flush(struct braid_ctrl *ctrl)
 	struct ibv_send_wr wr = { .sg_list = &sge, .opcode = IBV_WR_RDMA_READ };
 
 	braid_ctrl_describe_flush(lane->conn, &wr);
-	lane->uncounted += braid_ctrl_post(ctrl, &wr);
+	lane->uncounted += post(ctrl, &wr, 1);
 }
 
 static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
@@ -201,19 +208,8 @@ bool braid_ordered_lane_is_clear(struct braid_conn *conn)
 	return false;
 }
 
-static void take_failure(const struct braid_ctrl *ctrl,
-			 enum ibv_wc_status status)
-{
-	const struct braid_striped *striped = ctrl->striped;
-
-	if (!ctrl->kind->receive)
-		braid_lane_doubt(ctrl->lane, ctrl->seq, ctrl->psn, status,
-				 !striped || !striped->write);
-	braid_lane_fail(ctrl->lane, status, false,
-			striped && striped->fails_alone);
-}
-
-static void finish(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
+static BRAID_INLINE void finish(struct braid_ctrl *ctrl,
+				const struct ibv_wc *wc)
 {
 	struct braid_lane *lane = ctrl->lane;
 
@@ -227,21 +223,29 @@ static void finish(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 		braid_ctrl_put(ctrl);
 }
 
+static BRAID_COLD void take_failure(struct braid_ctrl *ctrl, struct ibv_wc wc)
+{
+	const struct braid_striped *striped = ctrl->striped;
+
+	wc.status = braid_lane_blame(ctrl->lane, wc.status, &ctrl->strikes);
+	if (!ctrl->kind->receive)
+		braid_lane_doubt(ctrl->lane, ctrl->seq, ctrl->psn, wc.status,
+				 !striped || !striped->write);
+	braid_lane_fail(ctrl->lane, wc.status, false,
+			striped && striped->fails_alone);
+	finish(ctrl, &wc);
+}
+
 void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_ctrl *ctrl = container_of(wr, struct braid_ctrl, wr);
-	struct ibv_wc blamed;
 
 	if (!ctrl->kind->receive)
 		braid_lane_reap(ctrl->lane, ctrl->seq);
-	if (wc->status != IBV_WC_SUCCESS) {
-		blamed = *wc;
-		blamed.status = braid_lane_blame(ctrl->lane, wc->status,
-						 &ctrl->strikes);
-		take_failure(ctrl, blamed.status);
-		wc = &blamed;
-	}
-	finish(ctrl, wc);
+	if (wc->status == IBV_WC_SUCCESS)
+		finish(ctrl, wc);
+	else
+		take_failure(ctrl, *wc);
 }
 
 /* `reaped` stays, since no completion has vouched for earlier requests. */

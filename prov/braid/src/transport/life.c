@@ -101,7 +101,7 @@ bool braid_conn_sync(struct braid_conn *conn)
 		report_failure(conn->ordered);
 	if (conn->cm.state == BRAID_CM_DOWN)
 		braid_conn_set_failed(conn, &conn->cm.error);
-	else if (conn->cm.state >= BRAID_CM_UP)
+	else if (conn->ordered && conn->cm.state >= BRAID_CM_UP)
 		sync_ordered(conn);
 	conn->width = conn->cm.lane_count;
 	for (unsigned int i = 1; i < conn->width && braid_conn_is_open(conn);

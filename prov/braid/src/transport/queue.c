@@ -171,7 +171,9 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	chain->last = wr;
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
-	braid_op_number(conn->ordered, op, len, braid_op_is_message(op));
+	braid_op_number(conn->ordered, op, len,
+			braid_lane_packets(conn->ordered, len),
+			braid_op_is_message(op));
 	enter(op, BRAID_OP_POSTED);
 	if (op->flushes)
 		conn->waits |= BRAID_WAIT_FLUSH;
@@ -387,8 +389,9 @@ void braid_queue_issue(struct braid_conn *conn)
 static bool has_succeeded(const struct braid_conn *conn,
 			  const struct braid_op *op)
 {
-	return op->stage == BRAID_OP_POSTED && op->status == IBV_WC_SUCCESS &&
-	       !op->waits &&
+	static_assert(!BRAID_OP_POSTED && !IBV_WC_SUCCESS, "tested as zero");
+
+	return !(op->stage | op->status | op->waits) &&
 	       (op->flushes ? conn->flush.placed : conn->ordered->reaped) >=
 		       op->seq;
 }
@@ -411,7 +414,7 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 					const struct braid_error *error)
 {
 	struct braid_op *op = conn->head;
-	bool plain = !error && !op->bare && !op->spare && !op->doubted;
+	bool plain = !error && !(op->bare | op->spare | op->doubted);
 
 	if (conn->next == op)
 		conn->next = op->next;
@@ -420,13 +423,14 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 		conn->tail = &conn->head;
 	conn->credits++;
 	conn->flushing -= op->flushes;
-	conn->compound -= !plain && braid_op_is_compound(op);
 	op->flushes = false;
-	report(conn, op, error);
-	if (plain) {
+	if (braid_likely(plain)) {
+		report(conn, op, NULL);
 		braid_bufpool_put(&conn->transport->ops, op);
 		return;
 	}
+	conn->compound -= braid_op_is_compound(op);
+	report(conn, op, error);
 	op->stage = BRAID_OP_POSTED;
 	op->status = IBV_WC_SUCCESS;
 	op->waits = 0;

@@ -157,11 +157,11 @@ static BRAID_INLINE void braid_conn_flush_behind(struct braid_conn *conn,
 /* Numbers an operation's request as the ordered lane and its peer will. */
 static BRAID_INLINE void braid_op_number(struct braid_lane *lane,
 					 struct braid_op *op, size_t len,
-					 bool message)
+					 uint32_t packets, bool message)
 {
 	op->seq = ++lane->posted;
 	op->psn = lane->psn;
-	lane->psn += braid_lane_packets(lane, len);
+	lane->psn += packets;
 	lane->messages += message;
 	lane->bytes += len;
 }
@@ -172,9 +172,14 @@ static BRAID_INLINE void braid_conn_post(struct braid_conn *conn,
 					 bool message)
 {
 	struct braid_lane *lane = conn->ordered;
+	uint32_t length = op->sges[0].length;
+	/* No MTU is below 256, so the calls for short requests need no sum. */
+	bool is_short = __builtin_constant_p(len <= 256) && len <= 256;
 	int ret;
 
-	braid_op_number(lane, op, len, message);
+	braid_op_number(lane, op, length,
+			is_short ? 1 : braid_lane_packets_of(lane, length),
+			message);
 	ret = ibv_post_send(lane->qp, &op->request, &conn->bad);
 	if (braid_unlikely(ret))
 		braid_conn_refused(conn, conn->bad, ret);

@@ -83,16 +83,16 @@ static void settle(struct braid_conn *conn, struct braid_op *op,
 	bool ran = op->seq <= place->ran;
 	bool harmless =
 		op->kind == BRAID_OP_WRITE && braid_params.repeat_writes;
+	bool repeats = changes_nothing(op) || op->seq >= place->cut || harmless;
 
 	if (braid_op_is_refused(op)) {
 		braid_op_refuse(op, op->status, op->loss);
-	} else if (ran && op->kind <= BRAID_OP_WRITE) {
+	} else if (ran && (op->kind <= BRAID_OP_WRITE ||
+			   !(repeats || op->flags & FI_READ))) {
 		op->status = IBV_WC_SUCCESS;
-	} else if (changes_nothing(op) || op->seq >= place->cut || harmless) {
+	} else if (repeats) {
 		braid_op_rewind(op);
 		conn->ep->faults.replayed++;
-	} else if (ran && !(op->flags & FI_READ)) {
-		op->status = IBV_WC_SUCCESS;
 	} else {
 		braid_op_refuse(op, op->status,
 				ran ? FI_BRAID_CAUSE_RESULT_LOST

@@ -8,21 +8,26 @@ static struct braid_striped *striped_of(struct braid_list *entry)
 	return container_of(entry, struct braid_striped, entry);
 }
 
-static void finish_if_done(const struct braid_conn *conn,
-			   struct braid_striped *striped)
+static BRAID_COLD void fail(const struct braid_conn *conn,
+			    struct braid_striped *striped)
 {
 	struct braid_error error;
 
-	if (striped->scheduled < striped->len || striped->pending ||
+	braid_conn_work_error(conn, striped->status, false, &error);
+	striped->done(striped, &error);
+}
+
+static BRAID_INLINE void finish_if_done(const struct braid_conn *conn,
+					struct braid_striped *striped)
+{
+	if (striped->pending || striped->scheduled < striped->len ||
 	    striped->dirty)
 		return;
 	braid_list_del(&striped->entry);
-	if (!braid_blames_request(striped->status)) {
+	if (braid_blames_request(striped->status))
+		fail(conn, striped);
+	else
 		striped->done(striped, NULL);
-		return;
-	}
-	braid_conn_work_error(conn, striped->status, false, &error);
-	striped->done(striped, &error);
 }
 
 /* What failed with its lane stays pending until the lane is fenced. */
@@ -139,8 +144,8 @@ static struct braid_lane *choose_lane(struct braid_conn *conn,
 	for (unsigned int i = 0; i < conn->width; i++) {
 		struct braid_lane *lane = conn->lanes[i];
 
-		if (braid_lane_has_room(lane) &&
-		    is_better(lane, best, striped) &&
+		if (lane && is_better(lane, best, striped) &&
+		    braid_lane_has_room(lane) &&
 		    (lane != conn->ordered ||
 		     braid_ordered_lane_is_clear(conn)))
 			best = lane;
@@ -151,11 +156,10 @@ static struct braid_lane *choose_lane(struct braid_conn *conn,
 static void flush_dirty_lanes(struct braid_conn *conn,
 			      struct braid_striped *striped)
 {
-	for (unsigned int i = 0; i < conn->width; i++) {
+	for (uint32_t left = striped->dirty; left; left &= left - 1) {
+		int i = __builtin_ctz(left);
 		struct braid_ctrl *ctrl =
-			striped->dirty >> i & 1
-				? braid_ctrl_get(conn->lanes[i], &flush)
-				: NULL;
+			braid_ctrl_get(conn->lanes[i], &flush);
 
 		if (!ctrl)
 			continue;
@@ -186,23 +190,30 @@ static void drop_stripes(struct braid_striped *striped)
 }
 
 /* A transfer that is refused ends when nothing of it can land any more. */
+static BRAID_COLD void wind_up(struct braid_conn *conn,
+			       struct braid_striped *striped)
+{
+	drop_stripes(striped);
+	flush_dirty_lanes(conn, striped);
+	finish_if_done(conn, striped);
+}
+
 void braid_striped_schedule(struct braid_conn *conn)
 {
 	bool room = true;
 
 	braid_list_for_each_safe(pos, &conn->striped_ops) {
 		struct braid_striped *striped = striped_of(pos);
-		bool refused = braid_blames_request(striped->status);
 
-		if (refused)
-			drop_stripes(striped);
+		if (braid_unlikely(braid_blames_request(striped->status))) {
+			wind_up(conn, striped);
+			continue;
+		}
 		while (room && has_stripes(striped) &&
 		       striped->barrier <= conn->flush.placed)
 			room = schedule_next(conn, striped);
 		if (striped->dirty && !has_stripes(striped))
 			flush_dirty_lanes(conn, striped);
-		if (refused)
-			finish_if_done(conn, striped);
 	}
 }
 
@@ -302,10 +313,8 @@ void braid_striped_cancel_all(struct braid_conn *conn)
 	while (!braid_list_empty(&conn->striped_ops)) {
 		struct braid_striped *striped =
 			striped_of(braid_list_pop(&conn->striped_ops));
-		struct braid_error error;
 
 		drop_stripes(striped);
-		braid_conn_work_error(conn, striped->status, false, &error);
-		striped->done(striped, &error);
+		fail(conn, striped);
 	}
 }
