@@ -290,6 +290,12 @@ static void region_counts_its_own_writes(void)
 	fx_rdm_close(&pair);
 }
 
+static void listed_region_counts_its_own_writes(void)
+{
+	CHECK_OK(setenv("FI_BRAID_PIN_SIZE", "64M", 1));
+	region_counts_its_own_writes();
+}
+
 static void shared_contexts(void)
 {
 	const struct fx_config plain = fx_rdm((struct fx_config){ 0 });
@@ -362,6 +368,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(cleared_errors_do_not_end_a_wait),
 	FX_CASE(needless_descriptors_are_ignored),
 	FX_CASE(region_counts_its_own_writes),
+	FX_CASE(listed_region_counts_its_own_writes),
 	FX_CASE(shared_contexts),
 	FX_CASE(blocking_calls_make_progress),
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * RMA between RDM endpoints: by the device, when the application takes its keys
- * and addresses, and otherwise by the target's software.
+ * or its regions are listed in a directory, and otherwise by the target's
+ * software.
  */
 #include "../common/rdm.h"
 
@@ -234,7 +235,18 @@ static void denied(bool software)
 	fx_rdm_close(&pair);
 }
 
-#define BOTH_MODES(test)                                                       \
+static void list_regions(const char *bytes)
+{
+	fx_need_braid();
+	CHECK_OK(setenv("FI_BRAID_PIN_SIZE", bytes, 1));
+}
+
+#define ALL_MODES(test)                                                        \
+	static void listed_##test(void)                                        \
+	{                                                                      \
+		list_regions("64M");                                           \
+		test(true);                                                    \
+	}                                                                      \
 	static void hardware_##test(void)                                      \
 	{                                                                      \
 		test(false);                                                   \
@@ -244,11 +256,11 @@ static void denied(bool software)
 		test(true);                                                    \
 	}
 
-BOTH_MODES(transfers)
-BOTH_MODES(remote_vectors)
-BOTH_MODES(order)
-BOTH_MODES(fence)
-BOTH_MODES(denied)
+ALL_MODES(transfers)
+ALL_MODES(remote_vectors)
+ALL_MODES(order)
+ALL_MODES(fence)
+ALL_MODES(denied)
 
 static void hardware_needs_no_target_progress(void)
 {
@@ -267,6 +279,85 @@ static void hardware_needs_no_target_progress(void)
 		fx_checked_write(a, FX_MIB);
 		fx_idle(&since, "the last lane to carry bytes");
 	}
+	fx_rdm_close(&pair);
+}
+
+/* What the target's software carries out, it answers. */
+static uint64_t answers_to_rma(const char *pin_size)
+{
+	uint64_t answers;
+
+	list_regions(pin_size);
+	open_pair(true, (struct fx_config){ 0 });
+	for (size_t i = 0; i < FX_COUNT(kinds); i++)
+		write_and_read_back(kinds[i], 1);
+	answers = fx_lane(b->ep, 0).operations;
+	fx_rdm_close(&pair);
+	return answers;
+}
+
+static void listed_needs_nothing_of_its_target(void)
+{
+	CHECK_EQ(answers_to_rma("64M"), 0);
+}
+
+static void region_over_the_pin_size_is_the_softwares(void)
+{
+	CHECK(answers_to_rma("64K") >= 2 * FX_COUNT(kinds));
+}
+
+/* The initiator has the listing of the last region each time. */
+static void listed_key_is_used_again(void)
+{
+	list_regions("64M");
+	open_pair(true, (struct fx_config){ .buf_size = 4 * FX_MIB });
+	a->peer_key = 999;
+	for (size_t i = 0; i < 2 * FX_COUNT(kinds); i++) {
+		const size_t len = kinds[i / 2], at = i * FX_LARGE;
+		struct fid_mr *mr;
+
+		CHECK_OK(fi_mr_reg(b->domain, b->buf + at, FX_LARGE,
+				   FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 999, 0,
+				   &mr, NULL));
+		memset(b->buf, 0, at);
+		fx_fill(i % 2 ? b->buf + at : a->buf, len, i);
+		post_rma(i % 2 ? FX_READ : FX_WRITE, 0, len, 0,
+			 i % 2 ? 0 : FI_DELIVERY_COMPLETE);
+		fx_find_tx(a, 0);
+		CHECK_PAYLOAD(a->buf, len, i);
+		CHECK_PAYLOAD(b->buf + at, len, i);
+		CHECK_ZERO(b->buf, at);
+		CHECK_OK(fi_close(&mr->fid));
+	}
+	fx_rdm_close(&pair);
+}
+
+/* The first write is not over before its initiator has polled. */
+static void fence_is_queued(void)
+{
+	char word[WORD];
+	struct iovec iov = { word, WORD };
+	struct fi_rma_iov remote;
+	struct fi_msg_rma msg = { .msg_iov = &iov,
+				  .iov_count = 1,
+				  .rma_iov = &remote,
+				  .rma_iov_count = 1,
+				  .context = a };
+
+	fx_need_braid();
+	open_pair(true, (struct fx_config){ .caps = FI_FENCE });
+	fx_checked_write(a, WORD);
+	remote = (struct fi_rma_iov){ FX_LARGE - WORD, WORD, a->peer_key };
+	msg.addr = a->peer_addr;
+	post_rma(FX_WRITE, 0, FX_LARGE, 0, FI_DELIVERY_COMPLETE);
+	fx_fill(word, WORD, 7);
+	CHECK_OK(fi_writemsg(a->ep, &msg,
+			     FI_FENCE | FI_INJECT | FI_COMPLETION |
+				     FI_DELIVERY_COMPLETE));
+	memset(word, 0, WORD);
+	fx_find_tx(a, 0);
+	CHECK_EQ(fx_find(a, a->tx_cq, a).err, 0);
+	CHECK_PAYLOAD(b->buf + FX_LARGE - WORD, WORD, 7);
 	fx_rdm_close(&pair);
 }
 
@@ -333,6 +424,15 @@ static const struct fx_case cases[] = {
 	FX_CASE(software_fence),
 	FX_CASE(hardware_denied),
 	FX_CASE(software_denied),
+	FX_CASE(listed_transfers),
+	FX_CASE(listed_remote_vectors),
+	FX_CASE(listed_order),
+	FX_CASE(listed_fence),
+	FX_CASE(listed_denied),
+	FX_CASE(listed_needs_nothing_of_its_target),
+	FX_CASE(listed_key_is_used_again),
+	FX_CASE(region_over_the_pin_size_is_the_softwares),
+	FX_CASE(fence_is_queued),
 	FX_CASE(hardware_needs_no_target_progress),
 	FX_CASE(software_keys_are_the_applications),
 	FX_CASE(software_region_closes_under_a_write),

@@ -36,4 +36,13 @@ static inline void braid_cntr_count(struct braid_cntr *cntr, bool failed)
 	braid_wait_wake(&cntr->wait);
 }
 
+static inline void braid_cntr_count_many(struct braid_cntr *cntr,
+					 uint64_t count)
+{
+	if (!cntr || !count)
+		return;
+	cntr->value += count;
+	braid_wait_wake(&cntr->wait);
+}
+
 #endif

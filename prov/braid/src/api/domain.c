@@ -13,6 +13,7 @@
 
 static void domain_free(struct braid_domain *domain)
 {
+	braid_directory_close(domain->regions.directory);
 	if (domain->device.pd)
 		ibv_dealloc_pd(domain->device.pd);
 	braid_device_close(&domain->device);
@@ -120,7 +121,9 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 	if (!domain->device.pd)
 		return braid_device_refuse(&domain->device,
 					   "a protection domain");
-	ret = braid_async_start(&domain->device);
+	ret = braid_mr_open_directory(domain);
+	if (!ret)
+		ret = braid_async_start(&domain->device);
 	if (ret)
 		return ret;
 	domain->cache.device = &domain->device;

@@ -3,6 +3,7 @@
 #include "api/mr.h"
 
 #include "mem/cache.h"
+#include "util/params.h"
 
 #define ALL_ACCESS                                                             \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ |             \
@@ -29,6 +30,20 @@ bool braid_mr_has_hw_keys(const struct braid_domain *domain)
 	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
 }
 
+int braid_mr_open_directory(struct braid_domain *domain)
+{
+	const struct fi_info *info = domain->info;
+
+	/* A stale listing costs a refused request, which must not be fatal. */
+	if (info->ep_attr->type != FI_EP_RDM || !(info->caps & FI_RMA) ||
+	    (braid_mr_has_hw_keys(domain) && !(info->caps & FI_RMA_EVENT)) ||
+	    !braid_params.pin_size || !braid_params.resume ||
+	    domain->device.iwarp)
+		return 0;
+	return braid_directory_open(&domain->device,
+				    &domain->regions.directory);
+}
+
 static int deregister(struct braid_mr *mr)
 {
 	int ret = mr->hw ? ibv_dereg_mr(mr->hw) : 0;
@@ -40,6 +55,7 @@ static int deregister(struct braid_mr *mr)
 			fi_strerror(-braid_negate(ret)));
 	if (mr->sink)
 		ibv_dereg_mr(mr->sink);
+	braid_directory_remove(mr->domain->regions.directory, &mr->listed);
 	return 0;
 }
 
@@ -177,6 +193,26 @@ static int register_hardware(struct braid_mr *mr)
 	return ret;
 }
 
+static void list(struct braid_mr *mr)
+{
+	struct braid_domain *domain = mr->domain;
+	struct braid_listing listing = {
+		.base = mr->base,
+		.len = mr->len,
+		.flags =
+			(mr->access & FI_REMOTE_READ ? BRAID_LISTED_READ : 0) |
+			(mr->access & FI_REMOTE_WRITE ? BRAID_LISTED_WRITE
+						      : 0) |
+			(domain->info->caps & FI_RMA_EVENT ? BRAID_LISTED_COUNTS
+							   : 0),
+	};
+
+	braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
+	if (domain->regions.directory && mr->len)
+		mr->listed = braid_directory_add(domain->regions.directory,
+						 mr->fid.key, mr->buf, listing);
+}
+
 static int publish(struct braid_mr *mr, uint64_t requested_key)
 {
 	struct braid_domain *domain = mr->domain;
@@ -197,7 +233,7 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 	else
 		mr->fid.key = requested_key;
 	if (mr->access & REMOTE_ACCESS)
-		braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
+		list(mr);
 	braid_map_add(&domain->regions.by_desc, &mr->descriptor, (uintptr_t)mr);
 	return 0;
 }

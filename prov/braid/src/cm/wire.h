@@ -39,6 +39,7 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_SPREAD                                                   \
 	64U /* with RESUME: FI_BRAID_SPREAD_PORTS is on                        \
 	     */
+#define BRAID_FEATURE_DIRECTORY 128U /* RDM: see mem/directory.h */
 
 #define BRAID_PSN_MASK 0xffffffU
 

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Memory regions.  In a domain whose mr_mode fits the device, a region is
- * registered with it and has its key.  Otherwise peers reach the region only
- * through the target's software, by a key that no device would accept.
+ * registered with it and has its key.  Otherwise peers find the device's key in
+ * the domain's directory, or reach the region through the target's software.
  */
 #ifndef BRAID_MEM_REGION_H
 #define BRAID_MEM_REGION_H
 
 #include <rdma/fi_domain.h>
 
-#include "device/device.h"
+#include "mem/directory.h"
 #include "util/map.h"
 
 /* A domain's regions. */
@@ -17,6 +17,7 @@ struct braid_regions {
 	struct braid_map by_key; /* the regions that peers may reach */
 	struct braid_map by_desc; /* every region, by its own address */
 	uint64_t last_key;
+	struct braid_directory *directory; /* NULL if it would list none */
 };
 
 /* A descriptor is the address of one of these. */
@@ -27,6 +28,7 @@ struct braid_mr {
 	struct ibv_mr *hw; /* NULL if the device does not know the region */
 	bool windows; /* memory windows can be bound to `hw` */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
+	struct braid_listed listed;
 	struct braid_domain *domain;
 	struct braid_map_node node, descriptor;
 	char *buf;

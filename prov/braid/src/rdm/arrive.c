@@ -27,6 +27,7 @@ static void (*const handlers[BRAID_PACKET_TYPES])(
 	[BRAID_PACKET_RESUME] = take_pause,
 	[BRAID_PACKET_ACK] = braid_ack_take,
 	[BRAID_PACKET_PREFIX] = braid_rdm_prefix,
+	[BRAID_PACKET_COUNT] = braid_target_count,
 };
 
 static BRAID_INLINE struct braid_rdm_conn *conn_at(

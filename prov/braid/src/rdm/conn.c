@@ -11,6 +11,8 @@
 #include "device/check.h"
 #include "device/route.h"
 #include "rdm/ack.h"
+#include "rdm/defer.h"
+#include "rdm/keys.h"
 #include "rdm/rx_pool.h"
 #include "rdm/transfer.h"
 
@@ -59,8 +61,14 @@ static void on_synced(struct braid_conn *base)
 
 static void on_progress(struct braid_conn *base)
 {
-	if (braid_rdm_conn_of(base)->acks_due)
-		braid_ack_send(braid_rdm_conn_of(base), BRAID_REPLY_OK);
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+
+	if (conn->acks_due)
+		braid_ack_send(conn, BRAID_REPLY_OK);
+	if (conn->deferred_count)
+		braid_deferred_start(conn);
+	if (conn->keys.count)
+		braid_keys_progress(conn);
 	braid_rdm_send_waiting(base);
 }
 
@@ -73,6 +81,10 @@ static bool expects(struct braid_conn *base)
 
 static void on_stopped(struct braid_conn *base)
 {
+	struct braid_error error;
+
+	braid_conn_work_error(base, IBV_WC_SUCCESS, false, &error);
+	braid_deferred_fail(braid_rdm_conn_of(base), &error);
 	braid_rdm_drop_backlog(braid_rdm_conn_of(base));
 }
 
@@ -101,6 +113,7 @@ static void on_closed(struct braid_conn *base)
 						   struct braid_transfer,
 						   entry),
 				      &error);
+	braid_keys_drop(conn);
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		braid_conn_stats(base, i, &rdm->past[i]);
 
@@ -150,6 +163,8 @@ static const struct braid_conn_ops conn_ops = {
 	.renewed = on_renewed,
 	.synced = on_synced,
 	.expects = expects,
+	.aim = braid_key_aim,
+	.missed = braid_key_missed,
 };
 
 static struct braid_rdm_conn *find(const struct braid_rdm_ep *rdm,
@@ -165,6 +180,16 @@ static struct braid_rdm_conn *find(const struct braid_rdm_ep *rdm,
 			return conn;
 	}
 	return NULL;
+}
+
+static void offer_directory(struct braid_cm_data *local,
+			    const struct braid_directory *directory)
+{
+	if (!directory)
+		return;
+	local->features |= BRAID_FEATURE_DIRECTORY;
+	local->addr = (uintptr_t)&directory->words;
+	local->key = directory->mr->rkey;
 }
 
 static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
@@ -186,6 +211,8 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	conn->base.cm.local.features |= BRAID_FEATURE_MANY_RTS |
 					BRAID_FEATURE_ACKS |
 					BRAID_FEATURE_PREFIX;
+	offer_directory(&conn->base.cm.local,
+			rdm->ep.domain->regions.directory);
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);
 		free(conn);
@@ -199,6 +226,10 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	braid_list_init(&conn->pausing);
 	braid_list_init(&conn->transfers);
 	braid_list_init(&conn->unacked);
+	braid_list_init(&conn->deferred);
+	braid_list_init(&conn->known);
+	braid_list_init(&conn->unasked);
+	braid_list_init(&conn->uncounted);
 	braid_list_init(&conn->backlog);
 	braid_list_init(&conn->streams);
 	braid_list_add(&rdm->fresh, &conn->control.fresh);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* RMA that the devices carry out, with no help from the target's software. */
+#include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -61,9 +62,21 @@ static int prepare_local(struct braid_transfer *transfer,
 	return 0;
 }
 
+/* With a key from the directory, braid_key_aim() has the last word. */
+static void submit(struct braid_rdm_conn *conn, struct braid_op *op,
+		   const struct braid_request *request, struct braid_key *key)
+{
+	braid_op_aim(op, request->addr, (uint32_t)request->key);
+	if (key)
+		braid_key_use(conn, key, op, request->flags & FI_READ,
+			      request->addr);
+	braid_conn_submit(&conn->base, op);
+}
+
 /* A small write needs nothing after its request has completed. */
 static ssize_t write_small(struct braid_rdm_conn *conn,
-			   const struct braid_request *request)
+			   const struct braid_request *request,
+			   struct braid_key *key)
 {
 	char *bytes;
 	struct braid_op *op = braid_txbuf_get(conn, request->len, &bytes);
@@ -72,18 +85,20 @@ static ssize_t write_small(struct braid_rdm_conn *conn,
 		return -FI_EAGAIN;
 	braid_iov_gather(bytes, request->iov, request->count, 0, request->len);
 	op->kind = BRAID_OP_WRITE;
-	braid_op_aim(op, request->addr, (uint32_t)request->key);
 	braid_txbuf_report(op, request);
-	braid_conn_submit(&conn->base, op);
+	submit(conn, op, request, key);
 	return 0;
 }
 
 /* CQ data follows in a packet, whose completion is then the operation's. */
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
-			 const struct braid_request *request)
+			 const struct braid_request *request,
+			 struct braid_key *key)
 {
 	struct braid_packet wrote = { .type = BRAID_PACKET_WROTE,
 				      .flags = BRAID_PACKET_CQ_DATA,
+				      .code = key != NULL,
+				      .key = key ? request->key : 0,
 				      .data = request->data,
 				      .len = request->len };
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
@@ -94,7 +109,7 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 
 	if (request->flags & FI_WRITE && !has_data &&
 	    request->len <= BRAID_INJECT_SIZE)
-		return write_small(conn, request);
+		return write_small(conn, request, key);
 	if (has_data && !(news = braid_packet_load(conn, &wrote, &unused)))
 		return -FI_EAGAIN;
 	transfer = braid_transfer_new(conn, ended);
@@ -114,8 +129,7 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 	op->flags = news ? BRAID_OP_TIED : request->flags & ~FI_FENCE;
 	op->finish = op_done;
 	op->user[1] = transfer;
-	braid_op_aim(op, request->addr, (uint32_t)request->key);
-	braid_conn_submit(&conn->base, op);
+	submit(conn, op, request, key);
 	if (news) {
 		braid_txbuf_report(news, request);
 		braid_conn_submit(&conn->base, news);

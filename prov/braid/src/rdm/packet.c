@@ -49,6 +49,7 @@ static const struct {
 	[BRAID_PACKET_DATA] = { 0, false, true },
 	[BRAID_PACKET_WROTE] = { BRAID_PACKET_CQ_DATA, true, false },
 	[BRAID_PACKET_PREFIX] = { 0, false, true },
+	[BRAID_PACKET_COUNT] = { 0, true, false },
 };
 
 static bool is_extended(const struct braid_packet *packet)

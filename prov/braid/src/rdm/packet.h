@@ -25,6 +25,7 @@ enum braid_packet_type {
 	BRAID_PACKET_RESUME,
 	BRAID_PACKET_ACK, /* answers the next `id` counted packets */
 	BRAID_PACKET_PREFIX, /* the first bytes of the next prefixed message */
+	BRAID_PACKET_COUNT, /* the device has done `id` writes, and `reads` */
 	BRAID_PACKET_TYPES
 };
 
@@ -57,13 +58,14 @@ struct braid_packet_header {
 struct braid_packet {
 	enum braid_packet_type type;
 	uint8_t flags;
-	uint8_t code; /* an atomic operation, or an answer's status */
+	uint8_t code; /* an atomic operation, a status, or if WROTE has a key */
 	uint8_t datatype;
 	uint32_t id;
 	union {
 		uint64_t tag;
 		uint64_t addr; /* WRITE, READ and ATOMIC */
 		uint64_t offset; /* DATA */
+		uint64_t reads; /* COUNT */
 		uint64_t own_id; /* CTS, and a REPLY that is an RTS */
 	};
 	uint64_t data;

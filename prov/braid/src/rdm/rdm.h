@@ -74,6 +74,16 @@ struct braid_rdm_conn {
 	size_t unfenced; /* those injects that only a PAUSE has held back */
 	bool warned; /* of an old peer's limit on unmatched sends */
 
+	struct braid_list deferred; /* requests that may not start yet */
+	size_t deferred_count;
+
+	struct braid_map keys; /* what the peer's directory has said */
+	struct braid_list known; /* those keys, the oldest first */
+	struct braid_list unasked; /* those whose look-up is to be posted */
+	struct braid_list
+		uncounted; /* those with accesses to tell the peer of */
+	unsigned int counts_under_way; /* COUNT packets */
+
 	struct braid_list backlog; /* packets that found no tx buffer */
 	size_t backlog_count,
 		backlog_loaded; /* all, and those with a payload */
@@ -102,6 +112,7 @@ struct braid_rdm_ep {
 	struct ibv_recv_wr *spent; /* buffers to post again, together */
 	size_t spent_count;
 	size_t keepable; /* how many more buffers may be kept from the SRQ */
+	uint64_t hw_keys; /* the keys below this are the device's */
 	size_t rma_limit; /* the longest device RMA that is never striped */
 	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, else 0 */
 	struct ibv_srq *srq;
@@ -156,11 +167,16 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 	       conn->base.cm.remote.features & feature;
 }
 
-/* Keeps calls from starting inline while paused, or behind ordered RMA. */
+/*
+ * Keeps calls from starting inline while paused, or behind ordered RMA or a
+ * deferred request; and has that request tried again.
+ */
 static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 {
 	conn->base.waits &= ~BRAID_WAIT_PEER;
-	if (conn->paused ||
+	if (conn->deferred_count)
+		braid_conn_schedule(&conn->base, 0);
+	if (conn->paused || conn->deferred_count ||
 	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
 		conn->base.waits |= BRAID_WAIT_PEER;
 }
@@ -243,13 +259,23 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 void braid_rdm_prefix(struct braid_rdm_conn *conn,
 		      const struct braid_packet *packet);
 
-/* send.c */
+/* calls.c */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
 
-/* hw_rma.c.  -FI_ENOKEY if the device cannot reach the local memory. */
+/* send.c.  This result says that something under way must end first. */
+#define BRAID_RDM_LATER 1
+ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
+			const struct braid_request *request);
+
+/*
+ * hw_rma.c.  `key` is NULL for a key of the device's.  -FI_ENOKEY if the device
+ * cannot reach the local memory.
+ */
+struct braid_key;
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
-			 const struct braid_request *request);
+			 const struct braid_request *request,
+			 struct braid_key *key);
 
 /* target.c: the packets that reach a region. */
 void braid_target_write(struct braid_rdm_conn *conn,
@@ -259,6 +285,8 @@ void braid_target_read(struct braid_rdm_conn *conn,
 void braid_target_atomic(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet);
 void braid_target_wrote(struct braid_rdm_conn *conn,
+			const struct braid_packet *packet);
+void braid_target_count(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet);
 
 #endif

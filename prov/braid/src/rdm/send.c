@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, and the RMA and atomics that the target's software carries out. */
 #include "rdm/ack.h"
+#include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -267,14 +268,11 @@ static ssize_t send_message(struct braid_rdm_conn *conn,
 	return send_eager(conn, request, false);
 }
 
-/* What must follow an operation that is not over is pushed back, not queued. */
 static bool must_wait(struct braid_rdm_conn *conn,
 		      const struct braid_request *request, bool by_device)
 {
 	struct braid_conn *base = &conn->base;
 
-	if ((size_t)((int)base->size - base->credits) >= conn->rdm->ep.tx.size)
-		return true;
 	if (request->flags & FI_FENCE &&
 	    (conn->awaiting != conn->unfenced || base->head)) {
 		braid_conn_reap(base);
@@ -284,27 +282,26 @@ static bool must_wait(struct braid_rdm_conn *conn,
 	       (by_device ? conn->awaiting_rma : conn->awaiting_large_rma);
 }
 
-ssize_t braid_rdm_transmit(struct braid_ep *ep,
-			   const struct braid_request *request)
+ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
+			const struct braid_request *request)
 {
-	bool by_device = request->flags & FI_RMA &&
-			 braid_mr_has_hw_keys(ep->domain) &&
-			 braid_key_is_hardware(request->key);
-	struct braid_rdm_conn *conn;
-	ssize_t ret =
-		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
+	bool by_device =
+		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
+	struct braid_key *key = NULL;
+	ssize_t ret;
 
-	if (ret)
-		return ret;
-	/* Reaping a slot saves an inject from waiting for the backstop. */
-	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
-		braid_worker_poll(ep->worker);
+	/* A key is looked up only for a request that could start otherwise. */
 	if (must_wait(conn, request, by_device))
-		return -FI_EAGAIN;
+		return BRAID_RDM_LATER;
+	if (request->flags & FI_RMA && !by_device &&
+	    (ret = braid_key_resolve(conn, request, &key)))
+		return ret;
+	if (key && must_wait(conn, request, true))
+		return BRAID_RDM_LATER;
 	if (request->flags & FI_SEND)
 		return send_message(conn, request);
-	if (by_device && (ret = braid_rdm_hw_rma(conn, request)) != -FI_ENOKEY)
+	if ((by_device || key) &&
+	    (ret = braid_rdm_hw_rma(conn, request, key)) != -FI_ENOKEY)
 		return ret;
 	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);

@@ -31,7 +31,7 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 }
 
 /*
- * `mr` is NULL for a write by the device.  An atomic that fetches is a
+ * `mr` is NULL for a write with the device's key.  An atomic that fetches is a
  * read for the endpoint's counters, and may be a write for the region's.
  */
 static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
@@ -115,7 +115,22 @@ void braid_target_write(struct braid_rdm_conn *conn,
 void braid_target_wrote(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet)
 {
-	report(conn, NULL, describe(packet, FI_RMA | FI_REMOTE_WRITE));
+	const struct braid_regions *regions = &conn->rdm->ep.domain->regions;
+
+	report(conn, packet->code ? braid_mr_find(regions, packet->key) : NULL,
+	       describe(packet, FI_RMA | FI_REMOTE_WRITE));
+}
+
+void braid_target_count(struct braid_rdm_conn *conn,
+			const struct braid_packet *packet)
+{
+	struct braid_ep *ep = &conn->rdm->ep;
+	struct braid_mr *mr = braid_mr_find(&ep->domain->regions, packet->key);
+
+	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_READ],
+			      packet->reads);
+	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_WRITE], packet->id);
+	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->id);
 }
 
 void braid_target_read(struct braid_rdm_conn *conn,

@@ -60,7 +60,8 @@ void braid_rdm_drop_backlog(struct braid_rdm_conn *conn);
 /* Whether the connection holds what only progress at this end can deliver. */
 static inline bool braid_rdm_conn_owes(const struct braid_rdm_conn *conn)
 {
-	return conn->backlog_count || conn->held_injects;
+	return conn->backlog_count || conn->held_injects ||
+	       conn->deferred_count || !braid_list_empty(&conn->uncounted);
 }
 
 static inline void braid_rdm_conn_note_debt(struct braid_rdm_conn *conn)

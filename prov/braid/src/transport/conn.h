@@ -76,6 +76,14 @@ struct braid_conn_ops {
 	/* Whether the stopped QPs have returned all that the type posted. */
 	bool (*drained)(struct braid_conn *conn);
 
+	/*
+	 * For BRAID_OP_BY_KEY.  The first sets an operation's remote side, or
+	 * refuses it, before each posting; false if it must wait.  The second
+	 * hears that one has failed alone.
+	 */
+	bool (*aim)(struct braid_conn *conn, struct braid_op *op);
+	void (*missed)(struct braid_conn *conn, struct braid_op *op);
+
 	/* MSG's rendezvous.  The stage that a send which may start goes to. */
 	enum braid_op_stage (*start_send)(struct braid_conn *conn,
 					  struct braid_op *op);
@@ -131,6 +139,7 @@ struct braid_conn {
 	enum braid_conn_state state;
 	size_t size; /* operations that the ordered lane holds */
 	struct braid_op *next; /* the first that is not posted */
+	bool rewound; /* so posted ones may come after that */
 	bool owes; /* for braid_worker_owe() */
 	unsigned int spare_ops; /* that it holds of the reserve */
 	unsigned int chained; /* operations held back under FI_MORE */

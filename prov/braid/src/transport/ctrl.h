@@ -30,8 +30,12 @@ struct braid_ctrl {
 	struct braid_conn *conn;
 	struct braid_lane *lane; /* stale while it waits to be posted again */
 	uint64_t seq, psn;
-	uint64_t word; /* for the bytes of a WRITE */
-	uint32_t lkey; /* of `word` */
+	union {
+		uint64_t word; /* for the bytes of a WRITE */
+		struct braid_bucket bucket; /* for those of a look-up */
+	};
+	uint32_t lkey; /* of those */
+	uint64_t key; /* that it looks up */
 
 	/* For a stripe. */
 	struct braid_striped *striped; /* NULL otherwise */

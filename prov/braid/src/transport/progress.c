@@ -36,7 +36,7 @@ static void check_queue(const struct braid_conn *conn)
 		BRAID_ASSERT(op->conn == conn);
 		/* A replay passes over the operations that it has settled. */
 		BRAID_ASSERT(posted == (op->stage == BRAID_OP_POSTED) ||
-			     (!posted && conn->doubt.settled));
+			     (!posted && conn->rewound));
 		compound += braid_op_is_compound(op);
 		flushing += op->flushes;
 		spare += op->spare;

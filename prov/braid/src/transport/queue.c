@@ -28,7 +28,7 @@
  */
 /* clang-format off */
 static const struct braid_transition transitions[] = {
-	ROW(WAITING,	IN(POSTED)),
+	ROW(WAITING,	IN(POSTED) | IN(STRIPING)),
 	ROW(STRIPING,	IN(WAITING) | IN(POSTED)),
 	ROW(ANNOUNCING,	IN(WAITING) | IN(STRIPING) | IN(READY) | IN(POSTED)),
 	ROW(READY,	IN(WAITING) | IN(ANNOUNCING) | IN(POSTED)),
@@ -247,6 +247,8 @@ static void mark_doubted(struct braid_op *op)
 void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
 		     enum fi_braid_cause loss)
 {
+	if (op->flags & BRAID_OP_BY_KEY)
+		op->conn->ops->missed(op->conn, op);
 	for (;; op = op->next) {
 		mark_doubted(op);
 		op->status = status;
@@ -265,6 +267,26 @@ void braid_op_rewind(struct braid_op *op)
 		enter(op, op->bare ? BRAID_OP_STRIPING : BRAID_OP_READY);
 }
 
+void braid_queue_rewind(struct braid_conn *conn)
+{
+	conn->rewound = true;
+	conn->next = conn->head;
+	while (conn->next && conn->next->stage == BRAID_OP_POSTED)
+		conn->next = conn->next->next;
+}
+
+/* What had to follow a striped operation has not started. */
+static void restart(struct braid_op *op)
+{
+	op->conn->compound -= braid_op_is_compound(op);
+	enter(op, BRAID_OP_WAITING);
+	op->waits--;
+	op->bare = false;
+	op->doubted = true;
+	op->aim = BRAID_AIM_REFUSED;
+	braid_queue_rewind(op->conn);
+}
+
 static void op_striped_done(struct braid_striped *striped,
 			    const struct braid_error *error)
 {
@@ -275,6 +297,8 @@ static void op_striped_done(struct braid_striped *striped,
 		op->waits--;
 	else if (braid_conn_has_failed(op->conn))
 		op->status = striped->status;
+	else if (braid_op_may_be_stale(op, striped->status))
+		restart(op);
 	else
 		braid_op_refuse(op, striped->status, FI_BRAID_CAUSE_NONE);
 	if (error)
@@ -345,6 +369,9 @@ static bool passes(struct braid_conn *conn, struct braid_op *op)
 static bool advance(struct braid_conn *conn, struct braid_op *op,
 		    struct chain *chain)
 {
+	if (op->flags & BRAID_OP_BY_KEY && !op->bare &&
+	    op->stage != BRAID_OP_POSTED && !conn->ops->aim(conn, op))
+		return false;
 	if (braid_unlikely(op->doubted || op->stage == BRAID_OP_POSTED) &&
 	    passes(conn, op))
 		return true;
@@ -436,6 +463,7 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 	op->waits = 0;
 	op->bare = op->doubted = false;
 	op->loss = FI_BRAID_CAUSE_NONE;
+	op->aim = BRAID_AIM_TRUSTED;
 	op->strikes = 0;
 	braid_conn_put_op(conn, op);
 }

@@ -41,6 +41,16 @@ static inline bool braid_op_is_message(const struct braid_op *op)
 /* Has a replay post an operation again, with its RTS if it had one. */
 void braid_op_rewind(struct braid_op *op);
 
+/* Whether the peer may have refused it only because its aim was stale. */
+static inline bool braid_op_may_be_stale(const struct braid_op *op,
+					 enum ibv_wc_status status)
+{
+	return op->flags & BRAID_OP_BY_KEY && status == IBV_WC_REM_ACCESS_ERR;
+}
+
+/* Has the queue go on from the first operation that is not posted. */
+void braid_queue_rewind(struct braid_conn *conn);
+
 /* Fails an operation, and the one that is tied to it, and no other. */
 void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
 		     enum fi_braid_cause loss);

@@ -85,7 +85,10 @@ static void settle(struct braid_conn *conn, struct braid_op *op,
 		op->kind == BRAID_OP_WRITE && braid_params.repeat_writes;
 	bool repeats = changes_nothing(op) || op->seq >= place->cut || harmless;
 
-	if (braid_op_is_refused(op)) {
+	if (braid_op_may_be_stale(op, op->status)) {
+		op->aim = BRAID_AIM_REFUSED;
+		braid_op_rewind(op);
+	} else if (braid_op_is_refused(op)) {
 		braid_op_refuse(op, op->status, op->loss);
 	} else if (ran && (op->kind <= BRAID_OP_WRITE ||
 			   !(repeats || op->flags & FI_READ))) {
@@ -146,7 +149,6 @@ bool braid_replay(struct braid_conn *conn, const struct braid_receipt *receipt)
 		place.cut = braid_min(place.cut, conn->doubt.refused);
 
 	braid_striped_resume(conn);
-	conn->next = NULL;
 	for (struct braid_op *op = conn->head; op; op = op->next) {
 		if (receipt->refused)
 			op->strikes = 0;
@@ -154,9 +156,8 @@ bool braid_replay(struct braid_conn *conn, const struct braid_receipt *receipt)
 			settle(conn, op, &place);
 		else if (lost_its_start(op))
 			braid_op_rewind(op);
-		if (!conn->next && op->stage != BRAID_OP_POSTED)
-			conn->next = op;
 	}
+	braid_queue_rewind(conn);
 	renumber(conn, receipt);
 	return true;
 }

@@ -401,7 +401,8 @@ static void play_one(enum fi_ep_type type, uint64_t seed)
 	config.lanes = type == FI_EP_DGRAM ? 0 : 1 + pick(4);
 	config.progress = pick(4) ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
 	config.no_desc = type == FI_EP_RDM && pick(2);
-	config.own_keys = config.no_desc && pick(2);
+	config.own_keys =
+		config.no_desc && (pick(2) || getenv("FI_BRAID_PIN_SIZE"));
 	play.resumes =
 		type != FI_EP_DGRAM && strcmp(play.profile, "iwarp") != 0;
 	play.settles =
@@ -449,7 +450,13 @@ static void msg(void)
 
 static void rdm(void)
 {
-	play_share(FI_EP_RDM, 45);
+	play_share(FI_EP_RDM, 35);
+}
+
+static void rdm_listed(void)
+{
+	bed_set("FI_BRAID_PIN_SIZE", 64 * FX_MIB);
+	play_share(FI_EP_RDM, 10);
 }
 
 static void dgram(void)
@@ -460,6 +467,7 @@ static void dgram(void)
 static const struct fx_case cases[] = {
 	FX_CASE(msg),
 	FX_CASE(rdm),
+	FX_CASE(rdm_listed),
 	FX_CASE(dgram),
 };
 

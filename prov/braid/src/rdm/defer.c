@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The queue of a connection's deferred requests. */
+#include "rdm/defer.h"
+
+#include "util/iov.h"
+
+struct deferred {
+	struct braid_list entry;
+	struct braid_request request;
+	struct iovec iov[BRAID_IOV_LIMIT];
+	void *descs[BRAID_IOV_LIMIT];
+	struct braid_atomic atomic;
+	char bytes[]; /* an inject's, and then those that it compares */
+};
+
+/* Makes a vector one element, at `to`, with the same bytes. */
+static char *keep_bytes(char *to, struct iovec *iov, size_t *count)
+{
+	size_t len = braid_iov_len(iov, *count);
+
+	if (*count) {
+		braid_iov_gather(to, iov, *count, 0, len);
+		*iov = (struct iovec){ to, len };
+		*count = 1;
+	}
+	return to + len;
+}
+
+static void copy(struct deferred *deferred, const struct braid_request *request)
+{
+	struct braid_vector *compare = &deferred->atomic.compare;
+
+	deferred->request = *request;
+	deferred->request.flags &= ~FI_MORE;
+	deferred->request.iov = deferred->iov;
+	deferred->request.desc = deferred->descs;
+	for (size_t i = 0; i < request->count; i++) {
+		deferred->iov[i] = request->iov[i];
+		deferred->descs[i] = braid_request_mr(request, i);
+	}
+	if (request->atomic) {
+		deferred->atomic = *request->atomic;
+		deferred->request.atomic = &deferred->atomic;
+	}
+	if (!(request->flags & FI_INJECT))
+		return;
+	deferred->request.desc = NULL;
+	keep_bytes(keep_bytes(deferred->bytes, deferred->iov,
+			      &deferred->request.count),
+		   compare->iov, &compare->count);
+}
+
+ssize_t braid_defer(struct braid_rdm_conn *conn,
+		    const struct braid_request *request)
+{
+	size_t kept = request->flags & FI_INJECT
+			      ? request->len * (request->atomic ? 2 : 1)
+			      : 0;
+	struct deferred *deferred = calloc(1, sizeof(*deferred) + kept);
+
+	if (!deferred)
+		return braid_refuse(FI_ENOMEM, "no memory to queue a request");
+	copy(deferred, request);
+	braid_list_add(&conn->deferred, &deferred->entry);
+	conn->deferred_count++;
+	conn->base.waits |= BRAID_WAIT_PEER;
+	braid_rdm_conn_note_debt(conn);
+	return 0;
+}
+
+static const struct braid_request *first(const struct braid_rdm_conn *conn)
+{
+	return &container_of(conn->deferred.next, struct deferred, entry)
+			->request;
+}
+
+/* Without an error, it has started. */
+static void drop_first(struct braid_rdm_conn *conn,
+		       const struct braid_error *error)
+{
+	if (error)
+		braid_ep_sent(&conn->rdm->ep, first(conn)->context,
+			      first(conn)->flags, error);
+	free(container_of(braid_list_pop(&conn->deferred), struct deferred,
+			  entry));
+	conn->deferred_count--;
+	braid_rdm_conn_gate(conn);
+	braid_rdm_conn_note_debt(conn);
+}
+
+/* A fence waits for the queue to be empty, so that is brought up to date. */
+void braid_deferred_start(struct braid_rdm_conn *conn)
+{
+	struct braid_error error;
+
+	braid_queue_complete(&conn->base);
+	while (conn->deferred_count && !braid_conn_has_failed(&conn->base)) {
+		ssize_t ret = braid_rdm_start(conn, first(conn));
+
+		if (ret == -FI_EAGAIN)
+			braid_conn_retry(&conn->base);
+		if (ret == -FI_EAGAIN || ret == BRAID_RDM_LATER)
+			return;
+		if (ret)
+			braid_error_format(
+				&error, (int)ret,
+				"a queued request could not start: %s",
+				fi_strerror((int)-ret));
+		drop_first(conn, ret ? &error : NULL);
+	}
+}
+
+void braid_deferred_fail(struct braid_rdm_conn *conn,
+			 const struct braid_error *error)
+{
+	while (conn->deferred_count)
+		drop_first(conn, error);
+}

@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* Looks keys up in a peer's directory, and tells it of counted accesses. */
+#include "rdm/keys.h"
+
+#include "transport/ctrl.h"
+
+#define MOST_KEYS 1024 /* of one peer; beyond them the oldest is forgotten */
+/* A key that is not listed may be used again for a region that is. */
+#define UNLISTED_USES 1024
+
+static void forget(struct braid_rdm_conn *conn, struct braid_key *key)
+{
+	braid_map_del(&conn->keys, &key->node);
+	braid_list_del(&key->known);
+	braid_list_del(&key->unasked);
+	braid_list_del(&key->uncounted);
+	free(key);
+}
+
+static void ask(struct braid_rdm_conn *conn, struct braid_key *key)
+{
+	key->unknown = true;
+	key->listing.flags = 0;
+	braid_list_add(&conn->unasked, &key->unasked);
+	braid_conn_schedule(&conn->base, 0);
+}
+
+static struct braid_key *find_or_ask(struct braid_rdm_conn *conn,
+				     uint64_t value)
+{
+	struct braid_key *key = braid_key_find(conn, value);
+
+	if (key)
+		return key;
+	if (conn->keys.count >= MOST_KEYS) {
+		key = container_of(conn->known.next, struct braid_key, known);
+		if (!key->unknown && !braid_list_linked(&key->uncounted))
+			forget(conn, key);
+	}
+	key = calloc(1, sizeof(*key));
+	if (!key)
+		return NULL;
+	braid_list_init(&key->uncounted);
+	braid_list_add(&conn->known, &key->known);
+	braid_map_add(&conn->keys, &key->node, value);
+	ask(conn, key);
+	return key;
+}
+
+/* A look-up that is lost with its lane is posted again. */
+static bool look_up_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(ctrl->conn);
+	struct braid_key *key = braid_key_find(conn, ctrl->key);
+
+	if (wc->status != IBV_WC_SUCCESS) {
+		ask(conn, key);
+		return false;
+	}
+	braid_bucket_find(&ctrl->bucket, ctrl->key, &key->listing);
+	key->unknown = false;
+	key->fresh = true;
+	key->uses_left = UNLISTED_USES;
+	return false;
+}
+
+static void post_look_ups(struct braid_rdm_conn *conn)
+{
+	static const struct braid_ctrl_kind kind = { false, look_up_done };
+	const struct braid_cm_data *remote = &conn->base.cm.remote;
+	struct braid_ctrl *ctrl;
+
+	while (!braid_list_empty(&conn->unasked) &&
+	       (ctrl = braid_ctrl_get(conn->base.ordered, &kind))) {
+		uint64_t key = container_of(braid_list_pop(&conn->unasked),
+					    struct braid_key, unasked)
+				       ->node.key;
+		struct ibv_sge sge = { (uintptr_t)&ctrl->bucket,
+				       sizeof(ctrl->bucket), ctrl->lkey };
+		struct ibv_send_wr wr = {
+			.sg_list = &sge,
+			.num_sge = 1,
+			.opcode = IBV_WR_RDMA_READ,
+			.wr.rdma = { remote->addr + braid_bucket_offset(key),
+				     remote->key },
+		};
+
+		ctrl->key = key;
+		braid_ctrl_post(ctrl, &wr);
+	}
+}
+
+/* What a fresh listing does not allow, the peer's software answers for. */
+ssize_t braid_key_resolve(struct braid_rdm_conn *conn,
+			  const struct braid_request *request,
+			  struct braid_key **out)
+{
+	struct braid_key *key;
+
+	if (conn->base.state == BRAID_CONN_CONNECTING)
+		return BRAID_RDM_LATER;
+	if (!request->len ||
+	    !braid_rdm_peer_has(conn, BRAID_FEATURE_DIRECTORY) ||
+	    !conn->base.cm.resumes)
+		return 0;
+	key = find_or_ask(conn, request->key);
+	if (!key)
+		return braid_refuse(FI_ENOMEM, "no memory for a peer's key");
+	if (braid_key_serves(key, request->flags & FI_READ, request->addr,
+			     request->len)) {
+		*out = key;
+		return 0;
+	}
+	if (key->unknown)
+		return BRAID_RDM_LATER;
+	if (!key->fresh && (key->listing.flags || !key->uses_left)) {
+		ask(conn, key);
+		return BRAID_RDM_LATER;
+	}
+	key->fresh = false;
+	key->uses_left -= !key->listing.flags;
+	return 0;
+}
+
+bool braid_key_aim(struct braid_conn *base, struct braid_op *op)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+	struct braid_key *key = find_or_ask(conn, op->key);
+	bool same;
+
+	if (!key)
+		braid_conn_retry(base);
+	if (!key || key->unknown)
+		return false;
+	same = braid_key_iova(key, op->addr) == op->striped.remote.pieces->addr;
+	if (op->aim == BRAID_AIM_REFUSED && same && key->listing.flags) {
+		op->aim = BRAID_AIM_CHECKING;
+		ask(conn, key);
+		return false;
+	}
+	if (!braid_key_serves(key, op->kind == BRAID_OP_READ, op->addr,
+			      op->striped.len) ||
+	    (op->aim == BRAID_AIM_CHECKING && same)) {
+		braid_op_refuse(op, IBV_WC_REM_ACCESS_ERR, FI_BRAID_CAUSE_NONE);
+		return true;
+	}
+	op->aim = BRAID_AIM_TRUSTED;
+	braid_op_aim(op, braid_key_iova(key, op->addr), key->listing.rkey);
+	return true;
+}
+
+/* What comes while a COUNT is under way shares the next. */
+void braid_key_count_soon(struct braid_rdm_conn *conn, struct braid_key *key)
+{
+	if (braid_list_linked(&key->uncounted))
+		return;
+	braid_list_add(&conn->uncounted, &key->uncounted);
+	if (conn->counts_under_way)
+		braid_rdm_conn_note_debt(conn);
+	else
+		braid_conn_schedule(&conn->base, 0);
+}
+
+static void count_sent(struct braid_op *op, const struct braid_error *error)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
+
+	conn->counts_under_way--;
+	braid_conn_schedule(&conn->base, 0);
+}
+
+static struct braid_packet count_of_key(uint64_t key, uint64_t writes,
+					uint64_t reads)
+{
+	return (struct braid_packet){ .type = BRAID_PACKET_COUNT,
+				      .id = (uint32_t)writes,
+				      .reads = reads,
+				      .key = key };
+}
+
+/* The target may overwrite what it has heard to be read. */
+static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
+{
+	struct braid_packet count =
+		count_of_key(key->node.key, key->due[0], key->due[1]);
+	char *unused;
+	struct braid_op *op = braid_packet_load(conn, &count, &unused);
+
+	if (!op)
+		return false;
+	op->flags |= key->due[1] ? FI_FENCE : 0;
+	op->key = key->node.key;
+	op->finish = count_sent;
+	key->due[0] = key->due[1] = 0;
+	conn->counts_under_way++;
+	braid_list_del(&key->uncounted);
+	braid_conn_submit(&conn->base, op);
+	return true;
+}
+
+/* The COUNT that has a failed access comes after it, and so has not arrived. */
+void braid_key_missed(struct braid_conn *base, struct braid_op *op)
+{
+	bool read = op->kind == BRAID_OP_READ;
+	struct braid_op *later = op->next;
+	struct braid_packet count;
+
+	if (!op->counted)
+		return;
+	op->counted = false;
+	while (later && (later->finish != count_sent || later->key != op->key))
+		later = later->next;
+	if (!later) {
+		braid_key_find(braid_rdm_conn_of(base), op->key)->due[read]--;
+		return;
+	}
+	braid_packet_decode(&count, later->data, later->striped.len);
+	count = count_of_key(op->key, count.id - !read, count.reads - read);
+	braid_packet_encode(&count, later->data);
+}
+
+void braid_keys_progress(struct braid_rdm_conn *conn)
+{
+	bool idle = !conn->counts_under_way;
+
+	post_look_ups(conn);
+	while (idle && !braid_list_empty(&conn->uncounted) &&
+	       !braid_conn_has_failed(&conn->base) &&
+	       send_count(conn, container_of(conn->uncounted.next,
+					     struct braid_key, uncounted)))
+		;
+	braid_rdm_conn_note_debt(conn);
+}
+
+void braid_keys_drop(struct braid_rdm_conn *conn)
+{
+	while (!braid_list_empty(&conn->known))
+		forget(conn,
+		       container_of(conn->known.next, struct braid_key, known));
+	braid_map_fini(&conn->keys);
+	braid_rdm_conn_note_debt(conn);
+}
