@@ -276,7 +276,7 @@ void braid_rndv_progress(struct braid_conn *conn)
 	if (!rndv->takes_acks || !braid_conn_is_open(conn))
 		return;
 
-	/* A new lane may bring an old acknowledgement, which must not stall it. */
+	/* An old acknowledgement on a new lane must not stall it. */
 	post_ack_receives(conn);
 
 	/* Without a side lane, the acknowledgement is a silent WRITE. */

@@ -72,7 +72,7 @@ static BRAID_INLINE void braid_key_use(struct braid_rdm_conn *conn,
  */
 ssize_t braid_key_resolve(struct braid_rdm_conn *conn,
 			  const struct braid_request *request,
-			  struct braid_key **key);
+			  struct braid_key **out);
 
 /* These two serve struct braid_conn_ops. */
 bool braid_key_aim(struct braid_conn *base, struct braid_op *op);

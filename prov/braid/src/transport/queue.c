@@ -418,7 +418,8 @@ static bool has_succeeded(const struct braid_conn *conn,
 {
 	static_assert(!BRAID_OP_POSTED && !IBV_WC_SUCCESS, "tested as zero");
 
-	return !(op->stage | op->status | op->waits) &&
+	return !((unsigned int)op->stage | (unsigned int)op->status |
+		 op->waits) &&
 	       (op->flushes ? conn->flush.placed : conn->ordered->reaped) >=
 		       op->seq;
 }
