@@ -128,8 +128,8 @@ static BRAID_INLINE bool post_full(struct fid_ep *fid, enum braid_call call,
 	if (braid_unlikely(!try_start(ep, request, ret)))
 		return false;
 
-	/* Taking a message, a flush or a count may give a connection work. */
-	if (request->kind & (FI_RECV | FI_RMA))
+	/* Taking a message, or a flush, may have given a connection work. */
+	if (request->kind & (FI_RECV | FI_WRITE))
 		braid_worker_run(ep->worker);
 	braid_lock_leave(&ep->worker->lock);
 	return true;

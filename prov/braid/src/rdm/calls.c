@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The call forms of RDM endpoints, for what is one request on a connection. */
 #include "api/forms.h"
-#include "rdm/defer.h"
 #include "rdm/eager.h"
-#include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
@@ -100,16 +98,12 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	bool flushes = !read && request->flags & FI_DELIVERY_COMPLETE;
 	void *buf = request->iov->iov_base;
 	const struct braid_mr *mr = NULL;
-	struct braid_key *key = NULL;
 	struct braid_op *op;
 	struct ibv_sge sge;
 
 	if (request->count != 1 || request->len - 1 >= rdm->rma_limit ||
-	    request->flags & FI_REMOTE_CQ_DATA)
-		return false;
-	if (request->key >= rdm->hw_keys &&
-	    (request->brief || !(key = braid_key_find(conn, request->key)) ||
-	     !braid_key_serves(key, read, request->addr, request->len)))
+	    request->flags & FI_REMOTE_CQ_DATA ||
+	    !braid_key_is_hardware(request->key))
 		return false;
 	if (request->brief && flushes && !braid_conn_has_batch(&conn->base))
 		return false;
@@ -133,12 +127,8 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	} else {
 		braid_copy(braid_ptr(sge.addr), buf, request->len);
 	}
-	op->request.wr.rdma.remote_addr =
-		key ? braid_key_iova(key, request->addr) : request->addr;
-	op->request.wr.rdma.rkey =
-		key ? key->listing.rkey : (uint32_t)request->key;
-	if (key)
-		braid_key_use(conn, key, op, read, request->addr);
+	op->request.wr.rdma.remote_addr = request->addr;
+	op->request.wr.rdma.rkey = (uint32_t)request->key;
 	braid_op_describe(
 		&conn->base, op, read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
 		sge, read || (!flushes && is_awaited(request, request->len)));
@@ -244,28 +234,6 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	}
 	braid_match_post(matcher, &receive->posted);
 	return true;
-}
-
-ssize_t braid_rdm_transmit(struct braid_ep *ep,
-			   const struct braid_request *request)
-{
-	struct braid_rdm_conn *conn;
-	ssize_t ret =
-		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
-
-	if (ret)
-		return ret;
-	/* Reaping a slot saves an inject from waiting for the backstop. */
-	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
-		braid_worker_poll(ep->worker);
-	if ((size_t)((int)conn->base.size - conn->base.credits) +
-		    conn->deferred_count >=
-	    ep->tx.size)
-		return -FI_EAGAIN;
-	ret = conn->deferred_count ? BRAID_RDM_LATER
-				   : braid_rdm_start(conn, request);
-	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
 
 struct braid_calls braid_rdm_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };

@@ -59,17 +59,25 @@ static void on_synced(struct braid_conn *base)
 	braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
 }
 
-static void on_progress(struct braid_conn *base)
+static BRAID_NOINLINE void send_what_is_due(struct braid_rdm_conn *conn)
 {
-	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
-
 	if (conn->acks_due)
 		braid_ack_send(conn, BRAID_REPLY_OK);
 	if (conn->deferred_count)
 		braid_deferred_start(conn);
 	if (conn->keys.count)
 		braid_keys_progress(conn);
-	braid_rdm_send_waiting(base);
+	braid_rdm_send_waiting(&conn->base);
+}
+
+static void on_progress(struct braid_conn *base)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+
+	if (conn->acks_due | conn->deferred_count | conn->keys.count)
+		send_what_is_due(conn);
+	else
+		braid_rdm_send_waiting(base);
 }
 
 static bool expects(struct braid_conn *base)

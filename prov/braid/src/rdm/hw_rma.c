@@ -63,8 +63,10 @@ static int prepare_local(struct braid_transfer *transfer,
 }
 
 /* With a key from the directory, braid_key_aim() has the last word. */
-static void submit(struct braid_rdm_conn *conn, struct braid_op *op,
-		   const struct braid_request *request, struct braid_key *key)
+static BRAID_INLINE void submit(struct braid_rdm_conn *conn,
+				struct braid_op *op,
+				const struct braid_request *request,
+				struct braid_key *key)
 {
 	braid_op_aim(op, request->addr, (uint32_t)request->key);
 	if (key)

@@ -99,9 +99,7 @@ ssize_t braid_key_resolve(struct braid_rdm_conn *conn,
 
 	if (conn->base.state == BRAID_CONN_CONNECTING)
 		return BRAID_RDM_LATER;
-	if (!request->len ||
-	    !braid_rdm_peer_has(conn, BRAID_FEATURE_DIRECTORY) ||
-	    !conn->base.cm.resumes)
+	if (!request->len || !conn->base.cm.resumes)
 		return 0;
 	key = find_or_ask(conn, request->key);
 	if (!key)

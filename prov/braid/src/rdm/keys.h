@@ -66,6 +66,13 @@ static BRAID_INLINE void braid_key_use(struct braid_rdm_conn *conn,
 		braid_key_count_soon(conn, key);
 }
 
+static BRAID_INLINE bool braid_keys_may_be_listed(
+	const struct braid_rdm_conn *conn)
+{
+	return conn->base.state == BRAID_CONN_CONNECTING ||
+	       braid_rdm_peer_has(conn, BRAID_FEATURE_DIRECTORY);
+}
+
 /*
  * Finds the key by which the device can do a request, or NULL if the peer's
  * software must.  Returns 0, BRAID_RDM_LATER or an error.

@@ -174,11 +174,11 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 {
 	conn->base.waits &= ~BRAID_WAIT_PEER;
-	if (conn->deferred_count)
-		braid_conn_schedule(&conn->base, 0);
-	if (conn->paused || conn->deferred_count ||
+	if (conn->paused ||
 	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
 		conn->base.waits |= BRAID_WAIT_PEER;
+	if (braid_unlikely(conn->deferred_count))
+		braid_conn_schedule(&conn->base, BRAID_WAIT_PEER);
 }
 
 /* Counts an operation that the peer's software must answer, in or out. */
@@ -259,11 +259,11 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 void braid_rdm_prefix(struct braid_rdm_conn *conn,
 		      const struct braid_packet *packet);
 
-/* calls.c */
+/* send.c */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
 
-/* send.c.  This result says that something under way must end first. */
+/* This result says that something under way must end first. */
 #define BRAID_RDM_LATER 1
 ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 			const struct braid_request *request);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, and the RMA and atomics that the target's software carries out. */
 #include "rdm/ack.h"
+#include "rdm/defer.h"
 #include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -268,8 +269,9 @@ static ssize_t send_message(struct braid_rdm_conn *conn,
 	return send_eager(conn, request, false);
 }
 
-static bool must_wait(struct braid_rdm_conn *conn,
-		      const struct braid_request *request, bool by_device)
+static BRAID_INLINE bool must_wait(struct braid_rdm_conn *conn,
+				   const struct braid_request *request,
+				   bool by_device)
 {
 	struct braid_conn *base = &conn->base;
 
@@ -282,8 +284,8 @@ static bool must_wait(struct braid_rdm_conn *conn,
 	       (by_device ? conn->awaiting_rma : conn->awaiting_large_rma);
 }
 
-ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
-			const struct braid_request *request)
+static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
+				  const struct braid_request *request)
 {
 	bool by_device =
 		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
@@ -293,17 +295,47 @@ ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 	/* A key is looked up only for a request that could start otherwise. */
 	if (must_wait(conn, request, by_device))
 		return BRAID_RDM_LATER;
-	if (request->flags & FI_RMA && !by_device &&
-	    (ret = braid_key_resolve(conn, request, &key)))
-		return ret;
-	if (key && must_wait(conn, request, true))
-		return BRAID_RDM_LATER;
 	if (request->flags & FI_SEND)
 		return send_message(conn, request);
+	if (request->flags & FI_RMA && !by_device &&
+	    braid_keys_may_be_listed(conn)) {
+		ret = braid_key_resolve(conn, request, &key);
+		if (ret)
+			return ret;
+		if (key && must_wait(conn, request, true))
+			return BRAID_RDM_LATER;
+	}
 	if ((by_device || key) &&
 	    (ret = braid_rdm_hw_rma(conn, request, key)) != -FI_ENOKEY)
 		return ret;
 	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);
 	return ask_status(conn, request);
+}
+
+ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
+			const struct braid_request *request)
+{
+	return start(conn, request);
+}
+
+ssize_t braid_rdm_transmit(struct braid_ep *ep,
+			   const struct braid_request *request)
+{
+	struct braid_rdm_conn *conn;
+	ssize_t ret =
+		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
+
+	if (ret)
+		return ret;
+	/* Reaping a slot saves an inject from waiting for the backstop. */
+	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
+	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
+		braid_worker_poll(ep->worker);
+	if ((size_t)((int)conn->base.size - conn->base.credits) +
+		    conn->deferred_count >=
+	    ep->tx.size)
+		return -FI_EAGAIN;
+	ret = conn->deferred_count ? BRAID_RDM_LATER : start(conn, request);
+	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }

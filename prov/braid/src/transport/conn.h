@@ -173,6 +173,7 @@ struct braid_conn {
 	unsigned int fruitless; /* new lanes in a row that carried nothing */
 	uint32_t packets; /* that its lost lanes had taken */
 	bool packets_unknown;
+	bool stripes_refused; /* one of `striped_ops` may have to be wound up */
 
 	struct braid_error fault; /* why the worker failed or suspended it */
 	bool blames_request; /* `fault` is one request's, and no other's */

@@ -164,6 +164,7 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 {
 	struct ibv_send_wr *wr = &op->request;
 	size_t len = op->bare ? 0 : op->striped.len;
+	bool message = braid_op_is_message(op);
 
 	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size)
 		return false;
@@ -172,12 +173,11 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	wr->send_flags = send_flags(conn, op, len);
 	describe(op, wr);
 	braid_op_number(conn->ordered, op, len,
-			braid_lane_packets(conn->ordered, len),
-			braid_op_is_message(op));
+			braid_lane_packets(conn->ordered, len), message);
 	enter(op, BRAID_OP_POSTED);
 	if (op->flushes)
 		conn->waits |= BRAID_WAIT_FLUSH;
-	if (!len && braid_op_is_message(op) && !op->doubted)
+	if (!len && message && !op->doubted)
 		conn->empty_requests++;
 	if (++chain->count == CHAIN)
 		post_chain(conn, chain);
@@ -354,7 +354,7 @@ static bool start(struct braid_conn *conn, struct braid_op *op,
 }
 
 /* Whether an operation needs no request: it is settled, or has been refused. */
-static bool passes(struct braid_conn *conn, struct braid_op *op)
+static BRAID_COLD bool passes(struct braid_conn *conn, struct braid_op *op)
 {
 	if (op->stage == BRAID_OP_POSTED)
 		return true;
@@ -369,7 +369,7 @@ static bool passes(struct braid_conn *conn, struct braid_op *op)
 static bool advance(struct braid_conn *conn, struct braid_op *op,
 		    struct chain *chain)
 {
-	if (op->flags & BRAID_OP_BY_KEY && !op->bare &&
+	if (braid_unlikely(op->flags & BRAID_OP_BY_KEY) && !op->bare &&
 	    op->stage != BRAID_OP_POSTED && !conn->ops->aim(conn, op))
 		return false;
 	if (braid_unlikely(op->doubted || op->stage == BRAID_OP_POSTED) &&

@@ -45,6 +45,7 @@ static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 	     (wc->status == IBV_WC_RETRY_EXC_ERR &&
 	      ctrl->lane == ctrl->conn->ordered)))
 		striped->status = wc->status;
+	ctrl->conn->stripes_refused |= braid_blames_request(striped->status);
 	braid_list_add(&ctrl->lane->lost, &ctrl->entry);
 	return true;
 }
@@ -190,25 +191,30 @@ static void drop_stripes(struct braid_striped *striped)
 }
 
 /* A transfer that is refused ends when nothing of it can land any more. */
-static BRAID_COLD void wind_up(struct braid_conn *conn,
-			       struct braid_striped *striped)
+static BRAID_COLD void wind_up_refused(struct braid_conn *conn)
 {
-	drop_stripes(striped);
-	flush_dirty_lanes(conn, striped);
-	finish_if_done(conn, striped);
+	conn->stripes_refused = false;
+	braid_list_for_each_safe(pos, &conn->striped_ops) {
+		struct braid_striped *striped = striped_of(pos);
+
+		if (!braid_blames_request(striped->status))
+			continue;
+		conn->stripes_refused = true;
+		drop_stripes(striped);
+		flush_dirty_lanes(conn, striped);
+		finish_if_done(conn, striped);
+	}
 }
 
 void braid_striped_schedule(struct braid_conn *conn)
 {
 	bool room = true;
 
-	braid_list_for_each_safe(pos, &conn->striped_ops) {
+	if (conn->stripes_refused)
+		wind_up_refused(conn);
+	braid_list_for_each(pos, &conn->striped_ops) {
 		struct braid_striped *striped = striped_of(pos);
 
-		if (braid_unlikely(braid_blames_request(striped->status))) {
-			wind_up(conn, striped);
-			continue;
-		}
 		while (room && has_stripes(striped) &&
 		       striped->barrier <= conn->flush.placed)
 			room = schedule_next(conn, striped);
