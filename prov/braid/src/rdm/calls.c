@@ -1,9 +1,32 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The call forms of RDM endpoints, for what is one request on a connection. */
 #include "api/forms.h"
+#include "rdm/defer.h"
 #include "rdm/eager.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
+
+ssize_t braid_rdm_transmit(struct braid_ep *ep,
+			   const struct braid_request *request)
+{
+	struct braid_rdm_conn *conn;
+	ssize_t ret =
+		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
+
+	if (ret)
+		return ret;
+	/* Reaping a slot saves an inject from waiting for the backstop. */
+	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
+	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
+		braid_worker_poll(ep->worker);
+	if ((size_t)((int)conn->base.size - conn->base.credits) +
+		    conn->deferred_count >=
+	    ep->tx.size)
+		return -FI_EAGAIN;
+	ret = conn->deferred_count ? BRAID_RDM_LATER
+				   : braid_rdm_start(conn, request);
+	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
+}
 
 /* Longer transmits may need a bounce buffer and memcpy(). */
 static BRAID_INLINE size_t brief_limit(uint64_t kind)

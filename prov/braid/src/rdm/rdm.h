@@ -259,11 +259,11 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 void braid_rdm_prefix(struct braid_rdm_conn *conn,
 		      const struct braid_packet *packet);
 
-/* send.c */
+/* calls.c: any request, which it starts or defers. */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request);
 
-/* This result says that something under way must end first. */
+/* send.c.  This result says that something under way must end first. */
 #define BRAID_RDM_LATER 1
 ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 			const struct braid_request *request);

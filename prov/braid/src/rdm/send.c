@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, and the RMA and atomics that the target's software carries out. */
 #include "rdm/ack.h"
-#include "rdm/defer.h"
 #include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -284,8 +283,8 @@ static BRAID_INLINE bool must_wait(struct braid_rdm_conn *conn,
 	       (by_device ? conn->awaiting_rma : conn->awaiting_large_rma);
 }
 
-static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
-				  const struct braid_request *request)
+ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
+			const struct braid_request *request)
 {
 	bool by_device =
 		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
@@ -311,31 +310,4 @@ static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
 	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);
 	return ask_status(conn, request);
-}
-
-ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
-			const struct braid_request *request)
-{
-	return start(conn, request);
-}
-
-ssize_t braid_rdm_transmit(struct braid_ep *ep,
-			   const struct braid_request *request)
-{
-	struct braid_rdm_conn *conn;
-	ssize_t ret =
-		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
-
-	if (ret)
-		return ret;
-	/* Reaping a slot saves an inject from waiting for the backstop. */
-	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
-		braid_worker_poll(ep->worker);
-	if ((size_t)((int)conn->base.size - conn->base.credits) +
-		    conn->deferred_count >=
-	    ep->tx.size)
-		return -FI_EAGAIN;
-	ret = conn->deferred_count ? BRAID_RDM_LATER : start(conn, request);
-	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
