@@ -127,7 +127,9 @@ int ibv_query_device(struct ibv_context *context,
 		.max_pd = 65536,
 		.max_qp_rd_atom = profile->max_rd_atom,
 		.max_qp_init_rd_atom = profile->max_rd_atom,
-		.atomic_cap = profile->iwarp ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
+		.atomic_cap = profile->iwarp || profile->no_atomics
+				      ? IBV_ATOMIC_NONE
+				      : IBV_ATOMIC_HCA,
 		.max_mw = profile->windows ? 65536 : 0,
 		.max_ah = profile->iwarp ? 0 : 65536,
 		.max_srq = profile->no_srq ? 0 : 65536,

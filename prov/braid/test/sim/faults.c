@@ -136,6 +136,14 @@ bool sim_place_late(uint32_t qp_num, unsigned int ms)
 	return qp != NULL;
 }
 
+void sim_set_atomic_window(unsigned int us)
+{
+	SIM_LOCKED;
+
+	sim.faults.atomic_window_us = us;
+	sim.stirred = true;
+}
+
 bool sim_break_qp(uint32_t qp_num, enum sim_break how)
 {
 	SIM_LOCKED;

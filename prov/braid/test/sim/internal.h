@@ -27,11 +27,12 @@
 
 struct sim_profile {
 	const char *name;
-	bool infiniband, iwarp, windows, migration, no_srq;
+	bool infiniband, iwarp, windows, migration, no_srq, no_atomics;
 	uint8_t ports;
 	enum ibv_mtu mtu;
 	int max_cqe, max_wr, max_sge, max_rd_atom;
 	uint32_t max_inline, vendor_id;
+	unsigned int atomic_window_us;
 	bool flushes_all; /* even the unsignalled requests that have succeeded
 			   */
 	bool claims_windows; /* but has no calls for them */
@@ -140,6 +141,12 @@ struct sim_ah {
 	struct ibv_ah_attr attr;
 };
 
+/* An atomic that has read its word and has yet to write it. */
+struct sim_open_atomic {
+	const void *word; /* NULL if there is none */
+	uint64_t value, since;
+};
+
 struct sim_qp {
 	struct ibv_qp ibv; /* its state is what the user last set */
 	struct braid_list entry;
@@ -156,6 +163,7 @@ struct sim_qp {
 	uint32_t packets_sent, packets_taken;
 	uint32_t peer_ece, ece; /* options: as set, and as agreed */
 	uint64_t give_up; /* when the first waiting request times out, or 0 */
+	struct sim_open_atomic atomic; /* of the first waiting request */
 	struct sim_rq own_rq, *rq;
 
 	enum sim_break broken;
@@ -174,7 +182,7 @@ extern struct sim_world {
 	bool stirred; /* something may have become possible */
 
 	struct sim_faults {
-		uint64_t retry_us, jitter_us, jitter_state;
+		uint64_t retry_us, jitter_us, jitter_state, atomic_window_us;
 		unsigned int cm_skip, cm_lose;
 		unsigned int cm_until_failure; /* 0: none is to come */
 		bool fails_sender;
@@ -322,6 +330,9 @@ void sim_free_wqes(struct braid_list *wqes);
 
 /* Not a status: the request found no receive, and nothing has happened. */
 #define SIM_NOT_READY ((enum ibv_wc_status)100)
+
+/* Nor is this: an atomic waits for the end of its own window, or another's. */
+#define SIM_IN_WINDOW ((enum ibv_wc_status)101)
 
 enum ibv_wc_status sim_transfer(struct sim_qp *qp, struct sim_qp *peer,
 				const struct sim_wqe *wqe);

@@ -129,6 +129,8 @@ static enum ibv_wc_status attempt(struct sim_qp *qp, const struct sim_wqe *wqe)
 	sim.stirred |= peer->muted;
 	peer->muted = false;
 	status = sim_transfer(qp, peer, wqe);
+	if (status == SIM_IN_WINDOW)
+		return SIM_NOT_READY;
 	if (status != SIM_NOT_READY)
 		return status;
 	if (sim.profile->iwarp) {

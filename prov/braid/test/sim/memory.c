@@ -68,6 +68,11 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
+static bool lacks_atomics(unsigned int access)
+{
+	return access & IBV_ACCESS_REMOTE_ATOMIC && sim.profile->no_atomics;
+}
+
 static int check_region(char *addr, size_t length, unsigned int access)
 {
 	size_t lead = (uintptr_t)addr % (size_t)getpagesize();
@@ -75,7 +80,7 @@ static int check_region(char *addr, size_t length, unsigned int access)
 	if (!length || length > SIZE_MAX / 2 ||
 	    (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE)))
 		return EINVAL;
-	if (access & IBV_ACCESS_ON_DEMAND)
+	if (access & IBV_ACCESS_ON_DEMAND || lacks_atomics(access))
 		return EOPNOTSUPP;
 	return msync(addr - lead, lead + length, MS_ASYNC) ? EFAULT : 0;
 }
@@ -222,7 +227,8 @@ enum ibv_wc_status sim_apply_bind(struct sim_qp *qp,
 	if (info->mw_access_flags & REMOTE_CHANGE)
 		needs |= IBV_ACCESS_LOCAL_WRITE;
 	start = within(under, info->addr, info->length, needs);
-	if (!window || (info->length && !start))
+	if (!window || (info->length && !start) ||
+	    lacks_atomics(info->mw_access_flags))
 		return IBV_WC_MW_BIND_ERR;
 	unbind(window);
 	window->grant.rkey = wr->bind_mw.rkey;

@@ -45,7 +45,8 @@ static void check_opcode(const struct sim_qp *qp, const struct ibv_send_wr *wr)
 		break;
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
-		SIM_REQUIRE(!iwarp, "iWARP has no atomics");
+		SIM_REQUIRE(!iwarp && !sim.profile->no_atomics,
+			    "the device has no atomics");
 		SIM_REQUIRE(wr->num_sge == 1 && wr->sg_list->length == 8,
 			    "an atomic needs one SGE of 8 bytes");
 		/* fall through */
@@ -234,6 +235,9 @@ void sim_finish_send(struct sim_qp *qp, enum ibv_wc_status status)
 		wc.byte_len = (uint32_t)wqe->len;
 	braid_list_add(&qp->done, &wqe->entry);
 	qp->give_up = 0;
+	if (qp->atomic.word)
+		sim.stirred = true;
+	qp->atomic.word = NULL;
 	if (status || qp->signal_all || wqe->wr.send_flags & IBV_SEND_SIGNALED)
 		sim_complete(qp, &wc, wqe->serial, false);
 }

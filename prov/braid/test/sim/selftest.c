@@ -3,6 +3,7 @@
  */
 #include "../unit.h"
 
+#include <arpa/inet.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -14,6 +15,7 @@
 #define ACCESS                                                                 \
 	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |                    \
 	 IBV_ACCESS_REMOTE_READ)
+#define MINUTE_US 60000000
 
 /* Two connected QPs, with everything else in common. */
 static struct ibv_context *context;
@@ -22,6 +24,7 @@ static struct ibv_cq *cq;
 static struct ibv_mr *mr;
 static struct ibv_qp *qps[2];
 static uint64_t words[2];
+static unsigned int access_flags;
 
 static void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 {
@@ -36,13 +39,21 @@ static void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 				IBV_QP_MAX_QP_RD_ATOMIC,
 	};
 	struct ibv_qp_attr attr = { .port_num = 1,
-				    .qp_access_flags = ACCESS,
+				    .qp_access_flags = access_flags,
 				    .ah_attr = { .dlid = 101, .port_num = 1 },
 				    .dest_qp_num = peer->qp_num,
 				    .max_rd_atomic = 1,
 				    .max_dest_rd_atomic = 1,
 				    .timeout = 14 };
+	struct ibv_port_attr port;
 
+	assert_int_equal(ibv_query_port(context, 1, &port), 0);
+	if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		attr.ah_attr.is_global = 1;
+		attr.ah_attr.grh.sgid_index = 1; /* IPv4 on RoCE v2 */
+		inet_pton(AF_INET6, "::ffff:" SIM0_ADDR,
+			  &attr.ah_attr.grh.dgid);
+	}
 	while (attr.qp_state++ < IBV_QPS_RTS)
 		assert_int_equal(
 			ibv_modify_qp(qp, &attr,
@@ -50,26 +61,33 @@ static void connect_qp(struct ibv_qp *qp, const struct ibv_qp *peer)
 			0);
 }
 
-static int open_all(void **state)
+static void open_device(const char *profile, unsigned int atomic_access)
 {
 	struct ibv_qp_init_attr init = { .cap = { DEPTH, DEPTH, 1, 1, 4 },
 					 .qp_type = IBV_QPT_RC };
 	struct ibv_device **list;
 
-	sim_reset("ib");
+	sim_reset(profile);
+	access_flags = ACCESS | atomic_access;
 	list = ibv_get_device_list(NULL);
 	context = ibv_open_device(list[0]);
 	ibv_free_device_list(list);
 	pd = ibv_alloc_pd(context);
-	mr = ibv_reg_mr(pd, words, sizeof(words), ACCESS | IBV_ACCESS_MW_BIND);
+	mr = ibv_reg_mr(pd, words, sizeof(words),
+			access_flags | IBV_ACCESS_MW_BIND);
 	cq = ibv_create_cq(context, DEPTH - 1, NULL, NULL, 0);
 	init.send_cq = init.recv_cq = cq;
 	qps[0] = ibv_create_qp(pd, &init);
 	qps[1] = ibv_create_qp(pd, &init);
-	connect_qp(qps[0], qps[1]);
-	connect_qp(qps[1], qps[0]);
 	words[0] = 1;
 	words[1] = 0;
+}
+
+static int open_all(void **state)
+{
+	open_device("ib", IBV_ACCESS_REMOTE_ATOMIC);
+	connect_qp(qps[0], qps[1]);
+	connect_qp(qps[1], qps[0]);
 	return 0;
 }
 
@@ -139,6 +157,22 @@ static void destroy_busy_cq(void)
 	ibv_destroy_cq(cq);
 }
 
+static void expect_abort(void (*misuse)(void))
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+		signal(SIGABRT, SIG_DFL);
+		misuse();
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFSIGNALED(status));
+	assert_int_equal(WTERMSIG(status), SIGABRT);
+}
+
 static void misuses_abort(void **state)
 {
 	static void (*const misuses[])(void) = {
@@ -146,20 +180,8 @@ static void misuses_abort(void **state)
 		inline_too_much,    go_back_to_init, destroy_busy_cq,
 	};
 
-	for (size_t i = 0; i < count_of(misuses); i++) {
-		pid_t child = fork();
-		int status;
-
-		if (!child) {
-			setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
-			signal(SIGABRT, SIG_DFL);
-			misuses[i]();
-			_exit(0);
-		}
-		assert_int_equal(waitpid(child, &status, 0), child);
-		assert_true(WIFSIGNALED(status));
-		assert_int_equal(WTERMSIG(status), SIGABRT);
-	}
+	for (size_t i = 0; i < count_of(misuses); i++)
+		expect_abort(misuses[i]);
 }
 
 static void windows_grant_and_revoke(void **state)
@@ -218,6 +240,85 @@ static void error_state_stops_a_stale_write(void **state)
 	assert_int_equal(sim_writes_in_flight(), 0);
 }
 
+/* Acts on the second word, and fetches into the first. */
+static void post_atomic(struct ibv_qp *qp, enum ibv_wr_opcode opcode,
+			uint64_t compare_add)
+{
+	struct ibv_sge sge = { (uintptr_t)words, sizeof(*words), mr->lkey };
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = opcode,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.atomic = { (uintptr_t)&words[1], compare_add, 0, mr->rkey },
+	};
+
+	assert_int_equal(ibv_post_send(qp, &wr, &bad), 0);
+}
+
+static void lose_store(enum ibv_wr_opcode opcode, uint64_t compare_add)
+{
+	sim_set_atomic_window(MINUTE_US);
+	post_atomic(qps[0], opcode, compare_add);
+	words[1] = 7;
+	sim_set_atomic_window(0);
+	assert_int_equal(next_status(), IBV_WC_SUCCESS);
+	assert_int_equal(words[0], 0);
+	assert_int_equal(words[1], 0);
+}
+
+static void atomic_that_changes_nothing_undoes_a_store(void **state)
+{
+	lose_store(IBV_WR_ATOMIC_FETCH_AND_ADD, 0);
+	lose_store(IBV_WR_ATOMIC_CMP_AND_SWP, 99);
+}
+
+/* The older QP has the first turn when the window ends, and must pass it. */
+static void atomics_wait_for_each_other(void **state)
+{
+	sim_set_atomic_window(MINUTE_US);
+	post_atomic(qps[1], IBV_WR_ATOMIC_FETCH_AND_ADD, 1);
+	post_atomic(qps[0], IBV_WR_ATOMIC_FETCH_AND_ADD, 2);
+	sim_set_atomic_window(1000);
+	assert_int_equal(next_status(), IBV_WC_SUCCESS);
+	assert_int_equal(next_status(), IBV_WC_SUCCESS);
+	assert_int_equal(words[0], 1);
+	assert_int_equal(words[1], 3);
+}
+
+static void add_one(void)
+{
+	post_atomic(qps[0], IBV_WR_ATOMIC_FETCH_AND_ADD, 1);
+}
+
+static void qp_reaches_itself(void **state)
+{
+	static const char *const profiles[] = { "roce", "ib", "incoherent" };
+
+	for (size_t i = 0; i < count_of(profiles); i++) {
+		open_device(profiles[i], IBV_ACCESS_REMOTE_ATOMIC);
+		connect_qp(qps[0], qps[0]);
+		add_one();
+		assert_int_equal(next_status(), IBV_WC_SUCCESS);
+		assert_int_equal(words[1], 1);
+		assert_int_equal(close_all(state), 0);
+	}
+}
+
+static void device_without_atomics_refuses_them(void **state)
+{
+	struct ibv_device_attr attr;
+
+	open_device("no-atomics", 0);
+	connect_qp(qps[0], qps[0]);
+	assert_int_equal(ibv_query_device(context, &attr), 0);
+	assert_int_equal(attr.atomic_cap, IBV_ATOMIC_NONE);
+	assert_null(ibv_reg_mr(pd, words, sizeof(words),
+			       ACCESS | IBV_ACCESS_REMOTE_ATOMIC));
+	expect_abort(add_one);
+	assert_int_equal(close_all(state), 0);
+}
+
 #define WITH_QPS(test)                                                         \
 	cmocka_unit_test_setup_teardown(test, open_all, close_all)
 
@@ -229,6 +330,10 @@ int main(void)
 		WITH_QPS(read_places_a_late_write),
 		WITH_QPS(stale_write_lands),
 		WITH_QPS(error_state_stops_a_stale_write),
+		WITH_QPS(atomic_that_changes_nothing_undoes_a_store),
+		WITH_QPS(atomics_wait_for_each_other),
+		cmocka_unit_test(qp_reaches_itself),
+		cmocka_unit_test(device_without_atomics_refuses_them),
 	};
 
 	alarm(60);

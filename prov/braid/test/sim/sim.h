@@ -126,6 +126,13 @@ void sim_limit_packets(size_t bytes);
 /* WRITEs are acknowledged, but placed only after `ms` or by a READ or SEND. */
 bool sim_place_late(uint32_t qp_num, unsigned int ms);
 
+/*
+ * An atomic writes its word this long after reading it, even if the value is
+ * the same.  Other atomics on the word wait; any other store meanwhile is lost.
+ * The time is 0 at first, except in the incoherent profile.
+ */
+void sim_set_atomic_window(unsigned int us);
+
 /* The WRITEs, late or stale, that are still on their way. */
 size_t sim_writes_in_flight(void);
 

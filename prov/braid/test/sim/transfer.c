@@ -263,6 +263,39 @@ static enum ibv_wc_status fetch(struct sim_qp *qp, struct sim_qp *peer,
 		       : IBV_WC_LOC_PROT_ERR;
 }
 
+static bool is_open(const void *word)
+{
+	braid_list_for_each(node, &sim.qps) {
+		const struct sim_qp *qp = SIM_ENTRY(node, sim_qp);
+
+		if (qp->atomic.word == word &&
+		    !sim_device(qp->ibv.context)->removed)
+			return true;
+	}
+	return false;
+}
+
+/* Reads the word once no other atomic has it.  True when the write is due. */
+static bool pass_window(struct sim_qp *qp, const void *word)
+{
+	struct sim_open_atomic *atomic = &qp->atomic;
+	uint64_t window = sim.faults.atomic_window_us;
+
+	if (!atomic->word) {
+		if (is_open(word))
+			return false;
+		atomic->word = word;
+		atomic->since = window ? sim_now() : 0;
+		dma(&atomic->value, word, 8);
+	}
+	if (window && !sim_due(atomic->since + window))
+		return false;
+	atomic->word = NULL;
+	if (atomic->since) /* another atomic may be waiting */
+		sim.stirred = true;
+	return true;
+}
+
 static enum ibv_wc_status modify(struct sim_qp *qp, struct sim_qp *peer,
 				 const struct sim_wqe *wqe)
 {
@@ -276,7 +309,9 @@ static enum ibv_wc_status modify(struct sim_qp *qp, struct sim_qp *peer,
 	if (!word)
 		return refuse(peer, IBV_WC_REM_ACCESS_ERR);
 	sim_settle(peer);
-	dma(&before, word, 8);
+	if (!pass_window(qp, word))
+		return SIM_IN_WINDOW;
+	before = qp->atomic.value;
 	after = before + wr->wr.atomic.compare_add;
 	if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
 		after = before == wr->wr.atomic.compare_add ? wr->wr.atomic.swap

@@ -17,6 +17,8 @@ static const struct sim_profile profiles[] = {
 	{ "iwarp", .iwarp = true, .vendor_id = 0x626d74, .fixed_cq = true,
 	  .ports = 1, ROOMY },
 	{ "no-srq", .no_srq = true, .ports = 1, ROOMY },
+	{ "no-atomics", .no_atomics = true, .ports = 1, ROOMY },
+	{ "incoherent", .atomic_window_us = 50, .ports = 1, ROOMY },
 	{ "ports", .ports = 2, ROOMY },
 	{ "rxe", .vendor_id = 0xffffff, .live_psn = true, .srq_leaks = true,
 	  .flushes_lazily = true, .ports = 1, ROOMY },
@@ -79,6 +81,7 @@ void sim_build(const char *profile)
 		if (!strcmp(profiles[i].name, profile))
 			sim.profile = &profiles[i];
 	SIM_REQUIRE(sim.profile, "there is no profile named %s", profile);
+	sim.faults.atomic_window_us = sim.profile->atomic_window_us;
 	braid_list_init(&sim.contexts);
 	braid_list_init(&sim.qps);
 	for (int i = 0; i < SIM_DEVICES; i++)
