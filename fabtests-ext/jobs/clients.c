@@ -46,6 +46,9 @@ static void bind_late(enum fi_ep_type type)
 		fx_idle(&since, "the inject to be counted");
 	CHECK_EQ(fi_cntr_read(a->tx_cntr), 4);
 	CHECK_EQ(fi_cntr_read(b->rx_cntr), 4);
+	CHECK_OK(fi_close(&a->stx->fid));
+	a->stx = NULL;
+	fx_checked_send(a, WORD);
 	fx_pair_close(&pair);
 }
 

@@ -292,7 +292,7 @@ static void region_counts_its_own_writes(void)
 
 static void listed_region_counts_its_own_writes(void)
 {
-	CHECK_OK(setenv("FI_BRAID_PIN_SIZE", "64M", 1));
+	CHECK_OK(setenv("FI_BRAID_PIN_UNWATCHED", "1", 1));
 	region_counts_its_own_writes();
 }
 

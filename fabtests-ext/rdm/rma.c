@@ -239,6 +239,7 @@ static void list_regions(const char *bytes)
 {
 	fx_need_braid();
 	CHECK_OK(setenv("FI_BRAID_PIN_SIZE", bytes, 1));
+	CHECK_OK(setenv("FI_BRAID_PIN_UNWATCHED", "1", 1));
 }
 
 #define ALL_MODES(test)                                                        \
@@ -253,6 +254,7 @@ static void list_regions(const char *bytes)
 	}                                                                      \
 	static void software_##test(void)                                      \
 	{                                                                      \
+		CHECK_OK(setenv("FI_BRAID_PIN_SIZE", "0", 1));                 \
 		test(true);                                                    \
 	}
 

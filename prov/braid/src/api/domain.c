@@ -13,7 +13,8 @@
 
 static void domain_free(struct braid_domain *domain)
 {
-	braid_directory_close(domain->regions.directory);
+	braid_loopback_close(domain->loopback);
+	braid_mr_close_directory(domain);
 	if (domain->device.pd)
 		ibv_dealloc_pd(domain->device.pd);
 	braid_device_close(&domain->device);
@@ -33,6 +34,7 @@ static int domain_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	braid_pins_close(&domain->regions.pins);
 	braid_async_stop(&domain->device);
 	braid_worker_thread_stop(&domain->worker);
 	braid_worker_close(&domain->worker);

@@ -8,6 +8,7 @@
 
 #include "api/fabric.h"
 #include "api/type.h"
+#include "device/loopback.h"
 #include "mem/cache.h"
 #include "mem/region.h"
 #include "worker/thread.h"
@@ -21,6 +22,9 @@ struct braid_domain {
 	struct braid_device device;
 	struct braid_regions regions;
 	struct braid_cache cache;
+	struct braid_task review; /* of the regions' pins */
+	bool posts_atomics; /* its RDM endpoints may give them to the device */
+	struct braid_loopback *loopback; /* made on first use */
 	uint64_t av_generation; /* changes when any address comes or goes */
 	struct braid_worker worker;
 	struct braid_ep *last_closed;

@@ -152,6 +152,9 @@ static int bind_cntr(struct braid_ep *ep, struct braid_cntr *cntr,
 			cntr->users++;
 		}
 	}
+	if (flags & FI_REMOTE_READ)
+		braid_pins_add_flag(&ep->domain->regions.pins,
+				    BRAID_LISTED_COUNTS_READS);
 	return 0;
 }
 
@@ -169,8 +172,13 @@ static int bind_stx(struct braid_ep *ep, struct braid_stx *stx)
 {
 	if (check_domain(ep, stx->domain))
 		return -FI_EDOMAIN;
-	ep->stx = stx;
-	stx->users++;
+	ep->has_stx = true;
+
+	/* Sandia OpenSHMEM closes one that came late before its endpoint. */
+	if (!ep->enabled) {
+		ep->stx = stx;
+		stx->users++;
+	}
 	return 0;
 }
 
@@ -214,7 +222,7 @@ static int bind_any(struct braid_ep *ep, struct fid *other, uint64_t flags)
 	if (fclass == FI_CLASS_EQ && !ep->eq)
 		return bind_eq(ep,
 			       container_of(other, struct braid_eq, fid.fid));
-	if (fclass == FI_CLASS_STX_CTX && !ep->stx)
+	if (fclass == FI_CLASS_STX_CTX && !ep->has_stx)
 		return bind_stx(ep,
 				container_of(other, struct braid_stx, fid.fid));
 	if (fclass == FI_CLASS_SRX_CTX && !ep->srx && ep->ops->transmit)

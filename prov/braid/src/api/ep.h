@@ -95,7 +95,8 @@ struct braid_ep {
 	struct braid_cntr *cntrs[BRAID_COUNTS];
 	struct braid_eq *eq;
 	struct braid_av *av;
-	struct braid_stx *stx;
+	struct braid_stx *stx; /* that it keeps from closing */
+	bool has_stx;
 	struct braid_ep *srx;
 	struct braid_list sharers; /* on a shared context, its endpoints */
 	struct braid_list sharing;

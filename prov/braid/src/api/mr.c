@@ -30,18 +30,70 @@ bool braid_mr_has_hw_keys(const struct braid_domain *domain)
 	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
 }
 
+static bool has_own_keys(const struct braid_domain *domain)
+{
+	return !braid_mr_has_hw_keys(domain) ||
+	       domain->info->caps & FI_RMA_EVENT;
+}
+
+static void review(struct braid_task *task)
+{
+	braid_pins_review(
+		&container_of(task, struct braid_domain, review)->regions.pins);
+}
+
+static void on_alert(struct braid_guard_user *user)
+{
+	struct braid_domain *domain =
+		container_of(user, struct braid_domain, regions.pins.user);
+
+	braid_task_post(&domain->worker, &domain->review);
+	braid_worker_insist(&domain->worker);
+}
+
 int braid_mr_open_directory(struct braid_domain *domain)
 {
+	struct braid_regions *regions = &domain->regions;
 	const struct fi_info *info = domain->info;
+	bool lists = has_own_keys(domain), atomics;
 
+	domain->posts_atomics =
+		braid_params.device_atomics &&
+		domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
+	atomics = domain->posts_atomics && info->caps & FI_ATOMIC;
+	braid_list_init(&regions->atomic);
 	/* A stale listing costs a refused request, which must not be fatal. */
-	if (info->ep_attr->type != FI_EP_RDM || !(info->caps & FI_RMA) ||
-	    (braid_mr_has_hw_keys(domain) && !(info->caps & FI_RMA_EVENT)) ||
-	    !braid_params.pin_size || !braid_params.resume ||
-	    domain->device.iwarp)
+	if (info->ep_attr->type != FI_EP_RDM || !braid_params.resume ||
+	    domain->device.iwarp || !(atomics || info->caps & FI_RMA) ||
+	    !(lists ? braid_params.pin_size : atomics))
 		return 0;
-	return braid_directory_open(&domain->device,
-				    &domain->regions.directory);
+	regions->directory = calloc(1, sizeof(*regions->directory));
+	if (!regions->directory)
+		return braid_refuse(FI_ENOMEM, "no memory for a directory");
+	regions->directory_mr = braid_cache_register(
+		&domain->device, regions->directory,
+		sizeof(*regions->directory),
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+			(atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0));
+	if (!regions->directory_mr)
+		return braid_device_refuse(&domain->device,
+					   "a directory of regions");
+	regions->atomic_size = atomics ? braid_params.device_atomics / 8 : 0;
+	if (!lists)
+		return 0;
+	braid_task_init(&domain->review, review);
+	regions->pins.user.notify = on_alert;
+	regions->pins.flags =
+		info->caps & FI_RMA_EVENT ? BRAID_LISTED_COUNTS_WRITES : 0;
+	return braid_pins_open(&regions->pins, &domain->device,
+			       regions->directory);
+}
+
+void braid_mr_close_directory(struct braid_domain *domain)
+{
+	if (domain->regions.directory_mr)
+		ibv_dereg_mr(domain->regions.directory_mr);
+	free(domain->regions.directory);
 }
 
 static int deregister(struct braid_mr *mr)
@@ -55,7 +107,8 @@ static int deregister(struct braid_mr *mr)
 			fi_strerror(-braid_negate(ret)));
 	if (mr->sink)
 		ibv_dereg_mr(mr->sink);
-	braid_directory_remove(mr->domain->regions.directory, &mr->listed);
+	braid_pin_remove(&mr->domain->regions.pins, &mr->pin);
+	braid_list_del(&mr->atomic);
 	return 0;
 }
 
@@ -132,6 +185,17 @@ static int mr_control(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = BRAID_FID_OPS(mr_close, mr_bind, mr_control);
 
+/* A device's atomics always fetch, and always write. */
+static bool allows_atomics(const struct braid_domain *domain, uint64_t access)
+{
+	if ((access & REMOTE_ACCESS) != REMOTE_ACCESS)
+		return false;
+	if (domain->info->ep_attr->type != FI_EP_MSG)
+		return domain->regions.atomic_size;
+	return domain->info->caps & FI_ATOMIC &&
+	       domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
+}
+
 static unsigned int hardware_access(const struct braid_domain *domain,
 				    uint64_t access)
 {
@@ -149,12 +213,7 @@ static unsigned int hardware_access(const struct braid_domain *domain,
 		flags |= IBV_ACCESS_REMOTE_READ;
 	if (access & FI_REMOTE_WRITE)
 		flags |= IBV_ACCESS_REMOTE_WRITE;
-
-	/* RDM atomics are software's, and must not meet the device's. */
-	if ((access & REMOTE_ACCESS) == REMOTE_ACCESS &&
-	    domain->info->caps & FI_ATOMIC &&
-	    domain->info->ep_attr->type == FI_EP_MSG &&
-	    attr->atomic_cap != IBV_ATOMIC_NONE)
+	if (allows_atomics(domain, access))
 		flags |= IBV_ACCESS_REMOTE_ATOMIC;
 	return flags;
 }
@@ -193,24 +252,33 @@ static int register_hardware(struct braid_mr *mr)
 	return ret;
 }
 
-static void list(struct braid_mr *mr)
+static void expose(struct braid_mr *mr)
 {
-	struct braid_domain *domain = mr->domain;
-	struct braid_listing listing = {
-		.base = mr->base,
-		.len = mr->len,
-		.flags =
-			(mr->access & FI_REMOTE_READ ? BRAID_LISTED_READ : 0) |
-			(mr->access & FI_REMOTE_WRITE ? BRAID_LISTED_WRITE
-						      : 0) |
-			(domain->info->caps & FI_RMA_EVENT ? BRAID_LISTED_COUNTS
-							   : 0),
-	};
+	struct braid_regions *regions = &mr->domain->regions;
+	bool atomics = allows_atomics(mr->domain, mr->access);
 
-	braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
-	if (domain->regions.directory && mr->len)
-		mr->listed = braid_directory_add(domain->regions.directory,
-						 mr->fid.key, mr->buf, listing);
+	braid_map_add(&regions->by_key, &mr->node, mr->fid.key);
+	if (!mr->len)
+		return;
+	if (regions->pins.directory) {
+		mr->pin.buf = mr->buf;
+		mr->pin.key = mr->fid.key;
+		mr->pin.listing = (struct braid_listing){
+			.base = mr->base,
+			.len = mr->len,
+			.flags =
+				(mr->access & FI_REMOTE_READ ? BRAID_LISTED_READ
+							     : 0) |
+				(mr->access & FI_REMOTE_WRITE
+					 ? BRAID_LISTED_WRITE
+					 : 0) |
+				(atomics ? BRAID_LISTED_ATOMIC : 0),
+		};
+		braid_pin_add(&regions->pins, &mr->pin);
+		atomics &= mr->pin.wanted;
+	}
+	if (atomics)
+		braid_list_add(&regions->atomic, &mr->atomic);
 }
 
 static int publish(struct braid_mr *mr, uint64_t requested_key)
@@ -233,7 +301,7 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 	else
 		mr->fid.key = requested_key;
 	if (mr->access & REMOTE_ACCESS)
-		list(mr);
+		expose(mr);
 	braid_map_add(&domain->regions.by_desc, &mr->descriptor, (uintptr_t)mr);
 	return 0;
 }
@@ -266,6 +334,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	mr->base = mode_of(domain) & FI_MR_VIRT_ADDR ? (uintptr_t)buf : 0;
 	mr->access = access & ALL_ACCESS;
 	braid_list_init(&mr->holds);
+	braid_list_init(&mr->atomic);
 
 	braid_worker_lock(&domain->worker);
 	ret = publish(mr, requested_key);

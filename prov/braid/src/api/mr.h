@@ -12,5 +12,6 @@ bool braid_mr_has_hw_keys(const struct braid_domain *domain);
 
 /* Gives a domain that needs one its directory. */
 int braid_mr_open_directory(struct braid_domain *domain);
+void braid_mr_close_directory(struct braid_domain *domain);
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "api/ep.h"
 #include "cm/wire.h"
+#include "device/loopback.h"
 #include "util/fsm.h"
 
 enum braid_cm_lane_state {
@@ -81,10 +82,8 @@ struct braid_cm_lane {
 	union braid_addr peer;
 	struct braid_timer timer;
 	struct braid_observer observer;
-	struct braid_route {
-		struct ibv_ah_attr ah;
-		uint16_t pkey_index;
-	} route, standby; /* standby.ah.dlid is 0 without path migration */
+	struct braid_route route,
+		standby; /* standby.ah.dlid is 0 without path migration */
 };
 
 /* The exponent by which a QP's tries together take up to the lane's time-out.

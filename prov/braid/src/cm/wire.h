@@ -36,10 +36,11 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_ACKS 8U /* RDM: one ACK answers many packets */
 #define BRAID_FEATURE_PREFIX 16U /* RDM: a message may be two packets */
 #define BRAID_FEATURE_RESUME 32U /* lane 0 can be joined again */
-#define BRAID_FEATURE_SPREAD                                                   \
-	64U /* with RESUME: FI_BRAID_SPREAD_PORTS is on                        \
-	     */
+#define BRAID_FEATURE_SPREAD 64U /* with RESUME: FI_BRAID_SPREAD_PORTS */
 #define BRAID_FEATURE_DIRECTORY 128U /* RDM: see mem/directory.h */
+#define BRAID_FEATURE_ATOMICS 256U /* RDM: the device takes them, on words */
+#define BRAID_FEATURE_NARROW 512U /* with ATOMICS: on half words too */
+#define BRAID_FEATURE_IMMEDIATE 1024U /* RDM: a WRITE may carry its CQ data */
 
 #define BRAID_PSN_MASK 0xffffffU
 

@@ -22,6 +22,13 @@ int braid_qp_modify(const struct braid_device *device, struct ibv_qp *qp,
 /* Nothing is sent or placed afterwards, and pending work is flushed. */
 void braid_qp_stop(struct ibv_qp *qp);
 
+/* A receive's status when a WRITE with immediate data has had a bad key. */
+static inline bool braid_is_bad_key(enum ibv_wc_status status)
+{
+	return status == IBV_WC_LOC_ACCESS_ERR ||
+	       status == IBV_WC_REM_ACCESS_ERR;
+}
+
 /* The IP type-of-service byte for fi_tx_attr's tclass; -1 for the default. */
 int braid_tos(uint32_t tclass);
 

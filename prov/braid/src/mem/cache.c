@@ -16,7 +16,7 @@ static struct {
 	struct braid_list all;
 
 	/* Under the control lock. */
-	size_t count;
+	size_t count; /* with the users of guards */
 	struct braid_watch news; /* of the unmap monitor */
 } caches = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -178,6 +178,60 @@ static int start_monitor(struct braid_error *error)
 	return braid_error_set(error, ret, "cannot watch the unmap monitor");
 }
 
+/* These two need the control lock. */
+static int get_monitor(struct braid_error *error)
+{
+	int ret = caches.count ? 0 : start_monitor(error);
+
+	caches.count += !ret;
+	return ret;
+}
+
+static void put_monitor(void)
+{
+	if (--caches.count)
+		return;
+	braid_watch_stop(&caches.news);
+	braid_guard_stop();
+	braid_unmap_close();
+}
+
+int braid_cache_join_guards(struct braid_guard_user *user,
+			    struct braid_error *error)
+{
+	int ret;
+
+	braid_control_lock();
+	ret = get_monitor(error);
+	if (!ret && (ret = braid_guard_join(user, error)))
+		put_monitor();
+	braid_control_unlock();
+	return ret;
+}
+
+void braid_cache_leave_guards(struct braid_guard_user *user)
+{
+	braid_control_lock();
+	braid_guard_leave(user);
+	put_monitor();
+	braid_control_unlock();
+}
+
+/* An entry whose pages were not watched would pass for intact once they are. */
+bool braid_cache_guard(struct braid_guard *guard, const void *buf, size_t len)
+{
+	uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+	struct braid_range pages = { (uintptr_t)buf & ~mask,
+				     ((uintptr_t)buf + len + mask) & ~mask };
+	bool guarded;
+
+	pthread_mutex_lock(&caches.lock);
+	evict_everywhere(pages);
+	guarded = pages.start < pages.end && braid_guard_add(guard, pages);
+	pthread_mutex_unlock(&caches.lock);
+	return guarded;
+}
+
 static int enlist(struct braid_cache *cache, struct braid_error *error)
 {
 	int ret;
@@ -186,8 +240,7 @@ static int enlist(struct braid_cache *cache, struct braid_error *error)
 		return braid_error_set(error, FI_EINVAL,
 				       "FI_BRAID_CACHE_SIZE is 0");
 	braid_control_lock();
-	ret = caches.count ? 0 : start_monitor(error);
-	caches.count += !ret;
+	ret = get_monitor(error);
 	braid_control_unlock();
 	if (ret)
 		return ret;
@@ -205,10 +258,7 @@ static void delist(struct braid_cache *cache)
 	pthread_mutex_unlock(&caches.lock);
 
 	braid_control_lock();
-	if (!--caches.count) {
-		braid_watch_stop(&caches.news);
-		braid_unmap_close();
-	}
+	put_monitor();
 	braid_control_unlock();
 }
 

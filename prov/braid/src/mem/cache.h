@@ -11,8 +11,8 @@
 #define BRAID_MEM_CACHE_H
 
 #include "device/device.h"
+#include "mem/guard.h"
 #include "mem/mapping.h"
-#include "util/list.h"
 
 enum braid_use {
 	BRAID_USE_SOURCE, /* the device reads it */
@@ -69,6 +69,12 @@ struct braid_cache_entry *braid_cache_try_get(struct braid_cache *cache,
 					      enum braid_use use);
 void braid_cache_put(struct braid_cache *cache,
 		     struct braid_cache_entry *entry);
+
+/* Guards share the caches' monitor, and take its watch over. */
+int braid_cache_join_guards(struct braid_guard_user *user,
+			    struct braid_error *error);
+void braid_cache_leave_guards(struct braid_guard_user *user);
+bool braid_cache_guard(struct braid_guard *guard, const void *buf, size_t len);
 
 /* Tries whether the host allows a cache.  The process must have none open. */
 int braid_cache_probe(struct braid_error *error);

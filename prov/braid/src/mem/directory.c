@@ -1,15 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Lists regions in a directory, and finds them in a peer's. */
+/* The format of a directory, for its owner and for peers. */
 #include "mem/directory.h"
-
-#include <sys/random.h>
-
-#include "mem/cache.h"
-#include "util/params.h"
-
-/* A device address keeps the buffer's low bits, so huge pages stay whole. */
-#define IOVA_GRAIN (1ULL << 30)
-#define IOVA_LIMIT (1ULL << 62)
 
 static_assert(sizeof(struct braid_bucket) == 160, "the format is fixed");
 
@@ -28,7 +19,7 @@ static uint64_t mix(uint64_t key, uint64_t salt)
 
 size_t braid_bucket_offset(uint64_t key)
 {
-	return offsetof(struct braid_directory_words, buckets) +
+	return offsetof(struct braid_directory, buckets) +
 	       mix(key, 1) % BRAID_DIRECTORY_BUCKETS *
 		       sizeof(struct braid_bucket);
 }
@@ -44,8 +35,8 @@ static uint64_t check_of(uint64_t key, const struct braid_slot *slot)
 }
 
 /* Only who knows a region's key can tell its slot, or unmask the device's. */
-static void write_slot(struct braid_slot *slot, uint64_t key,
-		       const struct braid_listing *listing)
+void braid_slot_write(struct braid_slot *slot, uint64_t key,
+		      const struct braid_listing *listing)
 {
 	uint64_t access = (uint64_t)listing->flags << 32 | listing->rkey;
 
@@ -76,11 +67,11 @@ bool braid_bucket_find(const struct braid_bucket *bucket, uint64_t key,
 	return false;
 }
 
-static struct braid_slot *free_slot(struct braid_directory *directory,
-				    uint64_t key)
+struct braid_slot *braid_directory_free_slot(struct braid_directory *directory,
+					     uint64_t key)
 {
 	struct braid_bucket *bucket =
-		(void *)((char *)&directory->words + braid_bucket_offset(key));
+		(void *)((char *)directory + braid_bucket_offset(key));
 
 	for (size_t i = 0; i < BRAID_BUCKET_SLOTS; i++)
 		if (!bucket->slots[i].check)
@@ -88,115 +79,23 @@ static struct braid_slot *free_slot(struct braid_directory *directory,
 	return NULL;
 }
 
-static uint64_t new_iova(struct braid_directory *directory, const void *buf,
-			 size_t len)
+/*
+ * A peer taints and then reads `busy`, and this does the reverse.  So at least
+ * one of them sees the other.
+ */
+bool braid_directory_enter(struct braid_directory *directory, const void *buf,
+			   size_t len)
 {
-	uint64_t iova = (directory->last_iova / IOVA_GRAIN + 1) * IOVA_GRAIN %
-				IOVA_LIMIT +
-			(uintptr_t)buf % IOVA_GRAIN;
+	uintptr_t end = (uintptr_t)buf + len;
 
-	directory->last_iova = iova + len;
-	return iova;
-}
-
-static struct ibv_mr *pin(const struct braid_directory *directory, void *buf,
-			  const struct braid_listing *listing)
-{
-	unsigned int access =
-		(listing->flags & BRAID_LISTED_READ ? IBV_ACCESS_REMOTE_READ
-						    : 0) |
-		(listing->flags & BRAID_LISTED_WRITE
-			 ? IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE
-			 : 0);
-	struct ibv_mr *mr;
-
-	do
-		mr = ibv_reg_mr_iova2(directory->device->pd, buf, listing->len,
-				      listing->iova, access);
-	while (!mr && braid_cache_give_way());
-	return mr;
-}
-
-/* A region that is not all mapped is lawful, as for MPI's dynamic windows. */
-static void explain(struct braid_directory *directory, uint64_t key,
-		    const char *reason, bool lawful)
-{
-	braid_log(
-		lawful || directory->warned ? FI_LOG_INFO : FI_LOG_WARN,
-		__func__, __LINE__,
-		"RMA on the region with key %#llx will need this process's progress: %s",
-		(unsigned long long)key, reason);
-	directory->warned |= !lawful;
-}
-
-struct braid_listed braid_directory_add(struct braid_directory *directory,
-					uint64_t key, void *buf,
-					struct braid_listing listing)
-{
-	struct braid_listed listed = { NULL, free_slot(directory, key) };
-	struct braid_error error;
-
-	if (listing.len > braid_params.pin_size - directory->pinned) {
-		explain(directory, key, "it is over FI_BRAID_PIN_SIZE", !buf);
-		return (struct braid_listed){ 0 };
+	directory->busy = 1;
+	for (uintptr_t at =
+		     (uintptr_t)buf / BRAID_TAINT_SIZE * BRAID_TAINT_SIZE;
+	     at < end; at += BRAID_TAINT_SIZE) {
+		if (directory->taints[braid_taint_of(at)]) {
+			braid_directory_leave(directory);
+			return false;
+		}
 	}
-	if (!listed.slot) {
-		explain(directory, key, "the directory has no room", false);
-		return listed;
-	}
-	listing.iova = new_iova(directory, buf, listing.len);
-	listed.mr = pin(directory, buf, &listing);
-	if (!listed.mr) {
-		bool unmapped = errno == EFAULT;
-
-		braid_device_error(&error, directory->device->id.name,
-				   "a memory region");
-		explain(directory, key, error.data, unmapped);
-		return (struct braid_listed){ 0 };
-	}
-	directory->pinned += listing.len;
-	listing.rkey = listed.mr->rkey;
-	write_slot(listed.slot, key, &listing);
-	return listed;
-}
-
-void braid_directory_remove(struct braid_directory *directory,
-			    struct braid_listed *listed)
-{
-	if (!listed->mr)
-		return;
-	memset(listed->slot, 0, sizeof(*listed->slot));
-	directory->pinned -= listed->mr->length;
-	ibv_dereg_mr(listed->mr);
-	*listed = (struct braid_listed){ 0 };
-}
-
-int braid_directory_open(const struct braid_device *device,
-			 struct braid_directory **out)
-{
-	struct braid_directory *directory = calloc(1, sizeof(*directory));
-	int ret = 0;
-
-	if (!directory)
-		return braid_refuse(FI_ENOMEM, "no memory for a directory");
-	directory->device = device;
-	if (getrandom(&directory->last_iova, sizeof(uint64_t), 0) < 0)
-		ret = braid_refuse(FI_EIO, "cannot draw a random number: %s",
-				   fi_strerror(errno));
-	else if (!(directory->mr = braid_cache_register(
-			   device, &directory->words, sizeof(directory->words),
-			   IBV_ACCESS_REMOTE_READ)))
-		ret = braid_device_refuse(device, "a directory of regions");
-	if (ret)
-		free(directory);
-	else
-		*out = directory;
-	return ret;
-}
-
-void braid_directory_close(struct braid_directory *directory)
-{
-	if (directory)
-		ibv_dereg_mr(directory->mr);
-	free(directory);
+	return true;
 }

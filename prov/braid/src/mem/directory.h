@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A domain's directory tells peers the device's key for each region whose own
- * key is not the device's.  They READ it, so the target's CPU has no part.
- * docs/wire.md is the specification.
+ * A domain's directory is what peers' devices read, and change, to reach its
+ * regions with no help from its CPU.  docs/wire.md is the specification.
  *
- * Each registration has device addresses that no other has had.  So a stale
- * listing is always refused, even if the device has used its key again.
+ * It *lists* the device's key for regions whose own key is not the device's.
+ * And it has the *taints*: a device's atomics are not atomic with the CPU's, so
+ * a peer taints a page before its first, and the CPU keeps off such pages.
  */
 #ifndef BRAID_MEM_DIRECTORY_H
 #define BRAID_MEM_DIRECTORY_H
@@ -14,11 +14,15 @@
 
 #define BRAID_DIRECTORY_BUCKETS 256
 #define BRAID_BUCKET_SLOTS 4
+#define BRAID_TAINTS 256
+#define BRAID_TAINT_SIZE 4096
 
 enum {
 	BRAID_LISTED_READ = 1,
 	BRAID_LISTED_WRITE = 2,
-	BRAID_LISTED_COUNTS = 4, /* the target wants to hear of each access */
+	BRAID_LISTED_COUNTS_WRITES = 4, /* the target wants to hear of each */
+	BRAID_LISTED_COUNTS_READS = 8,
+	BRAID_LISTED_ATOMIC = 16,
 };
 
 /* What a directory says of one region. */
@@ -35,44 +39,46 @@ struct braid_bucket {
 	} slots[BRAID_BUCKET_SLOTS];
 };
 
-struct braid_directory_words {
+struct braid_directory {
 	uint64_t word; /* that flushes read */
+	_Atomic uint64_t busy; /* the CPU is in an atomic operation */
+	_Atomic uint64_t taints[BRAID_TAINTS];
 	struct braid_bucket buckets[BRAID_DIRECTORY_BUCKETS];
 };
 
-struct braid_directory {
-	struct braid_directory_words words;
-	struct ibv_mr *mr;
-	const struct braid_device *device;
-	uint64_t last_iova;
-	size_t pinned; /* bytes */
-	bool warned;
-};
-
-/* A region's place in the directory; all zeroes if it has none. */
-struct braid_listed {
-	struct ibv_mr *mr;
-	struct braid_slot *slot;
-};
-
-int braid_directory_open(const struct braid_device *device,
-			 struct braid_directory **out);
-void braid_directory_close(struct braid_directory *directory);
+/* The target's side.  NULL if the key's bucket is full. */
+struct braid_slot *braid_directory_free_slot(struct braid_directory *directory,
+					     uint64_t key);
+void braid_slot_write(struct braid_slot *slot, uint64_t key,
+		      const struct braid_listing *listing);
 
 /*
- * Registers a region and lists it; `listing` has its base, length and flags.
- * If that cannot be, it is left to the target's software.
+ * False if a peer has tainted any of these bytes.  Otherwise no device atomic
+ * touches them until braid_directory_leave().
  */
-struct braid_listed braid_directory_add(struct braid_directory *directory,
-					uint64_t key, void *buf,
-					struct braid_listing listing);
-/* No peer's device reaches the region afterwards. */
-void braid_directory_remove(struct braid_directory *directory,
-			    struct braid_listed *listed);
+bool braid_directory_enter(struct braid_directory *directory, const void *buf,
+			   size_t len);
 
-/* A peer's side: where in the words a key's bucket is, and what that says. */
+static inline void braid_directory_leave(struct braid_directory *directory)
+{
+	atomic_store_explicit(&directory->busy, 0, memory_order_release);
+}
+
+/* A peer's side: where a key's bucket is, and what that says. */
 size_t braid_bucket_offset(uint64_t key);
 bool braid_bucket_find(const struct braid_bucket *bucket, uint64_t key,
 		       struct braid_listing *listing);
+
+/* A device address and the CPU's for the same byte have the same taint. */
+static inline unsigned int braid_taint_of(uint64_t addr)
+{
+	return addr / BRAID_TAINT_SIZE % BRAID_TAINTS;
+}
+
+static inline size_t braid_taint_offset(unsigned int index)
+{
+	return offsetof(struct braid_directory, taints) +
+	       index * sizeof(uint64_t);
+}
 
 #endif

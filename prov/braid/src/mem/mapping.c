@@ -2,7 +2,7 @@
 /* Finds the bounds of mappings in /proc/self/maps, and counts their users. */
 #include "mem/mapping.h"
 
-#include "util/list.h"
+#include "mem/guard.h"
 
 #define REFUSALS 32
 /* No event ends a refusal, so one is checked again after so many uses. */
@@ -99,13 +99,18 @@ static bool is_intact(struct braid_range range)
 	return braid_unmap_all_intact(range, &seam);
 }
 
+static bool watch_pages(struct braid_range pages)
+{
+	return braid_unmap_watch(pages) || braid_guard_covers(pages);
+}
+
 static bool watch_one(const struct maps *maps,
 		      void (*unwatched)(struct braid_range))
 {
 	if (maps->anonymous && maps->writable) {
 		if (!is_intact(maps->range))
 			unwatched(maps->range);
-		if (braid_unmap_watch(maps->range))
+		if (watch_pages(maps->range))
 			return true;
 	}
 	refusals[next_refusal++ % REFUSALS] =
@@ -152,7 +157,7 @@ struct braid_mapping *braid_mapping_get(struct braid_range pages,
 
 		/* Watching again fails only if the watch is another library's.
 		 */
-		if (!is_intact(pages) || !braid_unmap_watch(pages))
+		if (!is_intact(pages) || !watch_pages(pages))
 			break;
 		mapping->users++;
 		return mapping;

@@ -23,6 +23,37 @@ struct braid_mr *braid_mr_resolve(struct braid_regions *regions, uint64_t key,
 	return mr;
 }
 
+static bool takes_atomics(const struct braid_mr *mr)
+{
+	return braid_list_linked(&mr->atomic) && (!mr->pin.buf || mr->pin.mr);
+}
+
+bool braid_mr_atomic_key(const struct braid_mr *mr, const char *buf, size_t len,
+			 uint64_t *iova, uint32_t *rkey)
+{
+	if (!takes_atomics(mr) ||
+	    !braid_within((uintptr_t)buf, len, (uintptr_t)mr->buf, mr->len))
+		return false;
+	*iova = mr->pin.mr ? mr->pin.listing.iova + (uint64_t)(buf - mr->buf)
+			   : (uintptr_t)buf;
+	*rkey = (mr->pin.mr ? mr->pin.mr : mr->hw)->rkey;
+	return true;
+}
+
+bool braid_regions_have_atomics(const struct braid_regions *regions,
+				const char *buf, size_t len)
+{
+	braid_list_for_each(pos, &regions->atomic) {
+		const struct braid_mr *mr =
+			container_of(pos, struct braid_mr, atomic);
+
+		if (takes_atomics(mr) && buf < mr->buf + mr->len &&
+		    mr->buf < buf + len)
+			return true;
+	}
+	return false;
+}
+
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)
 {
 	hold->mr = mr;

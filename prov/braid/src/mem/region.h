@@ -9,7 +9,7 @@
 
 #include <rdma/fi_domain.h>
 
-#include "mem/directory.h"
+#include "mem/pin.h"
 #include "util/map.h"
 
 /* A domain's regions. */
@@ -17,7 +17,12 @@ struct braid_regions {
 	struct braid_map by_key; /* the regions that peers may reach */
 	struct braid_map by_desc; /* every region, by its own address */
 	uint64_t last_key;
-	struct braid_directory *directory; /* NULL if it would list none */
+
+	struct braid_directory *directory; /* NULL if peers need none */
+	struct ibv_mr *directory_mr;
+	struct braid_pins pins; /* with no directory unless it lists regions */
+	size_t atomic_size; /* of the narrowest that the device takes, or 0 */
+	struct braid_list atomic; /* the regions that it may take them on */
 };
 
 /* A descriptor is the address of one of these. */
@@ -28,7 +33,8 @@ struct braid_mr {
 	struct ibv_mr *hw; /* NULL if the device does not know the region */
 	bool windows; /* memory windows can be bound to `hw` */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
-	struct braid_listed listed;
+	struct braid_pin pin;
+	struct braid_list atomic; /* in that list, or in none */
 	struct braid_domain *domain;
 	struct braid_map_node node, descriptor;
 	char *buf;
@@ -76,6 +82,13 @@ static BRAID_INLINE const struct braid_mr *braid_mr_covering(
 		return NULL;
 	return mr;
 }
+
+/* Whether the device takes atomics on these bytes of a region, and how. */
+bool braid_mr_atomic_key(const struct braid_mr *mr, const char *buf, size_t len,
+			 uint64_t *iova, uint32_t *rkey);
+/* Whether it takes them on any of these bytes, by any region. */
+bool braid_regions_have_atomics(const struct braid_regions *regions,
+				const char *buf, size_t len);
 
 void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr);
 void braid_mr_release(struct braid_mr_hold *hold);

@@ -38,6 +38,7 @@ atomic_bool braid_unmap_pending;
 static struct {
 	pthread_t thread;
 	int fd, pagemap, signal_fd, news;
+	atomic_int second;
 	size_t page;
 	bool knows_fork; /* forget_in_child() is installed */
 
@@ -47,6 +48,7 @@ static struct {
 } monitor = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.fd = -1,
+	.second = -1,
 	.pagemap = -1,
 	.signal_fd = -1,
 	.news = -1,
@@ -65,24 +67,31 @@ static struct braid_unmap_event event_of(const struct uffd_msg *msg)
 						     msg->arg.remove.end } };
 }
 
+/* The read lets the caller go on, so it is inside the lock. */
+struct braid_range braid_unmap_read(int fd)
+{
+	struct braid_unmap_event event = { 0 };
+	struct uffd_msg msg;
+
+	pthread_mutex_lock(&monitor.lock);
+	braid_unmap_pending = true;
+	if (read(fd, &msg, sizeof(msg)) == sizeof(msg))
+		monitor.history[monitor.count++ % BRAID_UNMAP_HISTORY] = event =
+			event_of(&msg);
+	pthread_mutex_unlock(&monitor.lock);
+	braid_signal_set(monitor.news);
+	return event.lost;
+}
+
 static void *run(void *unused)
 {
 	struct pollfd fds[] = {
 		{ .fd = monitor.fd, .events = POLLIN },
 		{ .fd = monitor.signal_fd, .events = POLLIN },
 	};
-	struct uffd_msg msg;
 
-	while (poll(fds, count_of(fds), -1) < 0 || !fds[1].revents) {
-		/* The read lets the caller go on, so it is inside the lock. */
-		pthread_mutex_lock(&monitor.lock);
-		braid_unmap_pending = true;
-		if (read(monitor.fd, &msg, sizeof(msg)) == sizeof(msg))
-			monitor.history[monitor.count++ % BRAID_UNMAP_HISTORY] =
-				event_of(&msg);
-		pthread_mutex_unlock(&monitor.lock);
-		braid_signal_set(monitor.news);
-	}
+	while (poll(fds, count_of(fds), -1) < 0 || !fds[1].revents)
+		braid_unmap_read(monitor.fd);
 	braid_signal_clear(monitor.signal_fd);
 
 	/* A thread's exit unmaps memory, which must not wait for a read. */
@@ -92,23 +101,44 @@ static void *run(void *unused)
 }
 
 /* No page is ever write-protected, so this mode brings events and no faults. */
-bool braid_unmap_watch(struct braid_range range)
+static bool watch(int fd, struct braid_range range)
 {
 	struct uffdio_register request = {
 		.range = { range.start, range.end - range.start },
 		.mode = UFFDIO_REGISTER_MODE_WP,
 	};
 
-	return !ioctl(monitor.fd, UFFDIO_REGISTER, &request);
+	return !ioctl(fd, UFFDIO_REGISTER, &request);
 }
 
 /* The kernel would also end another monitor's watch, on which ours fails. */
-void braid_unmap_unwatch(struct braid_range range)
+static void unwatch(int fd, struct braid_range range)
 {
 	struct uffdio_range request = { range.start, range.end - range.start };
 
-	if (braid_unmap_watch(range))
-		ioctl(monitor.fd, UFFDIO_UNREGISTER, &request);
+	if (watch(fd, range))
+		ioctl(fd, UFFDIO_UNREGISTER, &request);
+}
+
+bool braid_unmap_watch(struct braid_range range)
+{
+	return watch(monitor.fd, range);
+}
+
+void braid_unmap_unwatch(struct braid_range range)
+{
+	unwatch(monitor.fd, range);
+}
+
+bool braid_unmap_watch_second(struct braid_range range)
+{
+	unwatch(monitor.fd, range);
+	return watch(monitor.second, range);
+}
+
+void braid_unmap_unwatch_second(struct braid_range range)
+{
+	unwatch(monitor.second, range);
 }
 
 /*
@@ -121,7 +151,12 @@ static int query(struct braid_range range)
 	struct uffdio_continue request = {
 		.range = { range.start, braid_range_len(range) }
 	};
+	int second =
+		atomic_load_explicit(&monitor.second, memory_order_relaxed);
 
+	if (second >= 0 && ioctl(second, UFFDIO_CONTINUE, &request) &&
+	    errno == EAGAIN)
+		return EAGAIN;
 	return ioctl(monitor.fd, UFFDIO_CONTINUE, &request) ? errno : 0;
 }
 
@@ -203,6 +238,14 @@ size_t braid_unmap_collect(struct braid_unmap_event events[BRAID_UNMAP_HISTORY])
 	return count;
 }
 
+void braid_unmap_close_second(void)
+{
+	int fd = atomic_exchange(&monitor.second, -1);
+
+	if (fd >= 0)
+		close(fd);
+}
+
 static void close_descriptors(void)
 {
 	int *fds[] = { &monitor.fd, &monitor.pagemap, &monitor.signal_fd,
@@ -222,7 +265,7 @@ static void close_descriptors(void)
 static void forget_in_child(void)
 {
 	close_descriptors();
-
+	braid_unmap_close_second();
 	pthread_mutex_init(&monitor.lock, NULL);
 }
 
@@ -247,7 +290,7 @@ static bool kernel_answers_queries(void)
 	return answers;
 }
 
-static int open_userfaultfd(struct braid_error *error)
+static int open_userfaultfd(int *fd, struct braid_error *error)
 {
 	struct uffdio_api api = {
 		.api = UFFD_API,
@@ -256,25 +299,35 @@ static int open_userfaultfd(struct braid_error *error)
 			    UFFD_FEATURE_EVENT_REMAP,
 	};
 
-	monitor.fd = (int)syscall(SYS_userfaultfd,
-				  O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-	if (monitor.fd < 0 && errno != EINVAL)
+	*fd = (int)syscall(SYS_userfaultfd,
+			   O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+	if (*fd < 0 && errno != EINVAL)
 		return braid_error_set(
 			error, errno,
 			"userfaultfd(2) fails (%s), as under a container's seccomp profile or without CONFIG_USERFAULTFD",
 			fi_strerror(errno));
-	if (monitor.fd < 0 || ioctl(monitor.fd, UFFDIO_API, &api) ||
-	    !kernel_answers_queries())
+	if (*fd < 0 || ioctl(*fd, UFFDIO_API, &api) ||
+	    (fd == &monitor.fd && !kernel_answers_queries()))
 		return braid_error_set(
 			error, FI_ENOSYS,
 			"this kernel's userfaultfd(2) lacks write protection or UFFDIO_CONTINUE, which Linux 5.13 has on x86-64");
 	return 0;
 }
 
+int braid_unmap_open_second(struct braid_error *error)
+{
+	int fd, ret = open_userfaultfd(&fd, error);
+
+	monitor.second = fd;
+	if (ret)
+		braid_unmap_close_second();
+	return ret ? ret : fd;
+}
+
 static int start(struct braid_error *error)
 {
 	monitor.page = (size_t)sysconf(_SC_PAGESIZE);
-	if (open_userfaultfd(error))
+	if (open_userfaultfd(&monitor.fd, error))
 		return -error->code;
 	monitor.pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	if (monitor.pagemap < 0)

@@ -92,12 +92,9 @@ static bool take_empty(struct braid_msg_ep *msg,
 					     receive, &receive->sent);
 }
 
-/* A write with CQ data and a bad key fails the receive that it would take. */
 static bool is_unused(enum ibv_wc_status status)
 {
-	return status == IBV_WC_WR_FLUSH_ERR ||
-	       status == IBV_WC_LOC_ACCESS_ERR ||
-	       status == IBV_WC_REM_ACCESS_ERR;
+	return status == IBV_WC_WR_FLUSH_ERR || braid_is_bad_key(status);
 }
 
 /* Soft-RoCE gives a short receive one of the last two. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Hands each packet that arrives to the part of the endpoint that it is for. */
+#include "device/qp.h"
 #include "rdm/ack.h"
 #include "rdm/eager.h"
 #include "rdm/transfer.h"
@@ -38,6 +39,14 @@ static BRAID_INLINE struct braid_rdm_conn *conn_at(
 	return node ? container_of(node, struct braid_rdm_conn, by_qp) : NULL;
 }
 
+static void take_immediate(struct braid_rdm_conn *conn, const struct ibv_wc *wc)
+{
+	braid_target_wrote(
+		conn, &(struct braid_packet){ .flags = BRAID_PACKET_CQ_DATA,
+					      .data = be32toh(wc->imm_data),
+					      .len = wc->byte_len });
+}
+
 /* A peer's first packet can be here before the news of its connection. */
 static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 				  const struct ibv_wc *wc)
@@ -50,14 +59,20 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 		braid_rdm_adopt_conns(rdm);
 		conn = conn_at(rdm, wc->qp_num);
 	}
-	if (conn && wc->status != IBV_WC_SUCCESS)
-		braid_lane_fail(conn->base.ordered, wc->status, true, false);
-	else if (conn && (wc->opcode != IBV_WC_RECV ||
-			  !braid_packet_decode(&packet, buffer->packet.bytes,
-					       wc->byte_len)))
-		braid_rdm_conn_violation(conn, "a malformed packet");
-	else if (conn && !conn->deaf)
+	if (!conn)
+		return;
+	if (wc->status != IBV_WC_SUCCESS)
+		braid_lane_fail(conn->base.ordered, wc->status, true,
+				braid_is_bad_key(wc->status));
+	else if (conn->deaf)
+		return;
+	else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+		take_immediate(conn, wc);
+	else if (braid_packet_decode(&packet, buffer->packet.bytes,
+				     wc->byte_len))
 		handlers[packet.type](conn, &packet);
+	else
+		braid_rdm_conn_violation(conn, "a malformed packet");
 }
 
 /*

@@ -3,6 +3,7 @@
 #include "api/forms.h"
 #include "rdm/defer.h"
 #include "rdm/eager.h"
+#include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
@@ -113,9 +114,10 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 }
 
 /* The device uses the application's buffer if it has a region, else a copy. */
-static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
-				 struct braid_rdm_conn *conn,
-				 const struct braid_request *request)
+static BRAID_INLINE bool post_rma(struct braid_rdm_ep *rdm,
+				  struct braid_rdm_conn *conn,
+				  const struct braid_request *request,
+				  struct braid_key *key)
 {
 	bool read = request->kind & FI_READ;
 	bool flushes = !read && request->flags & FI_DELIVERY_COMPLETE;
@@ -124,10 +126,6 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	struct braid_op *op;
 	struct ibv_sge sge;
 
-	if (request->count != 1 || request->len - 1 >= rdm->rma_limit ||
-	    request->flags & FI_REMOTE_CQ_DATA ||
-	    !braid_key_is_hardware(request->key))
-		return false;
 	if (request->brief && flushes && !braid_conn_has_batch(&conn->base))
 		return false;
 	if (read ||
@@ -150,8 +148,14 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	} else {
 		braid_copy(braid_ptr(sge.addr), buf, request->len);
 	}
-	op->request.wr.rdma.remote_addr = request->addr;
-	op->request.wr.rdma.rkey = (uint32_t)request->key;
+	op->request.wr.rdma.remote_addr =
+		key ? braid_key_iova(key, request->addr) : request->addr;
+	op->request.wr.rdma.rkey =
+		key ? key->listing.rkey : (uint32_t)request->key;
+	if (key)
+		braid_key_use(conn, key, op, request,
+			      read ? BRAID_ACCESS_NONE
+				   : braid_key_counts(key, BRAID_ACCESS_WRITE));
 	braid_op_describe(
 		&conn->base, op, read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
 		sge, read || (!flushes && is_awaited(request, request->len)));
@@ -159,6 +163,28 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 		braid_conn_flush_behind(&conn->base, op);
 	braid_conn_post(&conn->base, op, request->len, false);
 	return true;
+}
+
+static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
+				 struct braid_rdm_conn *conn,
+				 const struct braid_request *request)
+{
+	enum braid_access access = braid_rma_access(request->kind);
+	struct braid_key *key;
+
+	if (request->count != 1 || request->flags & FI_REMOTE_CQ_DATA)
+		return false;
+	if (request->len - 1 < rdm->rma_limit &&
+	    braid_key_is_hardware(request->key))
+		return post_rma(rdm, conn, request, NULL);
+	if (request->brief || request->len - 1 >= rdm->listed_limit)
+		return false;
+	key = braid_key_find(conn, request->key);
+	return key &&
+	       braid_key_serves(key, access, request->addr, request->len) &&
+	       !(access == BRAID_ACCESS_READ &&
+		 braid_key_counts(key, access)) &&
+	       post_rma(rdm, conn, request, key);
 }
 
 static BRAID_INLINE bool try_transmit(struct braid_ep *ep,

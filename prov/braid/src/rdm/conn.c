@@ -171,7 +171,7 @@ static const struct braid_conn_ops conn_ops = {
 	.renewed = on_renewed,
 	.synced = on_synced,
 	.expects = expects,
-	.aim = braid_key_aim,
+	.recall = braid_rdm_recall,
 	.missed = braid_key_missed,
 };
 
@@ -191,13 +191,18 @@ static struct braid_rdm_conn *find(const struct braid_rdm_ep *rdm,
 }
 
 static void offer_directory(struct braid_cm_data *local,
-			    const struct braid_directory *directory)
+			    const struct braid_regions *regions)
 {
-	if (!directory)
+	if (!regions->directory)
 		return;
-	local->features |= BRAID_FEATURE_DIRECTORY;
-	local->addr = (uintptr_t)&directory->words;
-	local->key = directory->mr->rkey;
+	if (regions->pins.directory)
+		local->features |= BRAID_FEATURE_DIRECTORY;
+	if (regions->atomic_size)
+		local->features |= BRAID_FEATURE_ATOMICS;
+	if (regions->atomic_size == sizeof(uint32_t))
+		local->features |= BRAID_FEATURE_NARROW;
+	local->addr = (uintptr_t)regions->directory;
+	local->key = regions->directory_mr->rkey;
 }
 
 static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
@@ -216,11 +221,10 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	}
 	braid_conn_init(&conn->base, &conn_ops, &rdm->ep,
 			braid_min(rdm->ep.tx.size, CONN_QUEUE_SIZE));
-	conn->base.cm.local.features |= BRAID_FEATURE_MANY_RTS |
-					BRAID_FEATURE_ACKS |
-					BRAID_FEATURE_PREFIX;
-	offer_directory(&conn->base.cm.local,
-			rdm->ep.domain->regions.directory);
+	conn->base.cm.local.features |=
+		BRAID_FEATURE_MANY_RTS | BRAID_FEATURE_ACKS |
+		BRAID_FEATURE_PREFIX | BRAID_FEATURE_IMMEDIATE;
+	offer_directory(&conn->base.cm.local, &rdm->ep.domain->regions);
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);
 		free(conn);

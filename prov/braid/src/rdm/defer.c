@@ -50,8 +50,9 @@ static void copy(struct deferred *deferred, const struct braid_request *request)
 		   compare->iov, &compare->count);
 }
 
-ssize_t braid_defer(struct braid_rdm_conn *conn,
-		    const struct braid_request *request)
+static ssize_t insert(struct braid_rdm_conn *conn,
+		      const struct braid_request *request,
+		      struct braid_list *before)
 {
 	size_t kept = request->flags & FI_INJECT
 			      ? request->len * (request->atomic ? 2 : 1)
@@ -61,26 +62,44 @@ ssize_t braid_defer(struct braid_rdm_conn *conn,
 	if (!deferred)
 		return braid_refuse(FI_ENOMEM, "no memory to queue a request");
 	copy(deferred, request);
-	braid_list_add(&conn->deferred, &deferred->entry);
+	braid_list_add(before, &deferred->entry);
 	conn->deferred_count++;
 	conn->base.waits |= BRAID_WAIT_PEER;
 	braid_rdm_conn_note_debt(conn);
 	return 0;
 }
 
-static const struct braid_request *first(const struct braid_rdm_conn *conn)
+ssize_t braid_defer(struct braid_rdm_conn *conn,
+		    const struct braid_request *request)
+{
+	return insert(conn, request, &conn->deferred);
+}
+
+bool braid_defer_again(struct braid_rdm_conn *conn,
+		       const struct braid_request *request,
+		       struct braid_list *before)
+{
+	struct braid_request again = *request;
+
+	again.flags &= ~FI_FENCE;
+	braid_conn_schedule(&conn->base, 0);
+	return !insert(conn, &again, before);
+}
+
+const struct braid_request *braid_deferred_first(
+	const struct braid_rdm_conn *conn)
 {
 	return &container_of(conn->deferred.next, struct deferred, entry)
 			->request;
 }
 
-/* Without an error, it has started. */
-static void drop_first(struct braid_rdm_conn *conn,
-		       const struct braid_error *error)
+void braid_deferred_drop(struct braid_rdm_conn *conn,
+			 const struct braid_error *error)
 {
 	if (error)
-		braid_ep_sent(&conn->rdm->ep, first(conn)->context,
-			      first(conn)->flags, error);
+		braid_ep_sent(&conn->rdm->ep,
+			      braid_deferred_first(conn)->context,
+			      braid_deferred_first(conn)->flags, error);
 	free(container_of(braid_list_pop(&conn->deferred), struct deferred,
 			  entry));
 	conn->deferred_count--;
@@ -88,31 +107,9 @@ static void drop_first(struct braid_rdm_conn *conn,
 	braid_rdm_conn_note_debt(conn);
 }
 
-/* A fence waits for the queue to be empty, so that is brought up to date. */
-void braid_deferred_start(struct braid_rdm_conn *conn)
-{
-	struct braid_error error;
-
-	braid_queue_complete(&conn->base);
-	while (conn->deferred_count && !braid_conn_has_failed(&conn->base)) {
-		ssize_t ret = braid_rdm_start(conn, first(conn));
-
-		if (ret == -FI_EAGAIN)
-			braid_conn_retry(&conn->base);
-		if (ret == -FI_EAGAIN || ret == BRAID_RDM_LATER)
-			return;
-		if (ret)
-			braid_error_format(
-				&error, (int)ret,
-				"a queued request could not start: %s",
-				fi_strerror((int)-ret));
-		drop_first(conn, ret ? &error : NULL);
-	}
-}
-
 void braid_deferred_fail(struct braid_rdm_conn *conn,
 			 const struct braid_error *error)
 {
 	while (conn->deferred_count)
-		drop_first(conn, error);
+		braid_deferred_drop(conn, error);
 }

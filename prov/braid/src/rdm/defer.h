@@ -13,9 +13,21 @@
 ssize_t braid_defer(struct braid_rdm_conn *conn,
 		    const struct braid_request *request);
 
-/* Starts those that can start. */
-void braid_deferred_start(struct braid_rdm_conn *conn);
+/* The same for one that had started: it goes in front of `before`. */
+bool braid_defer_again(struct braid_rdm_conn *conn,
+		       const struct braid_request *request,
+		       struct braid_list *before);
+
+const struct braid_request *braid_deferred_first(
+	const struct braid_rdm_conn *conn);
+/* Without an error, the first has started. */
+void braid_deferred_drop(struct braid_rdm_conn *conn,
+			 const struct braid_error *error);
 void braid_deferred_fail(struct braid_rdm_conn *conn,
 			 const struct braid_error *error);
+
+/* restart.c.  The first starts those that can start. */
+void braid_deferred_start(struct braid_rdm_conn *conn);
+void braid_rdm_recall(struct braid_conn *base, struct braid_op *stale);
 
 #endif

@@ -123,9 +123,9 @@ static int rdm_enable(struct braid_ep *ep)
 	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->rx.declined |= FI_MULTI_RECV;
 	rdm->hw_keys = braid_mr_has_hw_keys(ep->domain) ? 1ULL << 32 : 0;
-	if (rdm->hw_keys)
-		rdm->rma_limit = braid_min(ep->local.port_attr.max_msg_sz,
-					   braid_params.stripe_min - 1);
+	rdm->rma_limit = rdm->hw_keys ? braid_rdm_unstriped(ep) : 0;
+	rdm->listed_limit =
+		ep->order & BRAID_RDM_RMA_ORDER ? 0 : braid_rdm_unstriped(ep);
 	return 0;
 }
 

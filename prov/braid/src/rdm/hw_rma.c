@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* RMA that the devices carry out, with no help from the target's software. */
+#include "rdm/defer.h"
 #include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -62,16 +63,24 @@ static int prepare_local(struct braid_transfer *transfer,
 	return 0;
 }
 
-/* With a key from the directory, braid_key_aim() has the last word. */
 static BRAID_INLINE void submit(struct braid_rdm_conn *conn,
 				struct braid_op *op,
 				const struct braid_request *request,
 				struct braid_key *key)
 {
-	braid_op_aim(op, request->addr, (uint32_t)request->key);
-	if (key)
-		braid_key_use(conn, key, op, request->flags & FI_READ,
-			      request->addr);
+	op->imm = (uint32_t)request->data;
+	if (key) {
+		braid_op_aim(op, braid_key_iova(key, request->addr),
+			     key->listing.rkey);
+		braid_key_use(conn, key, op, request,
+			      op->flags & BRAID_OP_TIED
+				      ? BRAID_ACCESS_NONE
+				      : braid_key_counts(
+						key, braid_rma_access(
+							     request->flags)));
+	} else {
+		braid_op_aim(op, request->addr, (uint32_t)request->key);
+	}
 	braid_conn_submit(&conn->base, op);
 }
 
@@ -88,11 +97,23 @@ static ssize_t write_small(struct braid_rdm_conn *conn,
 	braid_iov_gather(bytes, request->iov, request->count, 0, request->len);
 	op->kind = BRAID_OP_WRITE;
 	braid_txbuf_report(op, request);
+	op->flags |= request->flags & FI_REMOTE_CQ_DATA;
 	submit(conn, op, request, key);
 	return 0;
 }
 
-/* CQ data follows in a packet, whose completion is then the operation's. */
+/* A region's counter needs the key, and stripes have no one request. */
+static bool carries_data(const struct braid_rdm_conn *conn,
+			 const struct braid_request *request,
+			 const struct braid_key *key)
+{
+	return braid_rdm_peer_has(conn, BRAID_FEATURE_IMMEDIATE) &&
+	       request->data <= UINT32_MAX && request->count == 1 &&
+	       request->len - 1 < braid_rdm_unstriped(&conn->rdm->ep) &&
+	       !braid_key_counts(key, BRAID_ACCESS_WRITE);
+}
+
+/* Other CQ data follows in a packet, whose completion is the operation's. */
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 			 const struct braid_request *request,
 			 struct braid_key *key)
@@ -103,16 +124,17 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 				      .key = key ? request->key : 0,
 				      .data = request->data,
 				      .len = request->len };
-	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
+	bool follows = request->flags & FI_REMOTE_CQ_DATA &&
+		       !carries_data(conn, request, key);
 	struct braid_op *op, *news = NULL;
 	struct braid_transfer *transfer;
 	char *unused;
 	int ret;
 
-	if (request->flags & FI_WRITE && !has_data &&
+	if (request->flags & FI_WRITE && !follows &&
 	    request->len <= BRAID_INJECT_SIZE)
 		return write_small(conn, request, key);
-	if (has_data && !(news = braid_packet_load(conn, &wrote, &unused)))
+	if (follows && !(news = braid_packet_load(conn, &wrote, &unused)))
 		return -FI_EAGAIN;
 	transfer = braid_transfer_new(conn, ended);
 	ret = transfer ? prepare_local(transfer, request, &op) : -FI_ENOMEM;
@@ -137,4 +159,50 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 		braid_conn_submit(&conn->base, news);
 	}
 	return 0;
+}
+
+/* Bytes that were copied may have been reused since, so they are injected. */
+void braid_rdm_recall_rma(struct braid_op *op, struct braid_list *before)
+{
+	struct braid_transfer *transfer =
+		op->finish == op_done ? op->user[1] : NULL;
+	struct braid_op *news = op->flags & BRAID_OP_TIED ? op->next : NULL;
+	struct iovec local = { braid_ptr(op->striped.local.pieces->addr),
+			       op->striped.len };
+	struct braid_request request = {
+		.flags = (news ? news : op)->flags & ~BRAID_OP_FLAGS,
+		.iov = &local,
+		.count = 1,
+		.len = op->striped.len,
+		.context = transfer && !news ? transfer->result.op_context
+					     : (news ? news : op)->context,
+		.data = op->imm,
+		.addr = op->addr,
+		.key = op->key,
+	};
+	struct braid_packet wrote;
+
+	if (news) {
+		braid_packet_decode(&wrote, news->data, news->striped.len);
+		request.flags |= FI_REMOTE_CQ_DATA;
+		request.data = wrote.data;
+	}
+	if (transfer && (op->kind == BRAID_OP_READ || !transfer->moved)) {
+		request.iov = transfer->buffers.iov;
+		request.desc = (void **)transfer->buffers.descs;
+		request.count = transfer->buffers.count;
+	} else if (op->finish == braid_txbuf_read) {
+		local.iov_base = op->user[1];
+	} else if (op->kind == BRAID_OP_WRITE &&
+		   (op->finish || local.iov_base == op->data)) {
+		request.flags |= FI_INJECT;
+	}
+	if (!braid_defer_again(braid_rdm_conn_of(op->conn), &request, before))
+		return;
+	if (transfer)
+		transfer->result.flags = 0;
+	else
+		braid_txbuf_silence(op);
+	if (news)
+		braid_txbuf_silence(news);
 }

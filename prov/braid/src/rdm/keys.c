@@ -25,7 +25,7 @@ static void ask(struct braid_rdm_conn *conn, struct braid_key *key)
 	braid_conn_schedule(&conn->base, 0);
 }
 
-static struct braid_key *find_or_ask(struct braid_rdm_conn *conn,
+static struct braid_key *find_or_add(struct braid_rdm_conn *conn,
 				     uint64_t value)
 {
 	struct braid_key *key = braid_key_find(conn, value);
@@ -40,10 +40,10 @@ static struct braid_key *find_or_ask(struct braid_rdm_conn *conn,
 	key = calloc(1, sizeof(*key));
 	if (!key)
 		return NULL;
+	braid_list_init(&key->unasked);
 	braid_list_init(&key->uncounted);
 	braid_list_add(&conn->known, &key->known);
 	braid_map_add(&conn->keys, &key->node, value);
-	ask(conn, key);
 	return key;
 }
 
@@ -58,6 +58,8 @@ static bool look_up_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 		return false;
 	}
 	braid_bucket_find(&ctrl->bucket, ctrl->key, &key->listing);
+	if (key->listing.iova == key->refused_iova)
+		key->listing.flags = 0;
 	key->unknown = false;
 	key->fresh = true;
 	key->uses_left = UNLISTED_USES;
@@ -67,48 +69,31 @@ static bool look_up_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 static void post_look_ups(struct braid_rdm_conn *conn)
 {
 	static const struct braid_ctrl_kind kind = { false, look_up_done };
-	const struct braid_cm_data *remote = &conn->base.cm.remote;
 	struct braid_ctrl *ctrl;
 
 	while (!braid_list_empty(&conn->unasked) &&
 	       (ctrl = braid_ctrl_get(conn->base.ordered, &kind))) {
-		uint64_t key = container_of(braid_list_pop(&conn->unasked),
-					    struct braid_key, unasked)
-				       ->node.key;
-		struct ibv_sge sge = { (uintptr_t)&ctrl->bucket,
-				       sizeof(ctrl->bucket), ctrl->lkey };
-		struct ibv_send_wr wr = {
-			.sg_list = &sge,
-			.num_sge = 1,
-			.opcode = IBV_WR_RDMA_READ,
-			.wr.rdma = { remote->addr + braid_bucket_offset(key),
-				     remote->key },
-		};
-
-		ctrl->key = key;
-		braid_ctrl_post(ctrl, &wr);
+		ctrl->key = container_of(braid_list_pop(&conn->unasked),
+					 struct braid_key, unasked)
+				    ->node.key;
+		braid_ctrl_post_read(ctrl, sizeof(ctrl->bucket),
+				     braid_bucket_offset(ctrl->key));
 	}
 }
 
 /* What a fresh listing does not allow, the peer's software answers for. */
-ssize_t braid_key_resolve(struct braid_rdm_conn *conn,
-			  const struct braid_request *request,
-			  struct braid_key **out)
+ssize_t braid_key_look_up(struct braid_rdm_conn *conn,
+			  const struct braid_request *request, size_t len)
 {
 	struct braid_key *key;
 
 	if (conn->base.state == BRAID_CONN_CONNECTING)
 		return BRAID_RDM_LATER;
-	if (!request->len || !conn->base.cm.resumes)
+	if (!len || !conn->base.cm.resumes)
 		return 0;
-	key = find_or_ask(conn, request->key);
+	key = find_or_add(conn, request->key);
 	if (!key)
 		return braid_refuse(FI_ENOMEM, "no memory for a peer's key");
-	if (braid_key_serves(key, request->flags & FI_READ, request->addr,
-			     request->len)) {
-		*out = key;
-		return 0;
-	}
 	if (key->unknown)
 		return BRAID_RDM_LATER;
 	if (!key->fresh && (key->listing.flags || !key->uses_left)) {
@@ -120,31 +105,30 @@ ssize_t braid_key_resolve(struct braid_rdm_conn *conn,
 	return 0;
 }
 
-bool braid_key_aim(struct braid_conn *base, struct braid_op *op)
+/* A listing that is found again after this is not used. */
+void braid_key_distrust(struct braid_rdm_conn *conn, const struct braid_op *op)
 {
-	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
-	struct braid_key *key = find_or_ask(conn, op->key);
-	bool same;
+	struct braid_key *key = find_or_add(conn, op->key);
 
 	if (!key)
-		braid_conn_retry(base);
-	if (!key || key->unknown)
-		return false;
-	same = braid_key_iova(key, op->addr) == op->striped.remote.pieces->addr;
-	if (op->aim == BRAID_AIM_REFUSED && same && key->listing.flags) {
-		op->aim = BRAID_AIM_CHECKING;
+		return;
+	if (!(conn->base.cm.remote.features & BRAID_FEATURE_DIRECTORY)) {
+		key->uses_left = UNLISTED_USES;
+	} else if (key->listing.flags &&
+		   braid_within(op->striped.remote.pieces->addr, 1,
+				key->listing.iova, key->listing.len)) {
+		key->refused_iova = key->listing.iova;
 		ask(conn, key);
-		return false;
 	}
-	if (!braid_key_serves(key, op->kind == BRAID_OP_READ, op->addr,
-			      op->striped.len) ||
-	    (op->aim == BRAID_AIM_CHECKING && same)) {
-		braid_op_refuse(op, IBV_WC_REM_ACCESS_ERR, FI_BRAID_CAUSE_NONE);
-		return true;
-	}
-	op->aim = BRAID_AIM_TRUSTED;
-	braid_op_aim(op, braid_key_iova(key, op->addr), key->listing.rkey);
-	return true;
+}
+
+bool braid_key_was_refused(struct braid_rdm_conn *conn, uint64_t value)
+{
+	struct braid_key *key = braid_key_find(conn, value);
+
+	if (key && !--key->uses_left)
+		forget(conn, key);
+	return key != NULL;
 }
 
 /* What comes while a COUNT is under way shares the next. */
@@ -167,29 +151,40 @@ static void count_sent(struct braid_op *op, const struct braid_error *error)
 	braid_conn_schedule(&conn->base, 0);
 }
 
-static struct braid_packet count_of_key(uint64_t key, uint64_t writes,
-					uint64_t reads)
+static struct braid_packet count_of_key(uint64_t key,
+					const uint64_t due[BRAID_ACCESSES])
 {
 	return (struct braid_packet){ .type = BRAID_PACKET_COUNT,
-				      .id = (uint32_t)writes,
-				      .reads = reads,
+				      .id = (uint32_t)due[BRAID_ACCESS_WRITE],
+				      .reads = due[BRAID_ACCESS_READ],
+				      .data = due[BRAID_ACCESS_BOTH],
 				      .key = key };
+}
+
+void braid_key_count_now(struct braid_rdm_conn *conn, uint64_t key,
+			 enum braid_access access)
+{
+	uint64_t due[BRAID_ACCESSES] = { 0 };
+	struct braid_packet count;
+
+	due[access] = 1;
+	count = count_of_key(key, due);
+	braid_packet_send(conn, &count);
 }
 
 /* The target may overwrite what it has heard to be read. */
 static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 {
-	struct braid_packet count =
-		count_of_key(key->node.key, key->due[0], key->due[1]);
+	struct braid_packet count = count_of_key(key->node.key, key->due);
 	char *unused;
 	struct braid_op *op = braid_packet_load(conn, &count, &unused);
 
 	if (!op)
 		return false;
-	op->flags |= key->due[1] ? FI_FENCE : 0;
+	op->flags |= key->due[BRAID_ACCESS_READ] ? FI_FENCE : 0;
 	op->key = key->node.key;
 	op->finish = count_sent;
-	key->due[0] = key->due[1] = 0;
+	memset(key->due, 0, sizeof(key->due));
 	conn->counts_under_way++;
 	braid_list_del(&key->uncounted);
 	braid_conn_submit(&conn->base, op);
@@ -199,21 +194,23 @@ static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 /* The COUNT that has a failed access comes after it, and so has not arrived. */
 void braid_key_missed(struct braid_conn *base, struct braid_op *op)
 {
-	bool read = op->kind == BRAID_OP_READ;
+	enum braid_access access = op->counted;
 	struct braid_op *later = op->next;
 	struct braid_packet count;
 
-	if (!op->counted)
+	if (!access)
 		return;
-	op->counted = false;
+	op->counted = BRAID_ACCESS_NONE;
 	while (later && (later->finish != count_sent || later->key != op->key))
 		later = later->next;
 	if (!later) {
-		braid_key_find(braid_rdm_conn_of(base), op->key)->due[read]--;
+		braid_key_find(braid_rdm_conn_of(base), op->key)->due[access]--;
 		return;
 	}
 	braid_packet_decode(&count, later->data, later->striped.len);
-	count = count_of_key(op->key, count.id - !read, count.reads - read);
+	count.id -= access == BRAID_ACCESS_WRITE;
+	count.reads -= access == BRAID_ACCESS_READ;
+	count.data -= access == BRAID_ACCESS_BOTH;
 	braid_packet_encode(&count, later->data);
 }
 

@@ -11,6 +11,7 @@
 #include "rdm/packet.h"
 #include "rdm/peer.h"
 #include "transport/life.h"
+#include "util/params.h"
 
 /* Orders between RMA and other operations, which take different paths. */
 #define BRAID_RDM_RMA_ORDER                                                    \
@@ -83,6 +84,15 @@ struct braid_rdm_conn {
 	struct braid_list
 		uncounted; /* those with accesses to tell the peer of */
 	unsigned int counts_under_way; /* COUNT packets */
+	bool by_key; /* with RMA order: the queue may have BRAID_OP_BY_KEY */
+
+	unsigned int atomics; /* that the device has */
+	bool looping; /* the last of them is a loop (rdm/word.h) */
+	bool tainting;
+	uint64_t tainted[BRAID_TAINTS / 64]; /* in the peer's directory */
+	struct {
+		uint64_t addr, value;
+	} guess; /* what the last loop left in its word */
 
 	struct braid_list backlog; /* packets that found no tx buffer */
 	size_t backlog_count,
@@ -113,7 +123,8 @@ struct braid_rdm_ep {
 	size_t spent_count;
 	size_t keepable; /* how many more buffers may be kept from the SRQ */
 	uint64_t hw_keys; /* the keys below this are the device's */
-	size_t rma_limit; /* the longest device RMA that is never striped */
+	size_t rma_limit; /* of device RMA that starts inline */
+	size_t listed_limit; /* the same, by a listed key */
 	fi_addr_t any_source; /* all ones without FI_DIRECTED_RECV, else 0 */
 	struct ibv_srq *srq;
 	void (*arrive)(struct braid_wr *wr, const struct ibv_wc *wc);
@@ -160,6 +171,13 @@ static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 	return container_of(base, struct braid_rdm_conn, base);
 }
 
+/* The longest device RMA on one buffer that is always one request. */
+static inline size_t braid_rdm_unstriped(const struct braid_ep *ep)
+{
+	return braid_min(ep->local.port_attr.max_msg_sz,
+			 braid_params.stripe_min - 1);
+}
+
 static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 				      uint16_t feature)
 {
@@ -174,7 +192,7 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 {
 	conn->base.waits &= ~BRAID_WAIT_PEER;
-	if (conn->paused ||
+	if (conn->paused || conn->by_key ||
 	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
 		conn->base.waits |= BRAID_WAIT_PEER;
 	if (braid_unlikely(conn->deferred_count))
@@ -276,6 +294,12 @@ struct braid_key;
 ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 			 const struct braid_request *request,
 			 struct braid_key *key);
+
+/*
+ * Defers an operation's request anew, in front of `before`, and has the
+ * operation itself report nothing.  For lack of memory it does neither.
+ */
+void braid_rdm_recall_rma(struct braid_op *op, struct braid_list *before);
 
 /* target.c: the packets that reach a region. */
 void braid_target_write(struct braid_rdm_conn *conn,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, and the RMA and atomics that the target's software carries out. */
 #include "rdm/ack.h"
+#include "rdm/atomic.h"
 #include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -280,7 +281,55 @@ static BRAID_INLINE bool must_wait(struct braid_rdm_conn *conn,
 		return true;
 	}
 	return conn->rdm->ep.order & BRAID_RDM_RMA_ORDER &&
-	       (by_device ? conn->awaiting_rma : conn->awaiting_large_rma);
+	       (conn->looping ||
+		(by_device ? conn->awaiting_rma : conn->awaiting_large_rma));
+}
+
+/* With RMA order, nothing may pass an operation that could be recalled. */
+static BRAID_COLD bool awaits_keys(struct braid_rdm_conn *conn)
+{
+	for (const struct braid_op *op = conn->base.head; op; op = op->next) {
+		if (op->flags & BRAID_OP_BY_KEY) {
+			braid_conn_reap(&conn->base);
+			return true;
+		}
+	}
+	conn->by_key = false;
+	braid_rdm_conn_gate(conn);
+	return false;
+}
+
+/* These two return -FI_ENOKEY if the request has no such way. */
+static ssize_t start_listed(struct braid_rdm_conn *conn,
+			    const struct braid_request *request)
+{
+	struct braid_key *key = NULL;
+	ssize_t ret;
+
+	if (!braid_keys_may_be_listed(conn))
+		return -FI_ENOKEY;
+	ret = braid_key_resolve(conn, request, braid_rma_access(request->flags),
+				request->len, &key);
+	if (ret || !key)
+		return ret ? ret : -FI_ENOKEY;
+	return must_wait(conn, request, true)
+		       ? BRAID_RDM_LATER
+		       : braid_rdm_hw_rma(conn, request, key);
+}
+
+static BRAID_INLINE ssize_t start_by_key(struct braid_rdm_conn *conn,
+					 const struct braid_request *request)
+{
+	ssize_t ret = request->atomic ? braid_rdm_hw_atomic(conn, request)
+				      : start_listed(conn, request);
+
+	if (!ret && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER) {
+		conn->by_key = true;
+		braid_rdm_conn_gate(conn);
+	}
+	return ret == -FI_ENOKEY && request->atomic && conn->atomics
+		       ? BRAID_RDM_LATER
+		       : ret;
 }
 
 ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
@@ -288,24 +337,20 @@ ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 {
 	bool by_device =
 		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
-	struct braid_key *key = NULL;
 	ssize_t ret;
 
 	/* A key is looked up only for a request that could start otherwise. */
 	if (must_wait(conn, request, by_device))
 		return BRAID_RDM_LATER;
+	if (!(request->flags & FI_SEND) && !by_device &&
+	    (ret = start_by_key(conn, request)) != -FI_ENOKEY)
+		return ret;
+	if (braid_unlikely(conn->by_key) && awaits_keys(conn))
+		return BRAID_RDM_LATER;
 	if (request->flags & FI_SEND)
 		return send_message(conn, request);
-	if (request->flags & FI_RMA && !by_device &&
-	    braid_keys_may_be_listed(conn)) {
-		ret = braid_key_resolve(conn, request, &key);
-		if (ret)
-			return ret;
-		if (key && must_wait(conn, request, true))
-			return BRAID_RDM_LATER;
-	}
-	if ((by_device || key) &&
-	    (ret = braid_rdm_hw_rma(conn, request, key)) != -FI_ENOKEY)
+	if (by_device &&
+	    (ret = braid_rdm_hw_rma(conn, request, NULL)) != -FI_ENOKEY)
 		return ret;
 	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The target's side of software RMA and atomics.  Every access is checked. */
 #include "rdm/ack.h"
+#include "rdm/apply.h"
 #include "rdm/arith.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
@@ -128,9 +129,9 @@ void braid_target_count(struct braid_rdm_conn *conn,
 	struct braid_mr *mr = braid_mr_find(&ep->domain->regions, packet->key);
 
 	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_READ],
-			      packet->reads);
+			      packet->reads + packet->data);
 	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_WRITE], packet->id);
-	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->id);
+	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->id + packet->data);
 }
 
 void braid_target_read(struct braid_rdm_conn *conn,
@@ -156,7 +157,6 @@ void braid_target_read(struct braid_rdm_conn *conn,
 	}
 }
 
-/* The worker runs this, so no other atomic comes between. */
 void braid_target_atomic(struct braid_rdm_conn *conn,
 			 const struct braid_packet *packet)
 {
@@ -177,11 +177,8 @@ void braid_target_atomic(struct braid_rdm_conn *conn,
 		return;
 	}
 	mr = resolve(conn, packet, access, &buf);
-	if (!mr)
+	if (!mr || !braid_apply_atomic(conn, packet, mr, buf, before))
 		return;
-	braid_place(before, buf, reply.payload_len);
-	braid_arith_apply(packet->datatype, packet->code, buf, packet->payload,
-			  packet->payload + packet->len, packet->len);
 	if (fetches)
 		braid_packet_send(conn, &reply);
 	else

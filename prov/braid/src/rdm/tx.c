@@ -73,6 +73,13 @@ static BRAID_INLINE void quiet_done(struct braid_op *op,
 		braid_conn_schedule(&conn->base, 0);
 }
 
+void braid_txbuf_silence(struct braid_op *op)
+{
+	if (!op->finish)
+		op->user[0] = NULL;
+	op->finish = quiet_done;
+}
+
 void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error)
 {
 	if (braid_unlikely(error))

@@ -35,6 +35,9 @@ void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error);
 void braid_txbuf_read(struct braid_op *op, const struct braid_error *error);
 
+/* Has it report to nobody after all. */
+void braid_txbuf_silence(struct braid_op *op);
+
 /* Spares an operation whose finish() is braid_txbuf_sent() that call. */
 void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc);
 
@@ -61,7 +64,8 @@ void braid_rdm_drop_backlog(struct braid_rdm_conn *conn);
 static inline bool braid_rdm_conn_owes(const struct braid_rdm_conn *conn)
 {
 	return conn->backlog_count || conn->held_injects ||
-	       conn->deferred_count || !braid_list_empty(&conn->uncounted);
+	       conn->deferred_count || conn->looping ||
+	       !braid_list_empty(&conn->uncounted);
 }
 
 static inline void braid_rdm_conn_note_debt(struct braid_rdm_conn *conn)

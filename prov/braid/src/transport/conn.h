@@ -77,11 +77,10 @@ struct braid_conn_ops {
 	bool (*drained)(struct braid_conn *conn);
 
 	/*
-	 * For BRAID_OP_BY_KEY.  The first sets an operation's remote side, or
-	 * refuses it, before each posting; false if it must wait.  The second
-	 * hears that one has failed alone.
+	 * For BRAID_OP_BY_KEY.  The first must refuse a stale operation, and
+	 * may start it again.  The second hears that one has not been done.
 	 */
-	bool (*aim)(struct braid_conn *conn, struct braid_op *op);
+	void (*recall)(struct braid_conn *conn, struct braid_op *op);
 	void (*missed)(struct braid_conn *conn, struct braid_op *op);
 
 	/* MSG's rendezvous.  The stage that a send which may start goes to. */

@@ -112,6 +112,21 @@ bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 	return braid_ctrl_post_write(ctrl, from, offset);
 }
 
+bool braid_ctrl_post_read(struct braid_ctrl *ctrl, size_t len, size_t offset)
+{
+	const struct braid_cm_data *remote = &ctrl->lane->conn->cm.remote;
+	struct ibv_sge to = { (uintptr_t)&ctrl->word, (uint32_t)len,
+			      ctrl->lkey };
+	struct ibv_send_wr wr = {
+		.sg_list = &to,
+		.num_sge = 1,
+		.opcode = IBV_WR_RDMA_READ,
+		.wr.rdma = { remote->addr + offset, remote->key },
+	};
+
+	return braid_ctrl_post(ctrl, &wr);
+}
+
 void braid_ctrl_post_marker(struct braid_lane *lane)
 {
 	static const struct braid_ctrl_kind kind = { false, NULL };

@@ -70,6 +70,9 @@ bool braid_ctrl_post_write(struct braid_ctrl *ctrl, struct ibv_sge from,
 bool braid_ctrl_post_word(struct braid_ctrl *ctrl, uint64_t value,
 			  size_t offset);
 
+/* Posts a READ from those words into the request's own. */
+bool braid_ctrl_post_read(struct braid_ctrl *ctrl, size_t len, size_t offset);
+
 /* Posts the request that ends a stopped lane's draining, if it can yet. */
 void braid_ctrl_post_marker(struct braid_lane *lane);
 

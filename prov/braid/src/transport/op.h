@@ -45,7 +45,10 @@ struct braid_striped {
 #define BRAID_OP_DESCRIBED (1ULL << 14) /* it has its kind and its spans */
 #define BRAID_OP_ANNOUNCED (1ULL << 15) /* MSG has sent its RTS before */
 #define BRAID_OP_TIED (1ULL << 22) /* if it fails, so does the next */
-#define BRAID_OP_BY_KEY (1ULL << 23) /* the endpoint type's aim() aims it */
+#define BRAID_OP_BY_KEY (1ULL << 23) /* if refused, its key may be stale */
+#define BRAID_OP_FLAGS                                                         \
+	(BRAID_OP_DESCRIBED | BRAID_OP_ANNOUNCED | BRAID_OP_TIED |             \
+	 BRAID_OP_BY_KEY)
 
 enum braid_op_kind {
 	BRAID_OP_SEND,
@@ -93,11 +96,7 @@ struct braid_op {
 	bool flushes; /* it completes only behind a flush */
 	enum fi_braid_cause loss; /* why a replay has failed it */
 	bool doubted; /* a request of its own has failed */
-	enum {
-		BRAID_AIM_TRUSTED,
-		BRAID_AIM_REFUSED, /* by the peer's device */
-		BRAID_AIM_CHECKING, /* if it stays the same, that is final */
-	} aim;
+	bool stale; /* with BRAID_OP_BY_KEY: the peer's device has refused it */
 	uint8_t strikes; /* for braid_lane_blame() */
 
 	enum braid_op_kind kind;
@@ -106,7 +105,7 @@ struct braid_op {
 	uint32_t
 		slot_offset; /* MSG: where its RTS goes in the peer's mailbox */
 	bool spare; /* it is from the reserve */
-	bool counted; /* with BRAID_OP_BY_KEY: a COUNT packet will tell of it */
+	uint8_t counted; /* with BRAID_OP_BY_KEY: how a COUNT tells of it */
 	uint64_t compare_add, swap;
 	uint64_t key, addr; /* the application's, with BRAID_OP_BY_KEY */
 	void *user[2];

@@ -99,6 +99,17 @@ static void post_chain(struct braid_conn *conn, struct chain *chain)
 	}
 }
 
+static BRAID_INLINE void describe_atomic(const struct braid_op *op,
+					 struct ibv_send_wr *wr)
+{
+	wr->opcode = op->kind == BRAID_OP_SWAP ? IBV_WR_ATOMIC_CMP_AND_SWP
+					       : IBV_WR_ATOMIC_FETCH_AND_ADD;
+	wr->wr.atomic.remote_addr = op->striped.remote.pieces->addr;
+	wr->wr.atomic.rkey = op->striped.remote.pieces->key;
+	wr->wr.atomic.compare_add = op->compare_add;
+	wr->wr.atomic.swap = op->swap;
+}
+
 static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 {
 	static const enum ibv_wr_opcode opcodes[][2] = {
@@ -106,14 +117,9 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 		[BRAID_OP_WRITE] = { IBV_WR_RDMA_WRITE,
 				     IBV_WR_RDMA_WRITE_WITH_IMM },
 		[BRAID_OP_READ] = { IBV_WR_RDMA_READ, IBV_WR_RDMA_READ },
-		[BRAID_OP_FETCH_ADD] = { IBV_WR_ATOMIC_FETCH_AND_ADD,
-					 IBV_WR_ATOMIC_FETCH_AND_ADD },
-		[BRAID_OP_SWAP] = { IBV_WR_ATOMIC_CMP_AND_SWP,
-				    IBV_WR_ATOMIC_CMP_AND_SWP },
 	};
 	const struct braid_piece *remote = op->striped.remote.pieces;
 
-	wr->opcode = opcodes[op->kind][!!(op->flags & FI_REMOTE_CQ_DATA)];
 	wr->imm_data = htobe32(op->imm);
 	wr->num_sge = op->bare ? 0 : (int)op->striped.local.count;
 	for (int i = 0; i < wr->num_sge; i++) {
@@ -127,11 +133,10 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 		wr->num_sge = braid_no_bytes(op->conn->ep->device, wr->sg_list,
 					     op->conn->transport->sink_mr);
 	if (op->kind >= BRAID_OP_FETCH_ADD) {
-		wr->wr.atomic.remote_addr = remote->addr;
-		wr->wr.atomic.rkey = remote->key;
-		wr->wr.atomic.compare_add = op->compare_add;
-		wr->wr.atomic.swap = op->swap;
+		describe_atomic(op, wr);
 	} else {
+		wr->opcode =
+			opcodes[op->kind][!!(op->flags & FI_REMOTE_CQ_DATA)];
 		wr->wr.rdma.remote_addr = remote->addr;
 		wr->wr.rdma.rkey = remote->key;
 	}
@@ -247,7 +252,7 @@ static void mark_doubted(struct braid_op *op)
 void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
 		     enum fi_braid_cause loss)
 {
-	if (op->flags & BRAID_OP_BY_KEY)
+	if (op->flags & BRAID_OP_BY_KEY && loss != FI_BRAID_CAUSE_RESULT_LOST)
 		op->conn->ops->missed(op->conn, op);
 	for (;; op = op->next) {
 		mark_doubted(op);
@@ -283,7 +288,7 @@ static void restart(struct braid_op *op)
 	op->waits--;
 	op->bare = false;
 	op->doubted = true;
-	op->aim = BRAID_AIM_REFUSED;
+	op->stale = true;
 	braid_queue_rewind(op->conn);
 }
 
@@ -358,6 +363,8 @@ static BRAID_COLD bool passes(struct braid_conn *conn, struct braid_op *op)
 {
 	if (op->stage == BRAID_OP_POSTED)
 		return true;
+	if (op->stale)
+		conn->ops->recall(conn, op);
 	if (!braid_op_is_refused(op))
 		return false;
 	conn->compound += op->stage == BRAID_OP_WAITING;
@@ -369,9 +376,6 @@ static BRAID_COLD bool passes(struct braid_conn *conn, struct braid_op *op)
 static bool advance(struct braid_conn *conn, struct braid_op *op,
 		    struct chain *chain)
 {
-	if (braid_unlikely(op->flags & BRAID_OP_BY_KEY) && !op->bare &&
-	    op->stage != BRAID_OP_POSTED && !conn->ops->aim(conn, op))
-		return false;
 	if (braid_unlikely(op->doubted || op->stage == BRAID_OP_POSTED) &&
 	    passes(conn, op))
 		return true;
@@ -464,7 +468,7 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 	op->waits = 0;
 	op->bare = op->doubted = false;
 	op->loss = FI_BRAID_CAUSE_NONE;
-	op->aim = BRAID_AIM_TRUSTED;
+	op->stale = false;
 	op->strikes = 0;
 	braid_conn_put_op(conn, op);
 }
@@ -538,7 +542,8 @@ static void describe_posted(struct braid_op *op)
 static bool fails_alone(const struct braid_op *op)
 {
 	return !braid_op_is_message(op) ||
-	       (op->conn->ops->user_receives && !op->bare && op->striped.len);
+	       ((op->conn->ops->user_receives || op->kind == BRAID_OP_WRITE) &&
+		!op->bare && op->striped.len);
 }
 
 /* From here on op->psn is where the request's packets end. */
@@ -618,6 +623,23 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 		braid_task_post(worker, &conn->more);
 		braid_worker_owe(worker, &conn->owes, true);
 	}
+}
+
+void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op)
+{
+	if (conn->waits & (BRAID_WAIT_PLACED - 1) || conn->credits <= 0 ||
+	    op->spare || op->flags & FI_MORE) {
+		braid_conn_submit(conn, op);
+		return;
+	}
+	op->flags |= BRAID_OP_DESCRIBED;
+	op->wr.done = braid_op_done_in_full;
+	op->request.send_flags = IBV_SEND_SIGNALED;
+	op->sges[0] = (struct ibv_sge){ (uintptr_t)op->data, sizeof(uint64_t),
+					op->lkey };
+	describe_atomic(op, &op->request);
+	braid_conn_append(conn, op);
+	braid_conn_post(conn, op, sizeof(uint64_t), false);
 }
 
 /* A send that has only been waiting for the peer to get it needed no flush. */

@@ -28,6 +28,10 @@ static inline void braid_conn_put_op(struct braid_conn *conn,
  */
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op);
 
+/* The same for one that fetches into its data; it is posted now if it can be.
+ */
+void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op);
+
 /* These two are steps of braid_conn_progress(). */
 void braid_queue_issue(struct braid_conn *conn);
 void braid_queue_complete(struct braid_conn *conn);
@@ -41,7 +45,7 @@ static inline bool braid_op_is_message(const struct braid_op *op)
 /* Has a replay post an operation again, with its RTS if it had one. */
 void braid_op_rewind(struct braid_op *op);
 
-/* Whether the peer may have refused it only because its aim was stale. */
+/* Whether the peer may have refused it only because its key was stale. */
 static inline bool braid_op_may_be_stale(const struct braid_op *op,
 					 enum ibv_wc_status status)
 {

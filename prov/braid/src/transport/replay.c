@@ -74,6 +74,7 @@ static bool changes_nothing(const struct braid_op *op)
 {
 	return op->kind == BRAID_OP_READ ||
 	       (op->kind == BRAID_OP_FETCH_ADD && !op->compare_add) ||
+	       (op->kind == BRAID_OP_SWAP && op->compare_add == op->swap) ||
 	       (!op->striped.len && !braid_op_is_message(op));
 }
 
@@ -86,7 +87,7 @@ static void settle(struct braid_conn *conn, struct braid_op *op,
 	bool repeats = changes_nothing(op) || op->seq >= place->cut || harmless;
 
 	if (braid_op_may_be_stale(op, op->status)) {
-		op->aim = BRAID_AIM_REFUSED;
+		op->stale = true;
 		braid_op_rewind(op);
 	} else if (braid_op_is_refused(op)) {
 		braid_op_refuse(op, op->status, op->loss);

@@ -3,6 +3,7 @@
 #include "util/params.h"
 
 #include <ctype.h>
+#include <sys/resource.h>
 
 #include <rdma/fi_ext_braid.h>
 
@@ -15,6 +16,7 @@
 #define RESUME_MS 120000
 /* A lane's time-out is at most this fraction of the peer's. */
 #define LANE_TIMEOUTS 4
+#define LEAST_PIN_SIZE (1 << 30)
 
 struct braid_params braid_params;
 
@@ -61,6 +63,14 @@ static struct number {
 	{ "pin_size", "FI_BRAID_PIN_SIZE", &braid_params.pin_size, 0, 0,
 	  SIZE_MAX,
 	  "Bytes of regions with the application's keys, or with FI_RMA_EVENT, that a domain gives to the device; 0 leaves all to software",
+	  NULL },
+	{ "pin_unwatched", "FI_BRAID_PIN_UNWATCHED",
+	  &braid_params.pin_unwatched, 0, 0, 1,
+	  "1 gives such a region to the device even where a change of its pages would go unnoticed",
+	  NULL },
+	{ "device_atomics", "FI_BRAID_DEVICE_ATOMICS",
+	  &braid_params.device_atomics, 64, 0, 64,
+	  "Bits of the narrowest RDM atomics that the device carries out: 64, 32, or 0 for none",
 	  NULL },
 	{ "unexpected_size", "FI_BRAID_UNEXPECTED_SIZE",
 	  &braid_params.unexpected_size, 64 << 20, 0, SIZE_MAX,
@@ -114,12 +124,31 @@ static const char *read_string(const char *name)
 	return fi_param_get_str(&braid_provider, name, &text) ? NULL : text;
 }
 
+/* With a rank on each CPU, half of the memory stays unpinned. */
+static size_t default_pin_size(void)
+{
+	size_t share = (size_t)(sysconf(_SC_PHYS_PAGES) / 2 /
+				sysconf(_SC_NPROCESSORS_ONLN)) *
+		       (size_t)sysconf(_SC_PAGESIZE);
+	struct rlimit locked = { RLIM_INFINITY, RLIM_INFINITY };
+
+	getrlimit(RLIMIT_MEMLOCK, &locked);
+	return braid_min(braid_max(share, LEAST_PIN_SIZE), locked.rlim_cur / 4);
+}
+
+static bool is_width(const struct number *number)
+{
+	return number->value == &braid_params.device_atomics;
+}
+
 /* Numbers are read as strings: libfabric would take "two" for 0. */
 static void load_number(struct number *number)
 {
 	const char *text;
 	size_t value;
 
+	if (number->value == &braid_params.pin_size)
+		number->initial = default_pin_size();
 	fi_param_define(&braid_provider, number->name, FI_PARAM_STRING,
 			"%s (default: %zu)", number->help, number->initial);
 	text = read_string(number->name);
@@ -128,7 +157,7 @@ static void load_number(struct number *number)
 	if (!text)
 		return;
 	if (braid_parse_size(text, &value) && value >= number->min &&
-	    value <= number->max)
+	    value <= number->max && (!is_width(number) || value % 32 == 0))
 		*number->value = value;
 	else
 		number->rejected = text;
@@ -163,12 +192,19 @@ void braid_params_load(void)
 
 int braid_params_check(void)
 {
-	for (size_t i = 0; i < count_of(numbers); i++)
-		if (numbers[i].rejected)
+	for (size_t i = 0; i < count_of(numbers); i++) {
+		const struct number *number = &numbers[i];
+
+		if (number->rejected && is_width(number))
+			return braid_refuse(FI_EINVAL,
+					    "%s=%s is not 0, 32 or 64",
+					    number->variable, number->rejected);
+		if (number->rejected)
 			return braid_refuse(
 				FI_EINVAL,
 				"%s=%s is not a number from %zu to %zu",
-				numbers[i].variable, numbers[i].rejected,
-				numbers[i].min, numbers[i].max);
+				number->variable, number->rejected, number->min,
+				number->max);
+	}
 	return 0;
 }

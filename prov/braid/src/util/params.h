@@ -20,7 +20,8 @@ struct braid_params {
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;
-	size_t cache_size, pin_size;
+	size_t cache_size, pin_size, pin_unwatched;
+	size_t device_atomics; /* the bits of the narrowest, or 0 */
 	size_t unexpected_size;
 	const char *iface; /* NULL: all */
 	const char *device; /* NULL: all */

@@ -175,10 +175,37 @@ static void unknown_write_sends_no_cq_data(void)
 	open_broken("roce", FI_EP_RDM, SIM_LOSE_REQUESTS);
 	fx_post(a, &(struct fx_request){ .op = FX_WRITE,
 					 .len = WORD,
+					 .data = 1ULL << 32,
 					 .flags = FI_REMOTE_CQ_DATA });
 	expect_lost(a->buf, FI_BRAID_CAUSE_OUTCOME_UNKNOWN, "unknown whether");
 	fx_expect_quiet(b);
 	finish();
+}
+
+/* CQ data that fits makes the write one request, which is a message. */
+static void write_with_immediate_data_happens_once(void)
+{
+	static const enum sim_break breaks[] = { SIM_LOSE_REQUESTS,
+						 SIM_LOSE_ACKS };
+
+	for (size_t i = 0; i < FX_COUNT(breaks); i++) {
+		struct fi_cq_err_entry entry;
+
+		open_broken("roce", FI_EP_RDM, breaks[i]);
+		fx_fill(a->buf, WORD, 1);
+		fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+						 .len = WORD,
+						 .data = UINT32_MAX,
+						 .flags = FI_REMOTE_CQ_DATA });
+		fx_expect_tx(a, a->buf);
+		entry = fx_next(b, b->rx_cq);
+		CHECK_EQ(entry.err, 0);
+		CHECK_EQ(entry.data, UINT32_MAX);
+		CHECK_EQ(entry.len, WORD);
+		CHECK_PAYLOAD(b->buf, WORD, 1);
+		fx_expect_quiet(b);
+		finish();
+	}
 }
 
 static void harmless_write_is_repeated(void)
@@ -257,6 +284,7 @@ static void check_adds(const char *profile, enum fi_ep_type type,
 
 static void software_atomics_happen_once(void)
 {
+	bed_set("FI_BRAID_DEVICE_ATOMICS", 0);
 	check_adds("roce", FI_EP_RDM, SIM_LOSE_REQUESTS);
 	check_adds("roce", FI_EP_RDM, SIM_LOSE_ACKS);
 }
@@ -308,6 +336,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(lost_message_clears_a_write),
 	FX_CASE(unknown_write_fails_alone),
 	FX_CASE(unknown_write_sends_no_cq_data),
+	FX_CASE(write_with_immediate_data_happens_once),
 	FX_CASE(harmless_write_is_repeated),
 	FX_CASE(packets_settle_every_write),
 	FX_CASE(software_atomics_happen_once),

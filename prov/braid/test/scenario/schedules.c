@@ -402,7 +402,7 @@ static void play_one(enum fi_ep_type type, uint64_t seed)
 	config.progress = pick(4) ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
 	config.no_desc = type == FI_EP_RDM && pick(2);
 	config.own_keys =
-		config.no_desc && (pick(2) || getenv("FI_BRAID_PIN_SIZE"));
+		config.no_desc && (pick(2) || getenv("FI_BRAID_PIN_UNWATCHED"));
 	play.resumes =
 		type != FI_EP_DGRAM && strcmp(play.profile, "iwarp") != 0;
 	play.settles =
@@ -450,12 +450,14 @@ static void msg(void)
 
 static void rdm(void)
 {
+	bed_set("FI_BRAID_PIN_SIZE", 0);
 	play_share(FI_EP_RDM, 35);
 }
 
 static void rdm_listed(void)
 {
 	bed_set("FI_BRAID_PIN_SIZE", 64 * FX_MIB);
+	bed_set("FI_BRAID_PIN_UNWATCHED", 1);
 	play_share(FI_EP_RDM, 10);
 }
 

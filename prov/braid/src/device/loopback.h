@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * A QP that is connected to itself, by which the CPU has the device work on
+ * this process's memory.  It has a CQ of its own, and its caller waits.
+ */
+#ifndef BRAID_DEVICE_LOOPBACK_H
+#define BRAID_DEVICE_LOOPBACK_H
+
+#include "device/device.h"
+
+#define BRAID_LOOPBACK_DEPTH 32
+
+/* A port, partition and source address that are known to work. */
+struct braid_route {
+	struct ibv_ah_attr ah;
+	uint16_t pkey_index;
+};
+
+struct braid_loopback {
+	struct ibv_cq *cq;
+	struct ibv_qp *qp;
+	struct ibv_mr *mr;
+	uint64_t words[BRAID_LOOPBACK_DEPTH]; /* for what requests fetch */
+};
+
+/* NULL if it fails. */
+struct braid_loopback *braid_loopback_open(const struct braid_device *device,
+					   const struct braid_route *route,
+					   struct braid_error *error);
+/* Harmless on NULL. */
+void braid_loopback_close(struct braid_loopback *loopback);
+
+/*
+ * Links the requests, posts them and waits for all.  After a failure, any may
+ * have been carried out, and the loopback can only be closed.
+ */
+int braid_loopback_run(struct braid_loopback *loopback,
+		       const struct braid_device *device,
+		       struct ibv_send_wr *wrs, size_t count,
+		       struct braid_error *error);
+
+#endif
