@@ -12,6 +12,8 @@
 static const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_RDM };
 
 /* Only the mlx5 and rxe profiles can say how many packets have arrived. */
+static const uint64_t zero;
+
 static void open_broken(const char *profile, enum fi_ep_type type,
 			enum sim_break how)
 {
@@ -20,6 +22,10 @@ static void open_broken(const char *profile, enum fi_ep_type type,
 					      .lanes = 1 });
 	fx_checked_exchange(a, WORD);
 	memset(b->buf, 0, WORD);
+	/* An RDM endpoint's first atomic on a page waits for a round trip. */
+	CHECK_OK(fi_atomic(a->ep, &zero, 1, NULL, a->peer_addr, a->peer_buf,
+			   a->peer_key, FI_UINT64, FI_SUM, a));
+	fx_expect_tx(a, a);
 	sim_set_retry(RETRY_MS);
 	CHECK(sim_break_qp(bed_newest_qp(), how));
 }
@@ -289,23 +295,49 @@ static void software_atomics_happen_once(void)
 	check_adds("roce", FI_EP_RDM, SIM_LOSE_ACKS);
 }
 
-static void device_atomics_never_happen_twice(void)
+static void check_device_adds(enum fi_ep_type type)
 {
 	uint64_t *result;
 
-	check_adds("mlx5", FI_EP_MSG, SIM_LOSE_REQUESTS);
+	check_adds("mlx5", type, SIM_LOSE_REQUESTS);
 
-	open_broken("mlx5", FI_EP_MSG, SIM_LOSE_ACKS);
+	open_broken("mlx5", type, SIM_LOSE_ACKS);
 	result = post_adds();
 	fx_expect_tx(a, a->buf);
 	expect_lost(result, FI_BRAID_CAUSE_RESULT_LOST, "result was lost");
 	finish_with_sum(3);
 
-	open_broken("roce", FI_EP_MSG, SIM_LOSE_ACKS);
+	open_broken("roce", type, SIM_LOSE_ACKS);
 	result = post_adds();
 	expect_lost(a->buf, FI_BRAID_CAUSE_OUTCOME_UNKNOWN, "unknown whether");
 	expect_lost(result, FI_BRAID_CAUSE_OUTCOME_UNKNOWN, "unknown whether");
 	finish_with_sum(3);
+}
+
+static void device_atomics_never_happen_twice(void)
+{
+	for (size_t i = 0; i < FX_COUNT(types); i++)
+		check_device_adds(types[i]);
+}
+
+/* Even a count of packets cannot tell whether the guess was right. */
+static void loop_never_happens_twice(void)
+{
+	static const uint64_t bits = 5;
+
+	for (int lost = 0; lost < 2; lost++) {
+		open_broken("mlx5", FI_EP_RDM,
+			    lost ? SIM_LOSE_ACKS : SIM_LOSE_REQUESTS);
+		CHECK_OK(fi_atomic(a->ep, &bits, 1, NULL, a->peer_addr,
+				   a->peer_buf, a->peer_key, FI_UINT64, FI_BXOR,
+				   a));
+		if (lost)
+			expect_lost(a, FI_BRAID_CAUSE_OUTCOME_UNKNOWN,
+				    "unknown whether");
+		else
+			fx_expect_tx(a, a);
+		finish_with_sum(bits);
+	}
 }
 
 /* A striped read must wait for the replay of the write before it. */
@@ -341,6 +373,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(packets_settle_every_write),
 	FX_CASE(software_atomics_happen_once),
 	FX_CASE(device_atomics_never_happen_twice),
+	FX_CASE(loop_never_happens_twice),
 	FX_CASE(stripes_follow_the_replay),
 };
 

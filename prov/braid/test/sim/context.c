@@ -201,6 +201,20 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context,
 	return (ssize_t)count;
 }
 
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
+		  union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+	SIM_LOCKED;
+
+	if (sim_refuses(context, __func__))
+		return -1;
+	*gid = sim_gid(&sim_device(context)->ports[port_num - 1], index, &entry)
+		       ? entry.gid
+		       : (union ibv_gid){ 0 };
+	return 0;
+}
+
 int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num,
 		       __be16 pkey)
 {
