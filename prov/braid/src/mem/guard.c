@@ -35,7 +35,47 @@ static struct braid_guard_user *user_of(struct braid_list *entry)
 	return container_of(entry, struct braid_guard_user, entry);
 }
 
-/* Needs the lock. */
+/* The first part of a range that no guard has; empty if there is none. */
+static struct braid_range first_gap(struct braid_range range)
+{
+	for (;;) {
+		struct braid_range gap = range;
+
+		braid_list_for_each(pos, &all.guards) {
+			struct braid_range pages = guard_of(pos)->pages;
+
+			if (guard_of(pos)->lost ||
+			    !braid_ranges_meet(pages, range))
+				continue;
+			if (pages.start <= range.start)
+				gap.start = braid_max(gap.start, pages.end);
+			else
+				gap.end = braid_min(gap.end, pages.start);
+		}
+		if (gap.start == range.start)
+			return gap;
+		if (gap.start >= range.end)
+			return (struct braid_range){ range.end, range.end };
+		range.start = gap.start;
+	}
+}
+
+/* Moves the pages that no guard has to the second descriptor, or off it. */
+static bool move_gaps(struct braid_range range, bool guarded)
+{
+	for (;;) {
+		struct braid_range gap = first_gap(range);
+
+		if (!braid_range_len(gap))
+			return true;
+		if (!guarded)
+			braid_unmap_unwatch_second(gap);
+		else if (!braid_unmap_watch_second(gap))
+			return false;
+		range.start = gap.end;
+	}
+}
+
 static void announce(unsigned int alert)
 {
 	all.alert = alert;
@@ -57,7 +97,7 @@ static bool is_heeded(void)
 static void take_event(unsigned int alert)
 {
 	uint64_t deadline = braid_now_ms() + LONGEST_ALERT_MS;
-	struct braid_range lost;
+	struct braid_unmap_event event;
 
 	pthread_mutex_lock(&all.lock);
 	announce(alert);
@@ -66,10 +106,11 @@ static void take_event(unsigned int alert)
 		usleep(ALERT_PAUSE_US);
 
 	pthread_mutex_lock(&all.lock);
-	lost = braid_unmap_read(all.fd);
+	event = braid_unmap_read(all.fd);
 	braid_list_for_each(pos, &all.guards)
-		if (braid_ranges_meet(guard_of(pos)->pages, lost))
+		if (braid_ranges_meet(guard_of(pos)->pages, event.lost))
 			guard_of(pos)->lost = true;
+	move_gaps(event.moved, false);
 	announce(0);
 	pthread_mutex_unlock(&all.lock);
 }
@@ -139,47 +180,6 @@ void braid_guard_stop(void)
 	pthread_join(all.thread, NULL);
 	close(all.signal_fd);
 	all.owner = 0;
-}
-
-/* The first part of a range that no guard has; empty if there is none. */
-static struct braid_range first_gap(struct braid_range range)
-{
-	for (;;) {
-		struct braid_range gap = range;
-
-		braid_list_for_each(pos, &all.guards) {
-			struct braid_range pages = guard_of(pos)->pages;
-
-			if (guard_of(pos)->lost ||
-			    !braid_ranges_meet(pages, range))
-				continue;
-			if (pages.start <= range.start)
-				gap.start = braid_max(gap.start, pages.end);
-			else
-				gap.end = braid_min(gap.end, pages.start);
-		}
-		if (gap.start == range.start)
-			return gap;
-		if (gap.start >= range.end)
-			return (struct braid_range){ range.end, range.end };
-		range.start = gap.start;
-	}
-}
-
-/* Moves the pages that no guard has to the second descriptor, or off it. */
-static bool move_gaps(struct braid_range range, bool guarded)
-{
-	for (;;) {
-		struct braid_range gap = first_gap(range);
-
-		if (!braid_range_len(gap))
-			return true;
-		if (!guarded)
-			braid_unmap_unwatch_second(gap);
-		else if (!braid_unmap_watch_second(gap))
-			return false;
-		range.start = gap.end;
-	}
 }
 
 bool braid_guard_add(struct braid_guard *guard, struct braid_range pages)

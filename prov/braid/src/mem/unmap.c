@@ -68,7 +68,7 @@ static struct braid_unmap_event event_of(const struct uffd_msg *msg)
 }
 
 /* The read lets the caller go on, so it is inside the lock. */
-struct braid_range braid_unmap_read(int fd)
+struct braid_unmap_event braid_unmap_read(int fd)
 {
 	struct braid_unmap_event event = { 0 };
 	struct uffd_msg msg;
@@ -80,7 +80,7 @@ struct braid_range braid_unmap_read(int fd)
 			event_of(&msg);
 	pthread_mutex_unlock(&monitor.lock);
 	braid_signal_set(monitor.news);
-	return event.lost;
+	return event;
 }
 
 static void *run(void *unused)

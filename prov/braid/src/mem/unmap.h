@@ -34,13 +34,13 @@ void braid_unmap_unwatch(struct braid_range range);
 /*
  * A second descriptor, which is mem/guard.h's to poll.  Pages are watched by
  * one or the other, and the events of both are collected together.  The read
- * lets the maker of one event go on, and returns what was lost.
+ * lets the maker of one event go on.
  */
 int braid_unmap_open_second(struct braid_error *error);
 void braid_unmap_close_second(void);
 bool braid_unmap_watch_second(struct braid_range range);
 void braid_unmap_unwatch_second(struct braid_range range);
-struct braid_range braid_unmap_read(int fd);
+struct braid_unmap_event braid_unmap_read(int fd);
 
 /* Call after pinning.  False if a page could change with no event. */
 bool braid_unmap_private(struct braid_range range);

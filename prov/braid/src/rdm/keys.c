@@ -40,6 +40,7 @@ static struct braid_key *find_or_add(struct braid_rdm_conn *conn,
 	key = calloc(1, sizeof(*key));
 	if (!key)
 		return NULL;
+	key->patience = UNLISTED_USES;
 	braid_list_init(&key->unasked);
 	braid_list_init(&key->uncounted);
 	braid_list_add(&conn->known, &key->known);
@@ -62,7 +63,9 @@ static bool look_up_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 		key->listing.flags = 0;
 	key->unknown = false;
 	key->fresh = true;
-	key->uses_left = UNLISTED_USES;
+	key->uses_left = key->patience;
+	key->patience = (unsigned int)braid_min(2 * (size_t)key->patience,
+						UNLISTED_USES);
 	return false;
 }
 
@@ -105,7 +108,10 @@ ssize_t braid_key_look_up(struct braid_rdm_conn *conn,
 	return 0;
 }
 
-/* A listing that is found again after this is not used. */
+/*
+ * The same listing is not used again.  A region may be out of the directory
+ * only for an alert, so the next look-ups come soon.
+ */
 void braid_key_distrust(struct braid_rdm_conn *conn, const struct braid_op *op)
 {
 	struct braid_key *key = find_or_add(conn, op->key);
@@ -118,6 +124,7 @@ void braid_key_distrust(struct braid_rdm_conn *conn, const struct braid_op *op)
 		   braid_within(op->striped.remote.pieces->addr, 1,
 				key->listing.iova, key->listing.len)) {
 		key->refused_iova = key->listing.iova;
+		key->patience = 1;
 		ask(conn, key);
 	}
 }

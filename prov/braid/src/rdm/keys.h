@@ -34,6 +34,7 @@ struct braid_key {
 	bool unknown; /* it is being looked up */
 	bool fresh; /* no request has relied on the last look-up yet */
 	unsigned int uses_left; /* unlisted: until it is looked up again */
+	unsigned int patience; /* the uses that the next look-up grants */
 	struct braid_list known, unasked, uncounted; /* in the connection's */
 };
 
