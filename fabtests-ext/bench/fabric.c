@@ -27,6 +27,10 @@ static bool unexpected;
 static struct fid_cntr *counter;
 static uint64_t issued, counted;
 
+/* This one is set if the target counts those calls too. */
+static struct fid_cntr *arrivals;
+static uint64_t arrived;
+
 static size_t size_of_entry(enum fi_cq_format format)
 {
 	if (format == FI_CQ_FORMAT_CONTEXT)
@@ -91,7 +95,9 @@ const char *count_open(const struct cell *cell, struct count_plan *new)
 	entry_size = size_of_entry(pair.client->cq_format);
 	cq_entries = pair.client->cq_entries;
 	counter = message ? NULL : pair.a.tx_cntr;
-	issued = counted = 0;
+	arrivals =
+		counter && form->effect != COUNT_READ ? pair.b.rx_cntr : NULL;
+	issued = counted = arrived = 0;
 
 	sent->cq = pair.a.tx_cq;
 	sent->due = injects || counter ? 0 : BATCH_WINDOW;
@@ -135,6 +141,8 @@ void count_poll(enum count_side side)
 {
 	if (side == COUNT_INITIATOR && counter)
 		read_counter();
+	else if (side == COUNT_TARGET && arrivals)
+		arrived = fi_cntr_read(arrivals);
 	else
 		reap(&harvests[side]);
 }
@@ -158,7 +166,7 @@ void count_post(void)
 bool count_pending(void)
 {
 	return sent->taken < sent->due || received->taken < received->due ||
-	       counted < issued;
+	       counted < issued || (arrivals && arrived < issued);
 }
 
 static struct fi_cq_tagged_entry entry_at(const struct harvest *harvest,
@@ -200,6 +208,7 @@ static void check_receive(size_t index)
 void count_verify(void)
 {
 	CHECK_EQ(counted, issued);
+	CHECK(!arrivals || arrived == issued);
 	check_contexts(sent);
 	if (!multi_receives())
 		check_contexts(received);

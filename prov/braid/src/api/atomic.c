@@ -2,30 +2,6 @@
 /* The rules of fi_atomic(3) that hold for every endpoint type. */
 #include "api/atomic.h"
 
-static const uint8_t sizes[] = {
-	[FI_INT8] = 1,
-	[FI_UINT8] = 1,
-	[FI_INT16] = 2,
-	[FI_UINT16] = 2,
-	[FI_INT32] = 4,
-	[FI_UINT32] = 4,
-	[FI_INT64] = 8,
-	[FI_UINT64] = 8,
-	[FI_FLOAT] = sizeof(float),
-	[FI_DOUBLE] = sizeof(double),
-	[FI_FLOAT_COMPLEX] = 2 * sizeof(float),
-	[FI_DOUBLE_COMPLEX] = 2 * sizeof(double),
-	[FI_LONG_DOUBLE] = sizeof(long double),
-	[FI_LONG_DOUBLE_COMPLEX] = 2 * sizeof(long double),
-	[FI_INT128] = 16,
-	[FI_UINT128] = 16,
-};
-
-size_t braid_datatype_size(enum fi_datatype datatype)
-{
-	return (size_t)datatype < count_of(sizes) ? sizes[datatype] : 0;
-}
-
 size_t braid_atomic_limit(const struct braid_domain *domain,
 			  const struct braid_ep_type *type,
 			  enum fi_datatype datatype, enum fi_op op,

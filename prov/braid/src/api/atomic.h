@@ -8,7 +8,29 @@
 #include "api/domain.h"
 
 /* 0 for a number that is no datatype. */
-size_t braid_datatype_size(enum fi_datatype datatype);
+static inline size_t braid_datatype_size(enum fi_datatype datatype)
+{
+	static const uint8_t sizes[] = {
+		[FI_INT8] = 1,
+		[FI_UINT8] = 1,
+		[FI_INT16] = 2,
+		[FI_UINT16] = 2,
+		[FI_INT32] = 4,
+		[FI_UINT32] = 4,
+		[FI_INT64] = 8,
+		[FI_UINT64] = 8,
+		[FI_FLOAT] = sizeof(float),
+		[FI_DOUBLE] = sizeof(double),
+		[FI_FLOAT_COMPLEX] = 2 * sizeof(float),
+		[FI_DOUBLE_COMPLEX] = 2 * sizeof(double),
+		[FI_LONG_DOUBLE] = sizeof(long double),
+		[FI_LONG_DOUBLE_COMPLEX] = 2 * sizeof(long double),
+		[FI_INT128] = 16,
+		[FI_UINT128] = 16,
+	};
+
+	return (size_t)datatype < count_of(sizes) ? sizes[datatype] : 0;
+}
 
 static inline bool braid_op_compares(enum fi_op op)
 {

@@ -9,8 +9,8 @@ struct elements {
 };
 
 /* Returns the number of elements, or SIZE_MAX if the vector is bad. */
-static size_t to_bytes(struct braid_vector *vector, struct elements from,
-		       size_t size)
+static BRAID_INLINE size_t to_bytes(struct braid_vector *vector,
+				    struct elements from, size_t size)
 {
 	size_t total = 0;
 
@@ -50,8 +50,9 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 			"this call has no atomic operation %d on datatype %d",
 			msg->op, msg->datatype);
 	size = braid_datatype_size(msg->datatype);
-	atomic = (struct braid_atomic){ .datatype = msg->datatype,
-					.op = msg->op };
+	atomic.datatype = msg->datatype;
+	atomic.op = msg->op;
+	atomic.compare.count = atomic.result.count = 0;
 	operand.count = 0;
 	if (msg->op == FI_ATOMIC_READ)
 		count = to_bytes(&atomic.result, result, size);
@@ -71,6 +72,7 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 		return braid_refuse(FI_EMSGSIZE,
 				    "%zu elements are over the limit of %zu",
 				    count, limit);
+	atomic.count = count;
 	atomic.size = count * size;
 	request = (struct braid_request){ .kind = FI_ATOMIC |
 						  (family ? FI_READ : FI_WRITE),

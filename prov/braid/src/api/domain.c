@@ -101,6 +101,8 @@ static int start_worker(struct braid_domain *domain,
 
 	if (ret)
 		return ret;
+	domain->worker.one_sided = domain->regions.directory &&
+				   !(domain->info->caps & (FI_MSG | FI_TAGGED));
 	ret = braid_worker_thread_start(&domain->worker);
 	if (ret)
 		braid_worker_close(&domain->worker);

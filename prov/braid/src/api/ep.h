@@ -154,6 +154,7 @@ static inline struct braid_ep *braid_ep_of(struct fid_ep *fid)
  */
 void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
 		   const struct braid_error *error);
+void braid_ep_succeeded(struct braid_ep *ep, void *context, uint64_t flags);
 void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 		       fi_addr_t source, const struct braid_error *error,
 		       size_t overflow);
@@ -179,7 +180,7 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 				   (FI_COMPLETION | BRAID_COUNTED) ||
 			   !braid_cq_try_write(ep->tx.fast_cq, entry,
 					       FI_ADDR_NOTAVAIL)))
-		braid_ep_sent(ep, context, flags, NULL);
+		braid_ep_succeeded(ep, context, flags);
 }
 
 static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)

@@ -25,8 +25,9 @@ static void write_entry(struct braid_cq *cq,
 		braid_cq_queue(cq, entry, source, NULL, 0);
 }
 
-void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
-		   const struct braid_error *error)
+BRAID_NOINLINE void braid_ep_sent(struct braid_ep *ep, void *context,
+				  uint64_t flags,
+				  const struct braid_error *error)
 {
 	struct fi_cq_tagged_entry entry = { .op_context = context,
 					    .flags = flags & BRAID_KIND_FLAGS };
@@ -40,6 +41,14 @@ void braid_ep_sent(struct braid_ep *ep, void *context, uint64_t flags,
 	if (flags & BRAID_COUNTED)
 		braid_cntr_count(ep->cntrs[braid_counted_as(flags)],
 				 error != NULL);
+}
+
+void braid_ep_succeeded(struct braid_ep *ep, void *context, uint64_t flags)
+{
+	if (flags & FI_COMPLETION)
+		braid_ep_sent(ep, context, flags, NULL);
+	else if (flags & BRAID_COUNTED)
+		braid_cntr_count(ep->cntrs[braid_counted_as(flags)], false);
 }
 
 void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,

@@ -44,7 +44,7 @@ struct braid_vector {
 struct braid_atomic {
 	enum fi_datatype datatype;
 	enum fi_op op;
-	size_t size; /* bytes at the target */
+	size_t count, size; /* elements and bytes at the target */
 	struct braid_vector compare, result;
 };
 

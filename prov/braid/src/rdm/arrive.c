@@ -3,6 +3,7 @@
 #include "device/qp.h"
 #include "rdm/ack.h"
 #include "rdm/eager.h"
+#include "rdm/keys.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
@@ -29,6 +30,7 @@ static void (*const handlers[BRAID_PACKET_TYPES])(
 	[BRAID_PACKET_ACK] = braid_ack_take,
 	[BRAID_PACKET_PREFIX] = braid_rdm_prefix,
 	[BRAID_PACKET_COUNT] = braid_target_count,
+	[BRAID_PACKET_HEARD] = braid_keys_heard,
 };
 
 static BRAID_INLINE struct braid_rdm_conn *conn_at(

@@ -74,6 +74,7 @@ static bool requeue(struct braid_op *op, struct braid_list *before)
 	struct braid_atomic atomic = {
 		state->word.datatype,
 		state->word.op,
+		1,
 		len,
 		{ { { &state->word.compare, len } },
 		  braid_op_compares(state->word.op) },
@@ -153,7 +154,7 @@ static bool take_guess(struct braid_op *op)
 	if (state->found == state->guess)
 		conn->guess.value = op->swap;
 	if (state->counted)
-		braid_key_count_now(conn, op->key, state->counted);
+		braid_key_count_done(conn, op->key, state->counted);
 	return true;
 }
 
@@ -189,10 +190,11 @@ void braid_rdm_recall_atomic(struct braid_op *op, struct braid_list *before)
 /* The one element of a vector, or NULL. */
 static BRAID_INLINE void *element(const struct iovec *iov, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		if (iov[i].iov_len)
-			return iov[i].iov_base;
-	return NULL;
+	if (!count)
+		return NULL;
+	while (braid_unlikely(!iov->iov_len))
+		iov++;
+	return iov->iov_base;
 }
 
 static BRAID_INLINE uint64_t value_of(const void *bytes, size_t len)
@@ -273,7 +275,7 @@ static BRAID_INLINE bool suits(const struct braid_rdm_conn *conn,
 
 	return features & BRAID_FEATURE_ATOMICS && conn->base.cm.resumes &&
 	       !(request->flags & FI_REMOTE_CQ_DATA) &&
-	       size == braid_datatype_size(request->atomic->datatype) &&
+	       request->atomic->count == 1 &&
 	       (size == BRAID_WORD ||
 		(size == sizeof(uint32_t) && features & BRAID_FEATURE_NARROW));
 }

@@ -10,12 +10,18 @@
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
 {
-	struct braid_rdm_conn *conn;
-	ssize_t ret =
-		braid_rdm_conn_get(braid_rdm_of(ep), request->peer, &conn);
+	const struct braid_peer *peer =
+		braid_peers_get(&ep->peers, request->peer);
+	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
+	ssize_t ret;
 
-	if (ret)
-		return ret;
+	if (!conn || !braid_conn_is_open(&conn->base) ||
+	    ep->worker->has_tasks) {
+		ret = braid_rdm_conn_get(braid_rdm_of(ep), request->peer,
+					 &conn);
+		if (ret)
+			return ret;
+	}
 	/* Reaping a slot saves an inject from waiting for the backstop. */
 	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
 	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
@@ -144,7 +150,7 @@ static BRAID_INLINE bool post_rma(struct braid_rdm_ep *rdm,
 			op->user[0] = NULL;
 		op->user[1] = buf;
 		op->finish = braid_txbuf_read;
-		op->wr.done = braid_op_done_in_full;
+		op->wr.done = braid_txbuf_read_done;
 	} else {
 		braid_copy(braid_ptr(sge.addr), buf, request->len);
 	}

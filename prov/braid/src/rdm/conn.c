@@ -59,13 +59,19 @@ static void on_synced(struct braid_conn *base)
 	braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
 }
 
+static bool has_key_work(const struct braid_rdm_conn *conn)
+{
+	return !braid_list_empty(&conn->unasked) ||
+	       !braid_list_empty(&conn->uncounted);
+}
+
 static BRAID_NOINLINE void send_what_is_due(struct braid_rdm_conn *conn)
 {
 	if (conn->acks_due)
 		braid_ack_send(conn, BRAID_REPLY_OK);
 	if (conn->deferred_count)
 		braid_deferred_start(conn);
-	if (conn->keys.count)
+	if (has_key_work(conn))
 		braid_keys_progress(conn);
 	braid_rdm_send_waiting(&conn->base);
 }
@@ -74,7 +80,8 @@ static void on_progress(struct braid_conn *base)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
-	if (conn->acks_due | conn->deferred_count | conn->keys.count)
+	if (conn->acks_due | conn->deferred_count ||
+	    (conn->keys.count && has_key_work(conn)))
 		send_what_is_due(conn);
 	else
 		braid_rdm_send_waiting(base);
@@ -380,9 +387,7 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 	const struct braid_name *name;
 	struct braid_error error;
 
-	if (conn &&
-	    ((braid_conn_is_open(&conn->base) && !rdm->ep.worker->has_tasks) ||
-	     braid_conn_sync(&conn->base)))
+	if (conn && braid_conn_sync(&conn->base))
 		return 0;
 	if (braid_async_check(rdm->ep.device))
 		return -FI_ENODEV;

@@ -7,6 +7,7 @@
 #define MOST_KEYS 1024 /* of one peer; beyond them the oldest is forgotten */
 /* A key that is not listed may be used again for a region that is. */
 #define UNLISTED_USES 1024
+#define MOST_UNHEARD 16
 
 static void forget(struct braid_rdm_conn *conn, struct braid_key *key)
 {
@@ -144,7 +145,7 @@ void braid_key_count_soon(struct braid_rdm_conn *conn, struct braid_key *key)
 	if (braid_list_linked(&key->uncounted))
 		return;
 	braid_list_add(&conn->uncounted, &key->uncounted);
-	if (conn->counts_under_way)
+	if (conn->counts_under_way || conn->counts_unheard >= MOST_UNHEARD)
 		braid_rdm_conn_note_debt(conn);
 	else
 		braid_conn_schedule(&conn->base, 0);
@@ -155,34 +156,45 @@ static void count_sent(struct braid_op *op, const struct braid_error *error)
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
 
 	conn->counts_under_way--;
-	braid_conn_schedule(&conn->base, 0);
+	if (!braid_list_empty(&conn->uncounted))
+		braid_conn_schedule(&conn->base, 0);
 }
 
-static struct braid_packet count_of_key(uint64_t key,
-					const uint64_t due[BRAID_ACCESSES])
+void braid_key_count_done(struct braid_rdm_conn *conn, uint64_t value,
+			  enum braid_access access)
 {
-	return (struct braid_packet){ .type = BRAID_PACKET_COUNT,
-				      .id = (uint32_t)due[BRAID_ACCESS_WRITE],
-				      .reads = due[BRAID_ACCESS_READ],
-				      .data = due[BRAID_ACCESS_BOTH],
-				      .key = key };
+	struct braid_key *key = find_or_add(conn, value);
+
+	if (!key)
+		braid_rdm_conn_abort(conn, FI_ENOMEM,
+				     "no memory for a peer's key");
+	else if (!key->due[access]++)
+		braid_key_count_soon(conn, key);
 }
 
-void braid_key_count_now(struct braid_rdm_conn *conn, uint64_t key,
-			 enum braid_access access)
+void braid_keys_heard(struct braid_rdm_conn *conn,
+		      const struct braid_packet *packet)
 {
-	uint64_t due[BRAID_ACCESSES] = { 0 };
-	struct braid_packet count;
-
-	due[access] = 1;
-	count = count_of_key(key, due);
-	braid_packet_send(conn, &count);
+	if (packet->id > conn->counts_unheard) {
+		braid_rdm_conn_violation(conn,
+					 "an answer that nothing waits for");
+		return;
+	}
+	conn->counts_unheard -= packet->id;
+	if (!braid_list_empty(&conn->uncounted))
+		braid_conn_schedule(&conn->base, 0);
 }
 
 /* The target may overwrite what it has heard to be read. */
 static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 {
-	struct braid_packet count = count_of_key(key->node.key, key->due);
+	bool asks = conn->counts_unasked + 1 == MOST_UNHEARD / 2;
+	struct braid_packet count = { .type = BRAID_PACKET_COUNT,
+				      .id = asks ? MOST_UNHEARD / 2 : 0,
+				      .len = key->due[BRAID_ACCESS_WRITE],
+				      .reads = key->due[BRAID_ACCESS_READ],
+				      .data = key->due[BRAID_ACCESS_BOTH],
+				      .key = key->node.key };
 	char *unused;
 	struct braid_op *op = braid_packet_load(conn, &count, &unused);
 
@@ -193,6 +205,8 @@ static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 	op->finish = count_sent;
 	memset(key->due, 0, sizeof(key->due));
 	conn->counts_under_way++;
+	conn->counts_unheard++;
+	conn->counts_unasked = asks ? 0 : conn->counts_unasked + 1;
 	braid_list_del(&key->uncounted);
 	braid_conn_submit(&conn->base, op);
 	return true;
@@ -215,7 +229,7 @@ void braid_key_missed(struct braid_conn *base, struct braid_op *op)
 		return;
 	}
 	braid_packet_decode(&count, later->data, later->striped.len);
-	count.id -= access == BRAID_ACCESS_WRITE;
+	count.len -= access == BRAID_ACCESS_WRITE;
 	count.reads -= access == BRAID_ACCESS_READ;
 	count.data -= access == BRAID_ACCESS_BOTH;
 	braid_packet_encode(&count, later->data);
@@ -227,6 +241,7 @@ void braid_keys_progress(struct braid_rdm_conn *conn)
 
 	post_look_ups(conn);
 	while (idle && !braid_list_empty(&conn->uncounted) &&
+	       conn->counts_unheard < MOST_UNHEARD &&
 	       !braid_conn_has_failed(&conn->base) &&
 	       send_count(conn, container_of(conn->uncounted.next,
 					     struct braid_key, uncounted)))

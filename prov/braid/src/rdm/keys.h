@@ -6,7 +6,8 @@
  * then *recalled*: it starts anew, after another look-up.
  *
  * A target with FI_RMA_EVENT hears of the accesses in COUNT packets, each of
- * which follows those that it counts.
+ * which follows those that it counts.  Few may be unheard, so that they never
+ * use up the receives of a target that is not running, and stall the queue.
  */
 #ifndef BRAID_RDM_KEYS_H
 #define BRAID_RDM_KEYS_H
@@ -76,8 +77,8 @@ static BRAID_INLINE enum braid_access braid_key_counts(
 
 void braid_key_count_soon(struct braid_rdm_conn *conn, struct braid_key *key);
 /* For an access that has completed. */
-void braid_key_count_now(struct braid_rdm_conn *conn, uint64_t key,
-			 enum braid_access access);
+void braid_key_count_done(struct braid_rdm_conn *conn, uint64_t value,
+			  enum braid_access access);
 
 /*
  * Marks an operation, whose flags are set, as one that can be recalled.  `key`
@@ -133,6 +134,9 @@ bool braid_key_was_refused(struct braid_rdm_conn *conn, uint64_t value);
 
 /* For struct braid_conn_ops. */
 void braid_key_missed(struct braid_conn *base, struct braid_op *op);
+
+void braid_keys_heard(struct braid_rdm_conn *conn,
+		      const struct braid_packet *packet);
 
 /* Posts the look-ups and the COUNT packets that are due. */
 void braid_keys_progress(struct braid_rdm_conn *conn);

@@ -25,8 +25,8 @@ enum braid_packet_type {
 	BRAID_PACKET_RESUME,
 	BRAID_PACKET_ACK, /* answers the next `id` counted packets */
 	BRAID_PACKET_PREFIX, /* the first bytes of the next prefixed message */
-	BRAID_PACKET_COUNT, /* by the device: `id` writes, `reads`, `data` both
-			     */
+	BRAID_PACKET_COUNT, /* of accesses that the device has done */
+	BRAID_PACKET_HEARD, /* returns the `id` of a COUNT that has one */
 	BRAID_PACKET_TYPES
 };
 

@@ -84,6 +84,8 @@ struct braid_rdm_conn {
 	struct braid_list
 		uncounted; /* those with accesses to tell the peer of */
 	unsigned int counts_under_way; /* COUNT packets */
+	unsigned int counts_unheard,
+		counts_unasked; /* by the peer's software */
 	bool by_key; /* with RMA order: the queue may have BRAID_OP_BY_KEY */
 
 	unsigned int atomics; /* that the device has */

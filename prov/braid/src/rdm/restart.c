@@ -9,6 +9,7 @@ void braid_deferred_start(struct braid_rdm_conn *conn)
 {
 	struct braid_error error;
 
+	conn->rdm->ep.worker->needed = true;
 	braid_queue_complete(&conn->base);
 	while (conn->deferred_count && !braid_conn_has_failed(&conn->base)) {
 		ssize_t ret = braid_rdm_start(conn, braid_deferred_first(conn));

@@ -14,6 +14,7 @@ static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 		braid_mr_resolve(&conn->rdm->ep.domain->regions, packet->key,
 				 packet->addr, packet->len, access, buf);
 
+	conn->rdm->ep.worker->needed = true;
 	if (!mr)
 		braid_packet_answer(conn, packet, BRAID_REPLY_DENIED);
 	return mr;
@@ -130,8 +131,12 @@ void braid_target_count(struct braid_rdm_conn *conn,
 
 	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_READ],
 			      packet->reads + packet->data);
-	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_WRITE], packet->id);
-	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->id + packet->data);
+	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_WRITE], packet->len);
+	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->len + packet->data);
+	if (packet->id)
+		braid_packet_send(conn, &(struct braid_packet){
+						.type = BRAID_PACKET_HEARD,
+						.id = packet->id });
 }
 
 void braid_target_read(struct braid_rdm_conn *conn,

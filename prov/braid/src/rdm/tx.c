@@ -89,7 +89,8 @@ void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error)
 	quiet_done(op, error);
 }
 
-void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc)
+static BRAID_INLINE void txbuf_done(struct braid_wr *wr,
+				    const struct ibv_wc *wc, bool read)
 {
 	struct braid_op *op = container_of(wr, struct braid_op, wr);
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(op->conn);
@@ -100,9 +101,22 @@ void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	}
 	op->finish = NULL;
 	op->wr.done = braid_op_done;
+	if (read)
+		braid_copy(op->user[1], braid_ptr(op->sges[0].addr),
+			   op->sges[0].length);
 	braid_txbuf_unload(conn, op);
 	if (op->flags & (FI_COMPLETION | BRAID_COUNTED))
 		braid_ep_sent_fast(conn->base.ep, op->context, op->flags);
+}
+
+void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	txbuf_done(wr, wc, false);
+}
+
+void braid_txbuf_read_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	txbuf_done(wr, wc, true);
 }
 
 void braid_txbuf_read(struct braid_op *op, const struct braid_error *error)

@@ -38,8 +38,9 @@ void braid_txbuf_read(struct braid_op *op, const struct braid_error *error);
 /* Has it report to nobody after all. */
 void braid_txbuf_silence(struct braid_op *op);
 
-/* Spares an operation whose finish() is braid_txbuf_sent() that call. */
+/* These spare an operation the call of those two. */
 void braid_txbuf_done(struct braid_wr *wr, const struct ibv_wc *wc);
+void braid_txbuf_read_done(struct braid_wr *wr, const struct ibv_wc *wc);
 
 /* Has its completion be the request's. */
 void braid_txbuf_report(struct braid_op *op,

@@ -91,8 +91,10 @@ void braid_conn_progress(struct braid_runnable *runnable)
 	braid_queue_complete(conn);
 
 	if (conn->next || conn->compound ||
-	    !braid_list_empty(&conn->striped_ops))
+	    !braid_list_empty(&conn->striped_ops)) {
 		conn->waits |= BRAID_WAIT_WORK;
+		conn->ep->worker->needed = true;
+	}
 	if (conn->flushing)
 		conn->waits |= BRAID_WAIT_PLACED;
 	braid_worker_owe(conn->ep->worker, &conn->owes,

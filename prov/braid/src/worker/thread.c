@@ -10,6 +10,10 @@
 #define SHORTEST_GRACE_US 1000
 #define LONGEST_GRACE_US 16000
 
+/* The automatic thread naps once it has not been needed for so long. */
+#define CALM_MS 100
+#define NAP_US 1000
+
 /* A task that shows whether anybody is making progress. */
 struct heartbeat {
 	struct braid_task task;
@@ -24,11 +28,17 @@ static void *run_automatic(void *arg)
 		{ .fd = worker->signal_fd, .events = POLLIN },
 		{ .fd = worker->channel->fd, .events = POLLIN },
 	};
+	uint64_t needed_ms = 0;
 
 	while (!worker->thread.stopping) {
 		braid_worker_lock(worker);
 		braid_worker_arm(worker);
+		if (worker->needed)
+			needed_ms = braid_now_ms();
+		worker->needed = false;
 		braid_worker_unlock(worker);
+		if (worker->one_sided && braid_now_ms() > needed_ms + CALM_MS)
+			usleep(NAP_US);
 
 		/* The channel of a device that is gone is readable for ever. */
 		poll(fds, count_of(fds) - worker->device->lost, -1);

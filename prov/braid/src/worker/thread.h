@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A worker's own thread.  With FI_PROGRESS_AUTO it makes all progress.  With
- * manual progress it is a backstop: it sleeps unless something that the
+ * A worker's own thread.  With FI_PROGRESS_AUTO it makes all progress; but
+ * while all the work is the device's, it wakes at most once in a millisecond.
+ *
+ * With manual progress it is a backstop: it sleeps unless something that the
  * provider has accepted is not in the device yet, and steps in only if the
  * application then makes no progress itself.
  */

@@ -49,6 +49,8 @@ struct braid_worker {
 	struct braid_lock lock;
 	struct braid_list runnables;
 	bool automatic; /* its own thread makes all progress */
+	bool one_sided; /* it serves only RMA and atomics */
+	bool needed; /* it has had work since its thread last looked */
 	struct braid_device *device;
 	struct ibv_comp_channel *channel;
 	size_t hw_size;
