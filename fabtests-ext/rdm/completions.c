@@ -296,6 +296,53 @@ static void listed_region_counts_its_own_writes(void)
 	region_counts_its_own_writes();
 }
 
+/* The target hears of nothing until its initiator has gone. */
+static void counts_outlast_their_initiator(void)
+{
+	const size_t writes = 400;
+	struct fid_cntr *cntr;
+
+	CHECK_OK(setenv("FI_BRAID_PIN_UNWATCHED", "1", 1));
+	fx_rdm_open(&pair, (struct fx_config){ .caps = FI_RMA | FI_RMA_EVENT,
+					       .own_keys = true });
+	cntr = new_counter(b);
+	CHECK_OK(fi_ep_bind(b->ep, &cntr->fid, FI_REMOTE_WRITE));
+	fx_checked_write(a, WORD);
+	a->peer = NULL;
+	for (size_t i = 1; i < writes; i++) {
+		fx_post(a, &(struct fx_request){ .op = FX_WRITE, .len = WORD });
+		fx_find_tx(a, 0);
+	}
+	CHECK_OK(fi_close(&a->ep->fid));
+	a->ep = NULL;
+	await_count(b, cntr, writes, 0);
+	CHECK_OK(fi_close(&b->ep->fid));
+	b->ep = NULL;
+	CHECK_OK(fi_close(&cntr->fid));
+	fx_pair_close(&pair);
+}
+
+/* The initiator has a listing from before, which asks for no count of reads. */
+static void late_counter_hears_of_reads(void)
+{
+	struct fid_cntr *cntr;
+
+	CHECK_OK(setenv("FI_BRAID_PIN_UNWATCHED", "1", 1));
+	fx_rdm_open(&pair, (struct fx_config){ .caps = FI_RMA | FI_RMA_EVENT,
+					       .own_keys = true });
+	fx_checked_read(a, WORD);
+	cntr = new_counter(b);
+	CHECK_OK(fi_ep_bind(b->ep, &cntr->fid, FI_REMOTE_READ));
+	for (size_t i = 0; i < FX_COUNT(kinds); i++) {
+		fx_checked_read(a, kinds[i]);
+		await_count(b, cntr, i + 1, 0);
+	}
+	CHECK_OK(fi_close(&b->ep->fid));
+	b->ep = NULL;
+	CHECK_OK(fi_close(&cntr->fid));
+	fx_pair_close(&pair);
+}
+
 static void shared_contexts(void)
 {
 	const struct fx_config plain = fx_rdm((struct fx_config){ 0 });
@@ -369,6 +416,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(needless_descriptors_are_ignored),
 	FX_CASE(region_counts_its_own_writes),
 	FX_CASE(listed_region_counts_its_own_writes),
+	FX_CASE(counts_outlast_their_initiator),
+	FX_CASE(late_counter_hears_of_reads),
 	FX_CASE(shared_contexts),
 	FX_CASE(blocking_calls_make_progress),
 };

@@ -73,11 +73,18 @@ int braid_mr_open_directory(struct braid_domain *domain)
 	regions->directory_mr = braid_cache_register(
 		&domain->device, regions->directory,
 		sizeof(*regions->directory),
-		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-			(atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0));
-	if (!regions->directory_mr)
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+	if (regions->directory_mr && atomics)
+		regions->taint_mr = braid_cache_register(
+			&domain->device, (void *)regions->directory->taints,
+			sizeof(regions->directory->taints),
+			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+	if (!(atomics ? regions->taint_mr : regions->directory_mr))
 		return braid_device_refuse(&domain->device,
 					   "a directory of regions");
+	if (atomics)
+		regions->directory->taint_key =
+			htole64(regions->taint_mr->rkey);
 	regions->atomic_size = atomics ? braid_params.device_atomics / 8 : 0;
 	if (!lists)
 		return 0;
@@ -91,6 +98,8 @@ int braid_mr_open_directory(struct braid_domain *domain)
 
 void braid_mr_close_directory(struct braid_domain *domain)
 {
+	if (domain->regions.taint_mr)
+		ibv_dereg_mr(domain->regions.taint_mr);
 	if (domain->regions.directory_mr)
 		ibv_dereg_mr(domain->regions.directory_mr);
 	free(domain->regions.directory);

@@ -56,7 +56,8 @@ static void dispatch(struct braid_device *device,
 	case IBV_EVENT_PATH_MIG:
 	case IBV_EVENT_PATH_MIG_ERR:
 		observer = event->element.qp->qp_context;
-		observer->notify(observer, event);
+		if (observer)
+			observer->notify(observer, event);
 		break;
 	case IBV_EVENT_PORT_ERR:
 		braid_warn("port %d of %s is down", event->element.port_num,

@@ -110,8 +110,10 @@ void braid_loopback_close(struct braid_loopback *loopback)
 {
 	if (!loopback)
 		return;
+	braid_control_lock();
 	if (loopback->qp)
 		ibv_destroy_qp(loopback->qp);
+	braid_control_unlock();
 	if (loopback->cq)
 		ibv_destroy_cq(loopback->cq);
 	if (loopback->mr)

@@ -42,6 +42,8 @@ struct braid_bucket {
 struct braid_directory {
 	uint64_t word; /* that flushes read */
 	_Atomic uint64_t busy; /* the CPU is in an atomic operation */
+	uint64_t taint_key; /* the device's, for the only words that peers
+			       change */
 	_Atomic uint64_t taints[BRAID_TAINTS];
 	struct braid_bucket buckets[BRAID_DIRECTORY_BUCKETS];
 };

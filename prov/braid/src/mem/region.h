@@ -19,7 +19,7 @@ struct braid_regions {
 	uint64_t last_key;
 
 	struct braid_directory *directory; /* NULL if peers need none */
-	struct ibv_mr *directory_mr;
+	struct ibv_mr *directory_mr, *taint_mr;
 	struct braid_pins pins; /* with no directory unless it lists regions */
 	size_t atomic_size; /* of the narrowest that the device takes, or 0 */
 	struct braid_list atomic; /* the regions that it may take them on */

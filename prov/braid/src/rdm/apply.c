@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The CPU works on pages that no peer has tainted, and on elements that the
- * device is never given.  The rest goes through the domain's loopback QP.
+ * The CPU reads, and changes pages that no peer has tainted and elements that
+ * the device is never given.  The rest goes through the domain's loopback QP.
  */
 #include "rdm/apply.h"
 
@@ -73,8 +73,7 @@ static size_t cut(const struct job *job, size_t index,
 					.op = packet->code,
 					.offset = index ? 0 : job->skew };
 	word->len = braid_min(BRAID_WORD - word->offset, packet->len - at);
-	if (word->op != FI_ATOMIC_READ)
-		memcpy(&word->operand, packet->payload + at, word->len);
+	memcpy(&word->operand, packet->payload + at, word->len);
 	if (braid_op_compares(word->op))
 		memcpy(&word->compare, packet->payload + packet->len + at,
 		       word->len);
@@ -164,7 +163,8 @@ static bool apply_aliased(struct job *job, char *start)
 	const struct braid_device *device = job->conn->rdm->ep.device;
 	struct ibv_mr *mr = braid_cache_register(
 		device, start, job->words * BRAID_WORD,
-		BRAID_PEER_ACCESS | IBV_ACCESS_REMOTE_ATOMIC);
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+			IBV_ACCESS_REMOTE_ATOMIC);
 	bool done;
 
 	if (!mr)
@@ -204,8 +204,7 @@ static BRAID_NOINLINE bool on_tainted(struct braid_rdm_conn *conn,
 	if (braid_mr_atomic_key(mr, buf - skew, job.words * BRAID_WORD,
 				&job.iova, &job.rkey))
 		done = apply_all(&job);
-	else if (packet->code != FI_ATOMIC_READ &&
-		 braid_regions_have_atomics(&conn->rdm->ep.domain->regions,
+	else if (braid_regions_have_atomics(&conn->rdm->ep.domain->regions,
 					    buf - skew, job.words * BRAID_WORD))
 		done = apply_aliased(&job, buf - skew);
 	else
@@ -227,7 +226,8 @@ bool braid_apply_atomic(struct braid_rdm_conn *conn,
 	const struct braid_regions *regions = &conn->rdm->ep.domain->regions;
 	size_t size = braid_datatype_size(packet->datatype);
 
-	if (!regions->atomic_size || !packet->len || size > BRAID_WORD ||
+	if (!regions->atomic_size || !packet->len ||
+	    packet->code == FI_ATOMIC_READ || size > BRAID_WORD ||
 	    (size < BRAID_WORD && regions->atomic_size == BRAID_WORD) ||
 	    (uintptr_t)buf % size)
 		return by_cpu(packet, buf, before);

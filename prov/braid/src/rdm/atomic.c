@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A loop that has guessed wrong goes back to the head of the deferred requests.
- * Later atomics wait for a loop, and so keep their order.
+ * Later atomics wait for a loop, and so keep their order.  An atomic read is a
+ * READ, because the device's atomics write the word back.
  */
 #include "rdm/atomic.h"
 
@@ -27,6 +28,16 @@ static struct state *state_of(struct braid_op *op)
 	return (struct state *)(void *)op->data;
 }
 
+static bool key_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(ctrl->conn);
+
+	conn->tainting = false;
+	conn->has_taint_key = wc->status == IBV_WC_SUCCESS;
+	conn->taint_key = (uint32_t)le64toh(ctrl->word);
+	return false;
+}
+
 static bool taint_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(ctrl->conn);
@@ -40,27 +51,34 @@ static bool taint_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 /* If the target's CPU is in an atomic of its own, this is done again. */
 static BRAID_COLD void taint(struct braid_rdm_conn *conn, unsigned int index)
 {
+	static const struct braid_ctrl_kind ask = { false, key_done };
 	static const struct braid_ctrl_kind add = { false, NULL };
 	static const struct braid_ctrl_kind check = { false, taint_done };
-	const struct braid_cm_data *remote = &conn->base.cm.remote;
+	struct braid_lane *lane = conn->base.ordered;
 	struct braid_ctrl *ctrl;
 	struct ibv_sge sge;
+	struct ibv_send_wr wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+		.wr.atomic = { conn->base.cm.remote.addr +
+				       braid_taint_offset(index),
+			       1, 0, conn->taint_key },
+	};
 
 	if (conn->tainting ||
-	    !(ctrl = braid_ctrl_get(conn->base.ordered, &add)))
+	    !(ctrl = braid_ctrl_get(lane, conn->has_taint_key ? &add : &ask)))
 		return;
+	if (!conn->has_taint_key) {
+		conn->tainting = braid_ctrl_post_read(
+			ctrl, BRAID_WORD,
+			offsetof(struct braid_directory, taint_key));
+		return;
+	}
 	sge = (struct ibv_sge){ (uintptr_t)&ctrl->word, BRAID_WORD,
 				ctrl->lkey };
-	if (!braid_ctrl_post(
-		    ctrl,
-		    &(struct ibv_send_wr){
-			    .sg_list = &sge,
-			    .num_sge = 1,
-			    .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
-			    .wr.atomic = { remote->addr +
-						   braid_taint_offset(index),
-					   1, 0, remote->key } }) ||
-	    !(ctrl = braid_ctrl_get(conn->base.ordered, &check)))
+	if (!braid_ctrl_post(ctrl, &wr) ||
+	    !(ctrl = braid_ctrl_get(lane, &check)))
 		return;
 	ctrl->key = index;
 	conn->tainting = braid_ctrl_post_read(
@@ -223,7 +241,8 @@ static BRAID_INLINE ssize_t post(struct braid_rdm_conn *conn,
 {
 	const struct braid_atomic *atomic = request->atomic;
 	struct braid_op *op = braid_conn_get_op(&conn->base);
-	struct braid_word_step step;
+	bool reads = atomic->op == FI_ATOMIC_READ;
+	struct braid_word_step step = { 0 };
 	struct state *state;
 
 	if (!op)
@@ -232,7 +251,7 @@ static BRAID_INLINE ssize_t post(struct braid_rdm_conn *conn,
 	state->word = (struct braid_word_op){
 		atomic->datatype,
 		atomic->op,
-		iova % BRAID_WORD,
+		reads ? 0 : iova % BRAID_WORD,
 		atomic->size,
 		value_of(element(request->iov, request->count), atomic->size),
 		value_of(element(atomic->compare.iov, atomic->compare.count),
@@ -241,17 +260,26 @@ static BRAID_INLINE ssize_t post(struct braid_rdm_conn *conn,
 	iova -= state->word.offset;
 	state->result = element(atomic->result.iov, atomic->result.count);
 	state->flags = request->flags;
-	state->loops = braid_word_loops(&state->word);
+	state->loops = !reads && braid_word_loops(&state->word);
 	state->guess = conn->guess.addr == iova ? conn->guess.value : 0;
-	step = braid_word_plan(&state->word, state->guess);
+	if (!reads)
+		step = braid_word_plan(&state->word, state->guess);
 
-	op->kind = step.adds ? BRAID_OP_FETCH_ADD : BRAID_OP_SWAP;
+	op->kind = reads       ? BRAID_OP_READ
+		   : step.adds ? BRAID_OP_FETCH_ADD
+			       : BRAID_OP_SWAP;
 	op->compare_add = step.compare_add;
 	op->swap = step.swap;
 	op->context = request->context;
-	op->flags = request->flags & (FI_READ | FI_INJECT | FI_MORE);
+	op->flags =
+		request->flags & (FI_ATOMIC | FI_READ | FI_INJECT | FI_MORE);
+
+	/* A READ may be carried out late, or again, or be refused half way. */
+	if (conn->has_read && !reads)
+		op->flags |= FI_FENCE;
+	conn->has_read = reads;
 	op->finish = done;
-	braid_op_use_data(op, BRAID_WORD);
+	braid_op_use_data(op, reads ? atomic->size : BRAID_WORD);
 	braid_op_aim(op, iova,
 		     key ? key->listing.rkey : (uint32_t)request->key);
 	state->counted = braid_key_counts(key, access_of(request));
@@ -277,12 +305,23 @@ static BRAID_INLINE bool suits(const struct braid_rdm_conn *conn,
 	       !(request->flags & FI_REMOTE_CQ_DATA) &&
 	       request->atomic->count == 1 &&
 	       (size == BRAID_WORD ||
-		(size == sizeof(uint32_t) && features & BRAID_FEATURE_NARROW));
+		(size == sizeof(uint32_t) &&
+		 (features & BRAID_FEATURE_NARROW ||
+		  request->atomic->op == FI_ATOMIC_READ)));
+}
+
+static BRAID_INLINE bool takes_atomics(const struct braid_key *key,
+				       uint64_t iova)
+{
+	return key->listing.flags & BRAID_LISTED_ATOMIC &&
+	       braid_within(iova / BRAID_WORD * BRAID_WORD, BRAID_WORD,
+			    key->listing.iova, key->listing.len);
 }
 
 ssize_t braid_rdm_hw_atomic(struct braid_rdm_conn *conn,
 			    const struct braid_request *request)
 {
+	bool reads = request->atomic->op == FI_ATOMIC_READ;
 	size_t size = request->atomic->size;
 	struct braid_key *key = NULL;
 	uint64_t iova = request->addr;
@@ -302,11 +341,10 @@ ssize_t braid_rdm_hw_atomic(struct braid_rdm_conn *conn,
 					&key);
 		if (ret)
 			return ret;
-		if (!key || !(key->listing.flags & BRAID_LISTED_ATOMIC))
+		if (!key)
 			return -FI_ENOKEY;
 		iova = braid_key_iova(key, request->addr);
-		if (!braid_within(iova / BRAID_WORD * BRAID_WORD, BRAID_WORD,
-				  key->listing.iova, key->listing.len))
+		if (!reads && !takes_atomics(key, iova))
 			return -FI_ENOKEY;
 	} else if (!braid_key_is_hardware(request->key) ||
 		   (conn->keys.count &&
@@ -316,7 +354,7 @@ ssize_t braid_rdm_hw_atomic(struct braid_rdm_conn *conn,
 	if (iova & (size - 1))
 		return -FI_ENOKEY;
 	index = braid_taint_of(iova);
-	if (conn->tainted[index / 64] >> index % 64 & 1)
+	if (reads || conn->tainted[index / 64] >> index % 64 & 1)
 		return post(conn, request, key, iova);
 	taint(conn, index);
 	return BRAID_RDM_LATER;

@@ -155,6 +155,10 @@ static void rdm_close(struct braid_ep *ep)
 	uint64_t deadline = braid_now_ms() + braid_params.resume_ms;
 	struct braid_error error;
 
+	rdm->closing = true;
+	braid_list_for_each(pos, &rdm->conns)
+		braid_conn_schedule(&conn_of(pos)->base, 0);
+	braid_worker_run(ep->worker);
 	do
 		braid_worker_linger(ep->worker, owes_nothing, rdm,
 				    braid_params.timeout_ms);

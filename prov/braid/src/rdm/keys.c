@@ -7,6 +7,8 @@
 #define MOST_KEYS 1024 /* of one peer; beyond them the oldest is forgotten */
 /* A key that is not listed may be used again for a region that is. */
 #define UNLISTED_USES 1024
+/* Trying a key of the device's again costs a suspension. */
+#define REFUSED_USES (1 << 20)
 #define MOST_UNHEARD 16
 
 static void forget(struct braid_rdm_conn *conn, struct braid_key *key)
@@ -120,7 +122,7 @@ void braid_key_distrust(struct braid_rdm_conn *conn, const struct braid_op *op)
 	if (!key)
 		return;
 	if (!(conn->base.cm.remote.features & BRAID_FEATURE_DIRECTORY)) {
-		key->uses_left = UNLISTED_USES;
+		key->uses_left = REFUSED_USES;
 	} else if (key->listing.flags &&
 		   braid_within(op->striped.remote.pieces->addr, 1,
 				key->listing.iova, key->listing.len)) {
@@ -185,7 +187,7 @@ void braid_keys_heard(struct braid_rdm_conn *conn,
 		braid_conn_schedule(&conn->base, 0);
 }
 
-/* The target may overwrite what it has heard to be read. */
+/* A SEND may pass a READ or an atomic, unless it is fenced. */
 static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 {
 	bool asks = conn->counts_unasked + 1 == MOST_UNHEARD / 2;
@@ -200,7 +202,8 @@ static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 
 	if (!op)
 		return false;
-	op->flags |= key->due[BRAID_ACCESS_READ] ? FI_FENCE : 0;
+	op->flags |=
+		key->due[BRAID_ACCESS_READ] || conn->atomics ? FI_FENCE : 0;
 	op->key = key->node.key;
 	op->finish = count_sent;
 	memset(key->due, 0, sizeof(key->due));
@@ -241,7 +244,7 @@ void braid_keys_progress(struct braid_rdm_conn *conn)
 
 	post_look_ups(conn);
 	while (idle && !braid_list_empty(&conn->uncounted) &&
-	       conn->counts_unheard < MOST_UNHEARD &&
+	       (conn->counts_unheard < MOST_UNHEARD || conn->rdm->closing) &&
 	       !braid_conn_has_failed(&conn->base) &&
 	       send_count(conn, container_of(conn->uncounted.next,
 					     struct braid_key, uncounted)))

@@ -6,8 +6,8 @@
  * then *recalled*: it starts anew, after another look-up.
  *
  * A target with FI_RMA_EVENT hears of the accesses in COUNT packets, each of
- * which follows those that it counts.  Few may be unheard, so that they never
- * use up the receives of a target that is not running, and stall the queue.
+ * which follows those that it counts.  Few may be unheard, so that one peer
+ * never uses up the receives of a target that is not running.
  */
 #ifndef BRAID_RDM_KEYS_H
 #define BRAID_RDM_KEYS_H
@@ -94,6 +94,8 @@ static BRAID_INLINE void braid_key_use(struct braid_rdm_conn *conn,
 	op->key = request->key;
 	op->addr = request->addr;
 	op->counted = (uint8_t)counted;
+	if (request->flags & FI_RMA && request->flags & FI_READ)
+		conn->has_read = true;
 	if (key)
 		key->fresh = false;
 	if (key && counted && !key->due[counted]++)

@@ -90,7 +90,9 @@ struct braid_rdm_conn {
 
 	unsigned int atomics; /* that the device has */
 	bool looping; /* the last of them is a loop (rdm/word.h) */
-	bool tainting;
+	bool has_read; /* by a key, since the last atomic that was fenced */
+	bool tainting, has_taint_key;
+	uint32_t taint_key;
 	uint64_t tainted[BRAID_TAINTS / 64]; /* in the peer's directory */
 	struct {
 		uint64_t addr, value;
@@ -145,6 +147,7 @@ struct braid_rdm_ep {
 	uint32_t last_id;
 	struct braid_list conns;
 	struct fi_braid_lane_stats past[FI_BRAID_MAX_LANES]; /* closed ones */
+	bool closing;
 	struct braid_task abandon;
 	union braid_addr addr;
 

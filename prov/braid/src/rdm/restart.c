@@ -43,7 +43,7 @@ void braid_rdm_recall(struct braid_conn *base, struct braid_op *stale)
 		if (op->stale)
 			braid_key_distrust(conn, op);
 		op->stale = false;
-		if (op->kind >= BRAID_OP_FETCH_ADD)
+		if (op->flags & FI_ATOMIC)
 			braid_rdm_recall_atomic(op, before);
 		else
 			braid_rdm_recall_rma(op, before);

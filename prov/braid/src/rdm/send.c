@@ -281,7 +281,7 @@ static BRAID_INLINE bool must_wait(struct braid_rdm_conn *conn,
 		return true;
 	}
 	return conn->rdm->ep.order & BRAID_RDM_RMA_ORDER &&
-	       (conn->looping ||
+	       ((conn->atomics && !request->atomic) ||
 		(by_device ? conn->awaiting_rma : conn->awaiting_large_rma));
 }
 

@@ -11,7 +11,7 @@
 
 #define BRAID_WORD sizeof(uint64_t)
 
-/* An operation on whole elements, `len` bytes from `offset` in a word. */
+/* A change of whole elements, `len` bytes from `offset` in a word. */
 struct braid_word_op {
 	enum fi_datatype datatype;
 	enum fi_op op;
@@ -27,9 +27,8 @@ struct braid_word_step {
 
 static inline bool braid_word_loops(const struct braid_word_op *word)
 {
-	return word->op != FI_ATOMIC_READ &&
-	       ((word->datatype != FI_INT64 && word->datatype != FI_UINT64) ||
-		(word->op != FI_SUM && word->op != FI_CSWAP));
+	return (word->datatype != FI_INT64 && word->datatype != FI_UINT64) ||
+	       (word->op != FI_SUM && word->op != FI_CSWAP);
 }
 
 static inline uint64_t braid_word_apply(const struct braid_word_op *word,
@@ -52,9 +51,7 @@ static inline struct braid_word_step braid_word_plan(
 	if (word->op == FI_CSWAP)
 		return (struct braid_word_step){ false, word->compare,
 						 word->operand };
-	return (struct braid_word_step){ true,
-					 word->op == FI_SUM ? word->operand : 0,
-					 0 };
+	return (struct braid_word_step){ true, word->operand, 0 };
 }
 
 /* Whether a step that has fetched `found` was the operation. */

@@ -31,7 +31,7 @@ struct braid_ctrl {
 	struct braid_lane *lane; /* stale while it waits to be posted again */
 	uint64_t seq, psn;
 	union {
-		uint64_t word; /* for the bytes of a WRITE */
+		uint64_t word; /* for the bytes of a short request */
 		struct braid_bucket bucket; /* for those of a look-up */
 	};
 	uint32_t lkey; /* of those */

@@ -367,6 +367,7 @@ static BRAID_COLD bool passes(struct braid_conn *conn, struct braid_op *op)
 		conn->ops->recall(conn, op);
 	if (!braid_op_is_refused(op))
 		return false;
+	braid_conn_schedule(conn, 0);
 	conn->compound += op->stage == BRAID_OP_WAITING;
 	enter(op, BRAID_OP_POSTED);
 	return true;
@@ -628,7 +629,8 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op)
 {
 	if (conn->waits & (BRAID_WAIT_PLACED - 1) || conn->credits <= 0 ||
-	    op->spare || op->flags & FI_MORE) {
+	    op->spare || op->kind == BRAID_OP_READ ||
+	    op->flags & (FI_MORE | FI_FENCE)) {
 		braid_conn_submit(conn, op);
 		return;
 	}

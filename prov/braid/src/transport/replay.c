@@ -70,11 +70,12 @@ static bool count_packets(const struct braid_conn *conn,
 	return true;
 }
 
+/* An atomic that only reads must not see a later one that has been done. */
 static bool changes_nothing(const struct braid_op *op)
 {
 	return op->kind == BRAID_OP_READ ||
-	       (op->kind == BRAID_OP_FETCH_ADD && !op->compare_add) ||
-	       (op->kind == BRAID_OP_SWAP && op->compare_add == op->swap) ||
+	       (op->kind == BRAID_OP_FETCH_ADD && !op->compare_add &&
+		!(op->conn->ep->order & FI_ORDER_ATOMIC_WAR)) ||
 	       (!op->striped.len && !braid_op_is_message(op));
 }
 

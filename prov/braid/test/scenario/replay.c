@@ -340,6 +340,32 @@ static void loop_never_happens_twice(void)
 	}
 }
 
+static void add_vector(void)
+{
+	static const uint64_t ones[] = { 1, 1 };
+
+	CHECK_OK(fi_atomic(a->ep, ones, 2, NULL, a->peer_addr, a->peer_buf,
+			   a->peer_key, FI_UINT64, FI_SUM, a));
+	fx_expect_tx(a, a);
+}
+
+/* The page is tainted, so a vector goes through that QP. */
+static void loopback_is_replaced(void)
+{
+	uint64_t *sums;
+
+	open_broken("mlx5", FI_EP_RDM, SIM_LOSE_REQUESTS);
+	fx_checked_exchange(a, WORD);
+	sums = memset(b->buf, 0, 2 * WORD);
+	add_vector();
+	CHECK(sim_fail_loopback());
+	fx_expect_quiet(b);
+	add_vector();
+	CHECK_EQ(sums[0], 2);
+	CHECK_EQ(sums[1], 2);
+	finish();
+}
+
 /* A striped read must wait for the replay of the write before it. */
 static void stripes_follow_the_replay(void)
 {
@@ -374,6 +400,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(software_atomics_happen_once),
 	FX_CASE(device_atomics_never_happen_twice),
 	FX_CASE(loop_never_happens_twice),
+	FX_CASE(loopback_is_replaced),
 	FX_CASE(stripes_follow_the_replay),
 };
 

@@ -165,6 +165,22 @@ bool sim_fail_qp(uint32_t qp_num)
 	return qp != NULL;
 }
 
+bool sim_fail_loopback(void)
+{
+	SIM_LOCKED;
+
+	braid_list_for_each(node, &sim.qps) {
+		struct sim_qp *qp = SIM_ENTRY(node, sim_qp);
+
+		if (qp->attr.dest_qp_num == qp->ibv.qp_num) {
+			sim_raise_qp(qp, IBV_EVENT_QP_FATAL);
+			sim_qp_fail(qp);
+			return true;
+		}
+	}
+	return false;
+}
+
 void sim_fail_at_cm(unsigned int skip, bool of_its_sender)
 {
 	SIM_LOCKED;

@@ -114,6 +114,8 @@ bool sim_break_qp(uint32_t qp_num, enum sim_break how);
 
 /* Forces the error state, as something other than its owner might. */
 bool sim_fail_qp(uint32_t qp_num);
+/* The same, with an event, for the oldest that is connected to itself. */
+bool sim_fail_loopback(void);
 
 /* Does that when `skip` more CM messages have gone, to the next one's QP. */
 void sim_fail_at_cm(unsigned int skip, bool of_its_sender);
