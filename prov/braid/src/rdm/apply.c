@@ -229,7 +229,7 @@ bool braid_apply_atomic(struct braid_rdm_conn *conn,
 	if (!regions->atomic_size || !packet->len ||
 	    packet->code == FI_ATOMIC_READ || size > BRAID_WORD ||
 	    (size < BRAID_WORD && regions->atomic_size == BRAID_WORD) ||
-	    (uintptr_t)buf % size)
+	    (uintptr_t)buf & (size - 1))
 		return by_cpu(packet, buf, before);
 	if (!braid_directory_enter(regions->directory, buf, packet->len))
 		return on_tainted(conn, packet, mr, buf, before);

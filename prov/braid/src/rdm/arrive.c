@@ -41,6 +41,16 @@ static BRAID_INLINE struct braid_rdm_conn *conn_at(
 	return node ? container_of(node, struct braid_rdm_conn, by_qp) : NULL;
 }
 
+/* Counts can wait for a thread that naps. */
+static BRAID_INLINE void handle(struct braid_rdm_conn *conn,
+				const struct braid_packet *packet)
+{
+	if (packet->type != BRAID_PACKET_COUNT &&
+	    packet->type != BRAID_PACKET_HEARD)
+		conn->rdm->ep.worker->needed = true;
+	handlers[packet->type](conn, packet);
+}
+
 static void take_immediate(struct braid_rdm_conn *conn, const struct ibv_wc *wc)
 {
 	braid_target_wrote(
@@ -72,7 +82,7 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 		take_immediate(conn, wc);
 	else if (braid_packet_decode(&packet, buffer->packet.bytes,
 				     wc->byte_len))
-		handlers[packet.type](conn, &packet);
+		handle(conn, &packet);
 	else
 		braid_rdm_conn_violation(conn, "a malformed packet");
 }

@@ -50,9 +50,10 @@ static const char *describe(struct fi_info *offer,
 static size_t atomic_count(const struct braid_device *device,
 			   enum fi_datatype datatype, enum fi_op op)
 {
-	return braid_arith_has(datatype, op)
-		       ? BRAID_ATOMIC_SIZE / braid_datatype_size(datatype)
-		       : 0;
+	size_t size = braid_datatype_size(datatype);
+
+	return size && braid_arith_has(datatype, op) ? BRAID_ATOMIC_SIZE / size
+						     : 0;
 }
 
 static struct braid_rdm_conn *conn_of(struct braid_list *entry)

@@ -14,7 +14,6 @@ static struct braid_mr *resolve(struct braid_rdm_conn *conn,
 		braid_mr_resolve(&conn->rdm->ep.domain->regions, packet->key,
 				 packet->addr, packet->len, access, buf);
 
-	conn->rdm->ep.worker->needed = true;
 	if (!mr)
 		braid_packet_answer(conn, packet, BRAID_REPLY_DENIED);
 	return mr;
