@@ -116,25 +116,47 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 	return take(cq, buf, count, sources);
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+static BRAID_INLINE ssize_t read_entered(struct braid_cq *cq,
+					 struct braid_worker *worker, void *buf,
+					 size_t count)
 {
-	struct braid_cq *cq = cq_of(fid);
-	ssize_t ret = -FI_EAGAIN;
 	bool more = true;
 
-	braid_worker_enter(cq->worker);
 	cq->out = buf;
 	if (braid_likely(cq->head == cq->tail && buf)) {
 		cq->end = cq->out + (uint32_t)count * cq->entry_size;
-		more = braid_worker_progress(cq->worker);
+		more = braid_worker_progress(worker);
 		cq->end = NULL;
 	}
 	if (cq->out != buf)
-		ret = (ssize_t)((size_t)(cq->out - (char *)buf) /
-				cq->entry_size);
-	else if (more || cq->head != cq->tail)
-		ret = read_queued(cq, buf, buf ? count : 0, NULL);
-	braid_lock_leave(&cq->worker->lock);
+		return (ssize_t)((size_t)(cq->out - (char *)buf) /
+				 cq->entry_size);
+	if (more || cq->head != cq->tail)
+		return read_queued(cq, buf, buf ? count : 0, NULL);
+	return -FI_EAGAIN;
+}
+
+/* Programs spin on this call, so each kind of lock has its own instance. */
+static ssize_t cq_read_biased(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct braid_worker *worker = cq_of(fid)->worker;
+	ssize_t ret;
+
+	if (!braid_lock_try(&worker->lock))
+		braid_lock_restore_bias(&worker->lock);
+	ret = read_entered(cq_of(fid), worker, buf, count);
+	braid_lock_exit(&worker->lock);
+	return ret;
+}
+
+static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct braid_worker *worker = cq_of(fid)->worker;
+	ssize_t ret;
+
+	pthread_mutex_lock(&worker->lock.mutex);
+	ret = read_entered(cq_of(fid), worker, buf, count);
+	pthread_mutex_unlock(&worker->lock.mutex);
 	return ret;
 }
 
@@ -296,9 +318,8 @@ static int cq_close(struct fid *fid)
 static struct fi_ops fid_ops =
 	BRAID_FID_OPS(cq_close, braid_no_bind, cq_control);
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
-	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
 	.sread = cq_sread,
@@ -344,7 +365,10 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->fid.ops = &cq_ops;
+	cq->ops = cq_ops;
+	cq->ops.read =
+		cq->worker->lock.biased ? cq_read_biased : cq_read_locked;
+	cq->fid.ops = &cq->ops;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->domain->users++;
 	*fid = &cq->fid;

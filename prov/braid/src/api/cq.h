@@ -27,6 +27,7 @@ struct braid_cq {
 	atomic_uint users;
 	struct braid_wait wait;
 	struct braid_error last_error;
+	struct fi_ops_cq ops;
 };
 
 int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
