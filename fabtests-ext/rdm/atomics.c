@@ -320,6 +320,25 @@ static void largest_count_in_pieces(void)
 	fx_rdm_close(&pair);
 }
 
+/* The first atomic waits for the connection, and so starts after its call. */
+static void operands_are_copied_in_the_call(void)
+{
+	uint64_t *mine;
+
+	open_pair(true);
+	mine = (uint64_t *)a->buf;
+	mine[0] = 9;
+	mine[1] = *(uint64_t *)b->buf = 5;
+	FX_POST(a, fi_compare_atomic(a->ep, &mine[0], 1, NULL, &mine[1], NULL,
+				     &mine[2], NULL, a->peer_addr, 0,
+				     a->peer_key, FI_UINT64, FI_CSWAP, a->buf));
+	mine[0] = mine[1] = 0;
+	fx_find_tx(a, 0);
+	CHECK_EQ(mine[2], 5);
+	CHECK_EQ(*(uint64_t *)b->buf, 9);
+	fx_rdm_close(&pair);
+}
+
 static void expect_denied(enum fi_op op, enum form form, size_t count)
 {
 	FX_POST(a, try_atomic(FI_UINT64, op, form, count));
@@ -397,6 +416,7 @@ static void adders_each_see_another_value(void)
 static const struct fx_case cases[] = {
 	FX_CASE(every_operation_and_type),
 	FX_CASE(largest_count_in_pieces),
+	FX_CASE(operands_are_copied_in_the_call),
 	FX_CASE(target_checks_key_bounds_and_access),
 	FX_CASE(adders_each_see_another_value),
 };

@@ -10,8 +10,14 @@ struct deferred {
 	struct iovec iov[BRAID_IOV_LIMIT];
 	void *descs[BRAID_IOV_LIMIT];
 	struct braid_atomic atomic;
-	char bytes[]; /* an inject's, and then those that it compares */
+	char bytes[]; /* the request's, and then those that it compares */
 };
+
+/* Programs may rely on an atomic's operands being copied in the call. */
+static bool keeps_bytes(const struct braid_request *request)
+{
+	return request->flags & FI_INJECT || request->atomic;
+}
 
 /* Makes a vector one element, at `to`, with the same bytes. */
 static char *keep_bytes(char *to, struct iovec *iov, size_t *count)
@@ -42,7 +48,7 @@ static void copy(struct deferred *deferred, const struct braid_request *request)
 		deferred->atomic = *request->atomic;
 		deferred->request.atomic = &deferred->atomic;
 	}
-	if (!(request->flags & FI_INJECT))
+	if (!keeps_bytes(request))
 		return;
 	deferred->request.desc = NULL;
 	keep_bytes(keep_bytes(deferred->bytes, deferred->iov,
@@ -54,7 +60,7 @@ static ssize_t insert(struct braid_rdm_conn *conn,
 		      const struct braid_request *request,
 		      struct braid_list *before)
 {
-	size_t kept = request->flags & FI_INJECT
+	size_t kept = keeps_bytes(request)
 			      ? request->len * (request->atomic ? 2 : 1)
 			      : 0;
 	struct deferred *deferred = calloc(1, sizeof(*deferred) + kept);
