@@ -28,9 +28,11 @@ static BRAID_INLINE size_t to_bytes(struct braid_vector *vector,
 	return total;
 }
 
-static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
-		    struct elements compare, struct elements result,
-		    uint64_t family, enum braid_call call, uint64_t flags)
+static BRAID_INLINE ssize_t post(struct fid_ep *fid,
+				 const struct fi_msg_atomic *msg,
+				 struct elements compare,
+				 struct elements result, uint64_t family,
+				 enum braid_call call, uint64_t flags)
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 	struct braid_atomic atomic;
@@ -90,12 +92,11 @@ static ssize_t post(struct fid_ep *fid, const struct fi_msg_atomic *msg,
 }
 
 /* The calls that take no message. */
-static ssize_t post_plain(struct fid_ep *ep, struct elements operand,
-			  struct elements compare, struct elements result,
-			  uint64_t family, enum braid_call call, fi_addr_t peer,
-			  uint64_t addr, uint64_t key,
-			  enum fi_datatype datatype, enum fi_op op,
-			  void *context)
+static BRAID_INLINE ssize_t
+post_plain(struct fid_ep *ep, struct elements operand, struct elements compare,
+	   struct elements result, uint64_t family, enum braid_call call,
+	   fi_addr_t peer, uint64_t addr, uint64_t key,
+	   enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	struct fi_rma_ioc remote = { .addr = addr, .key = key };
 	struct fi_msg_atomic msg = {
@@ -114,11 +115,12 @@ static ssize_t post_plain(struct fid_ep *ep, struct elements operand,
 
 static const struct elements none;
 
-static ssize_t atomic_writev(struct fid_ep *ep, const struct fi_ioc *iov,
-			     void **desc, size_t count, fi_addr_t peer,
-			     uint64_t addr, uint64_t key,
-			     enum fi_datatype datatype, enum fi_op op,
-			     void *context)
+static BRAID_INLINE ssize_t atomic_writev(struct fid_ep *ep,
+					  const struct fi_ioc *iov, void **desc,
+					  size_t count, fi_addr_t peer,
+					  uint64_t addr, uint64_t key,
+					  enum fi_datatype datatype,
+					  enum fi_op op, void *context)
 {
 	return post_plain(ep, (struct elements){ iov, count }, none, none, 0,
 			  BRAID_CALL_DEFAULT, peer, addr, key, datatype, op,
@@ -151,12 +153,11 @@ static ssize_t atomic_inject(struct fid_ep *ep, const void *buf, size_t count,
 			  NULL);
 }
 
-static ssize_t atomic_fetchv(struct fid_ep *ep, const struct fi_ioc *iov,
-			     void **desc, size_t count, struct fi_ioc *results,
-			     void **result_desc, size_t result_count,
-			     fi_addr_t peer, uint64_t addr, uint64_t key,
-			     enum fi_datatype datatype, enum fi_op op,
-			     void *context)
+static BRAID_INLINE ssize_t
+atomic_fetchv(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
+	      size_t count, struct fi_ioc *results, void **result_desc,
+	      size_t result_count, fi_addr_t peer, uint64_t addr, uint64_t key,
+	      enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return post_plain(ep, (struct elements){ iov, count }, none,
 			  (struct elements){ results, result_count },
@@ -184,7 +185,7 @@ static ssize_t atomic_fetchmsg(struct fid_ep *ep,
 		    FI_FETCH_ATOMIC, BRAID_CALL_FLAGS, flags);
 }
 
-static ssize_t atomic_comparev(
+static BRAID_INLINE ssize_t atomic_comparev(
 	struct fid_ep *ep, const struct fi_ioc *iov, void **desc, size_t count,
 	const struct fi_ioc *compares, void **compare_desc,
 	size_t compare_count, struct fi_ioc *results, void **result_desc,
