@@ -11,7 +11,7 @@
 #include <infiniband/verbs.h>
 
 #include "../common/inspect.h"
-#include "play.h"
+#include "crowd.h"
 
 #define MOST_QPS 256
 #define LONGEST_PAUSE_US 120000
@@ -180,11 +180,36 @@ static void rdm_lanes_3(void)
 	play_broken(FI_EP_RDM, 3);
 }
 
+static void gather_and_break(struct player *player)
+{
+	crowd_gather(player);
+	start_breaking(player);
+}
+
+static bool needs_more_of_either(void)
+{
+	return crowd_needs_more_parking() || needs_more_faults();
+}
+
+static void stop_and_disperse(struct player *player)
+{
+	stop_breaking(player);
+	crowd_disperse(player);
+}
+
+static void rdm_crowded(void)
+{
+	fx_need_braid();
+	play_prepare();
+	crowd_prepare();
+	play_in_threads(&(struct game){ FI_EP_RDM, 2, gather_and_break,
+					needs_more_of_either,
+					stop_and_disperse });
+}
+
 static const struct fx_case cases[] = {
-	FX_CASE(msg_lanes_1),
-	FX_CASE(msg_lanes_3),
-	FX_CASE(rdm_lanes_1),
-	FX_CASE(rdm_lanes_3),
+	FX_CASE(msg_lanes_1), FX_CASE(msg_lanes_3), FX_CASE(rdm_lanes_1),
+	FX_CASE(rdm_lanes_3), FX_CASE(rdm_crowded),
 };
 
 FX_MAIN(cases)

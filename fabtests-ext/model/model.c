@@ -4,7 +4,7 @@
  * BRAID_ROUNDS choose what is played.
  */
 #include "../common/inspect.h"
-#include "play.h"
+#include "crowd.h"
 
 /* Where the last lane is delayed. */
 static const char *slow_netdev;
@@ -122,10 +122,20 @@ static void delayed_4(void)
 	play_delayed(4);
 }
 
+static void rdm_crowded(void)
+{
+	fx_need_braid();
+	play_prepare();
+	crowd_prepare();
+	play_in_threads(&(struct game){ FI_EP_RDM, 2, crowd_gather,
+					crowd_needs_more_parking,
+					crowd_disperse });
+}
+
 static const struct fx_case cases[] = {
-	FX_CASE(lanes_1),     FX_CASE(lanes_2),	    FX_CASE(lanes_4),
-	FX_CASE(lanes_16),    FX_CASE(delayed_2),   FX_CASE(delayed_4),
-	FX_CASE(rdm_lanes_1), FX_CASE(rdm_lanes_4),
+	FX_CASE(rdm_crowded), FX_CASE(lanes_1),	    FX_CASE(lanes_2),
+	FX_CASE(lanes_4),     FX_CASE(lanes_16),    FX_CASE(delayed_2),
+	FX_CASE(delayed_4),   FX_CASE(rdm_lanes_1), FX_CASE(rdm_lanes_4),
 };
 
 FX_MAIN(cases)

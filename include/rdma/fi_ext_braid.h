@@ -82,6 +82,7 @@ struct fi_braid_fault_stats {
 	uint64_t side_lanes_lost;
 	uint64_t replayed; /* operations that were posted again */
 	uint64_t unsettled; /* those that failed for a lost outcome or result */
+	uint64_t parked; /* RDM connections that were closed while idle */
 };
 
 #define FI_BRAID_EP_OPS_2 "braid_ep_ops_2"

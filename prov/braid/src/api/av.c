@@ -234,10 +234,9 @@ static int remove_one(struct braid_av *av, fi_addr_t addr)
 			container_of(pos, struct braid_peers, entry);
 		void *peer = braid_peers_get(peers, addr);
 
-		if (peer) {
+		if (peer)
 			peers->slots[addr] = NULL;
-			peers->forget(peers, peer);
-		}
+		peers->forget(peers, peer, &entry_at(av, addr)->name);
 	}
 	return 0;
 }

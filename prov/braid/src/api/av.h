@@ -28,8 +28,9 @@ struct braid_peers {
 	size_t size;
 	struct braid_list entry;
 
-	/* The address has been removed, and its slot is NULL again. */
-	void (*forget)(struct braid_peers *peers, void *peer);
+	/* The address has been removed, and its slot, `peer`, is NULL now. */
+	void (*forget)(struct braid_peers *peers, void *peer,
+		       const struct braid_name *name);
 };
 
 int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,

@@ -41,6 +41,7 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_ATOMICS 256U /* RDM: the device takes them, on words */
 #define BRAID_FEATURE_NARROW 512U /* with ATOMICS: on half words too */
 #define BRAID_FEATURE_IMMEDIATE 1024U /* RDM: a WRITE may carry its CQ data */
+#define BRAID_FEATURE_PARK 2048U /* RDM: see rdm/park.h */
 
 #define BRAID_PSN_MASK 0xffffffU
 

@@ -52,10 +52,13 @@ static void dest_free(struct braid_dgram_ep *dgram,
 	free(dest);
 }
 
-void braid_dgram_forget(struct braid_peers *peers, void *peer)
+void braid_dgram_forget(struct braid_peers *peers, void *peer,
+			const struct braid_name *name)
 {
 	struct braid_error error;
 
+	if (!peer)
+		return;
 	braid_error_format(&error, FI_ECANCELED,
 			   "the address was removed from the address vector");
 	dest_free(container_of(peers, struct braid_dgram_ep, ep.peers), peer,

@@ -168,7 +168,8 @@ ssize_t braid_dgram_transmit(struct braid_ep *ep,
 			     const struct braid_request *request);
 fi_addr_t braid_dgram_source(struct braid_dgram_ep *dgram,
 			     const struct braid_name *name);
-void braid_dgram_forget(struct braid_peers *peers, void *peer);
+void braid_dgram_forget(struct braid_peers *peers, void *peer,
+			const struct braid_name *name);
 /* Once the QP is gone. */
 void braid_dgram_dests_close(struct braid_dgram_ep *dgram);
 

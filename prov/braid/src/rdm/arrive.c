@@ -4,6 +4,7 @@
 #include "rdm/ack.h"
 #include "rdm/eager.h"
 #include "rdm/keys.h"
+#include "rdm/park.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
@@ -31,6 +32,7 @@ static void (*const handlers[BRAID_PACKET_TYPES])(
 	[BRAID_PACKET_PREFIX] = braid_rdm_prefix,
 	[BRAID_PACKET_COUNT] = braid_target_count,
 	[BRAID_PACKET_HEARD] = braid_keys_heard,
+	[BRAID_PACKET_PARK] = braid_park_hear,
 };
 
 static BRAID_INLINE struct braid_rdm_conn *conn_at(

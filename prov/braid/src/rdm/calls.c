@@ -4,6 +4,7 @@
 #include "rdm/defer.h"
 #include "rdm/eager.h"
 #include "rdm/keys.h"
+#include "rdm/park.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 
@@ -30,8 +31,10 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		    conn->deferred_count >=
 	    ep->tx.size)
 		return -FI_EAGAIN;
-	ret = conn->deferred_count ? BRAID_RDM_LATER
-				   : braid_rdm_start(conn, request);
+	if ((braid_unlikely(conn->park) && braid_park_interrupt(conn)) ||
+	    conn->deferred_count)
+		return braid_defer(conn, request);
+	ret = braid_rdm_start(conn, request);
 	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
 

@@ -1,23 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/*
- * The connections of an RDM endpoint.  The control thread accepts them, so a
- * peer is served whether or not the application makes progress.
- *
- * When two endpoints call each other at once, the call of the one with the
- * greater address wins, and the other accepts it into the connection that it
- * had begun, with its queued operations.
- */
-#include "cm/reject.h"
+/* Makes, adopts and closes the connections of an RDM endpoint. */
 #include "device/check.h"
 #include "device/route.h"
 #include "rdm/ack.h"
 #include "rdm/defer.h"
 #include "rdm/keys.h"
+#include "rdm/park.h"
 #include "rdm/rx_pool.h"
 #include "rdm/transfer.h"
 
 #define CONN_QUEUE_SIZE 128
-#define MOST_ANSWERING 4096
+
+static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
+			bool limited, struct braid_rdm_conn **out);
+
+/* Whether it has deferred requests only because it was about to be parked. */
+static bool bequeaths(const struct braid_rdm_conn *conn)
+{
+	return conn && conn->park == BRAID_PARK_AGREED && conn->deferred_count;
+}
 
 static void adopt(struct braid_rdm_conn *conn)
 {
@@ -25,6 +26,8 @@ static void adopt(struct braid_rdm_conn *conn)
 
 	if (!conn->control.to_self)
 		conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
+	if (bequeaths(conn->peer->conn))
+		braid_deferred_move(conn->peer->conn, conn);
 	conn->peer->conn = conn;
 	conn->serial = ++conn->peer->serial;
 	braid_list_add(&rdm->conns, &conn->entry);
@@ -56,7 +59,11 @@ void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm)
 
 static void on_synced(struct braid_conn *base)
 {
-	braid_rdm_adopt_conns(braid_rdm_conn_of(base)->rdm);
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
+
+	braid_rdm_adopt_conns(conn->rdm);
+	if (!braid_list_linked(&conn->candidate))
+		braid_park_offer(conn);
 }
 
 static bool has_key_work(const struct braid_rdm_conn *conn)
@@ -69,18 +76,20 @@ static BRAID_NOINLINE void send_what_is_due(struct braid_rdm_conn *conn)
 {
 	if (conn->acks_due)
 		braid_ack_send(conn, BRAID_REPLY_OK);
-	if (conn->deferred_count)
+	if (conn->deferred_count && conn->park != BRAID_PARK_AGREED)
 		braid_deferred_start(conn);
 	if (has_key_work(conn))
 		braid_keys_progress(conn);
 	braid_rdm_send_waiting(&conn->base);
+	if (conn->park)
+		braid_park_progress(conn);
 }
 
 static void on_progress(struct braid_conn *base)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
-	if (conn->acks_due | conn->deferred_count ||
+	if (conn->acks_due | conn->deferred_count | conn->park ||
 	    (conn->keys.count && has_key_work(conn)))
 		send_what_is_due(conn);
 	else
@@ -91,16 +100,34 @@ static bool expects(struct braid_conn *base)
 {
 	const struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
-	return conn->awaiting || !braid_list_empty(&conn->transfers);
+	return conn->awaiting || conn->park ||
+	       !braid_list_empty(&conn->transfers);
 }
 
+/* The successor of a parked connection takes its room, too. */
 static void on_stopped(struct braid_conn *base)
 {
+	struct braid_rdm_conn *conn = braid_rdm_conn_of(base), *next;
+	struct braid_rdm_ep *rdm = conn->rdm;
 	struct braid_error error;
+	int ret = bequeaths(conn) && rdm->listener.id
+			  ? connect_with(rdm, &conn->peer->addr, false, &next)
+			  : 0;
 
-	braid_conn_work_error(base, IBV_WC_SUCCESS, false, &error);
-	braid_deferred_fail(braid_rdm_conn_of(base), &error);
-	braid_rdm_drop_backlog(braid_rdm_conn_of(base));
+	if (ret)
+		braid_error_format(
+			&error, ret,
+			"the parked connection cannot be made again: %s",
+			fi_strerror(-ret));
+	else
+		braid_conn_work_error(base, IBV_WC_SUCCESS, false, &error);
+	rdm->ep.faults.parked += conn->park == BRAID_PARK_AGREED;
+	conn->park = BRAID_PARK_NONE;
+	braid_deferred_fail(conn, &error);
+	braid_rdm_drop_backlog(conn);
+	braid_control_lock();
+	braid_limit_release(&rdm->limit);
+	braid_control_unlock();
 }
 
 static void on_renewed(struct braid_conn *base, const struct braid_lane *old)
@@ -139,32 +166,35 @@ static void on_closed(struct braid_conn *base)
 		conn->peer->conn = NULL;
 	braid_peer_put(conn->peer);
 	braid_list_del(&conn->pausing);
+	braid_list_del(&conn->candidate);
+	braid_worker_owe(rdm->ep.worker, &conn->owes_parking, false);
 	forget_qp(conn);
 	braid_list_del(&conn->entry);
 	free(conn);
 }
 
-/* From here on the functions hold the control lock, but for the last. */
+/* From here to dial(), the functions hold the control lock. */
 
-static struct braid_rdm_conn *stop_answering(struct braid_cm_conn *cm)
+static struct braid_rdm_conn *end_call(struct braid_cm_conn *cm)
 {
 	struct braid_rdm_conn *conn =
 		container_of(cm, struct braid_rdm_conn, base.cm);
 
 	conn->rdm->answering -= conn->control.answering;
-	conn->control.answering = false;
+	conn->rdm->limit.dialing -= conn->control.dialing;
+	conn->control.answering = conn->control.dialing = false;
 	return conn;
 }
 
 static void on_up(struct braid_cm_conn *cm)
 {
-	braid_rdm_cm_data_decode(&stop_answering(cm)->control.remote,
-				 cm->remote.data, cm->remote.data_len);
+	braid_rdm_cm_data_decode(&end_call(cm)->control.remote, cm->remote.data,
+				 cm->remote.data_len);
 }
 
 static void on_down(struct braid_cm_conn *cm, bool was_up)
 {
-	struct braid_rdm_conn *conn = stop_answering(cm);
+	struct braid_rdm_conn *conn = end_call(cm);
 
 	if (!conn->control.to_self)
 		braid_map_del(&conn->rdm->by_name, &conn->control.by_name);
@@ -182,8 +212,8 @@ static const struct braid_conn_ops conn_ops = {
 	.missed = braid_key_missed,
 };
 
-static struct braid_rdm_conn *find(const struct braid_rdm_ep *rdm,
-				   const union braid_addr *peer)
+struct braid_rdm_conn *braid_rdm_conn_find(const struct braid_rdm_ep *rdm,
+					   const union braid_addr *peer)
 {
 	for (struct braid_map_node *node =
 		     braid_map_find(&rdm->by_name, braid_addr_hash(peer));
@@ -212,9 +242,10 @@ static void offer_directory(struct braid_cm_data *local,
 	local->key = regions->directory_mr->rkey;
 }
 
-static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
-				     const union braid_addr *peer, bool to_self,
-				     struct braid_error *error)
+struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
+					     const union braid_addr *peer,
+					     bool to_self,
+					     struct braid_error *error)
 {
 	struct braid_rdm_conn *conn = calloc(1, sizeof(*conn));
 	union braid_addr addr = *peer;
@@ -231,6 +262,8 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	conn->base.cm.local.features |=
 		BRAID_FEATURE_MANY_RTS | BRAID_FEATURE_ACKS |
 		BRAID_FEATURE_PREFIX | BRAID_FEATURE_IMMEDIATE;
+	if (braid_addr_compare(peer, &rdm->addr))
+		conn->base.cm.local.features |= BRAID_FEATURE_PARK;
 	offer_directory(&conn->base.cm.local, &rdm->ep.domain->regions);
 	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
 		braid_peer_put(conn->peer);
@@ -242,6 +275,8 @@ static struct braid_rdm_conn *create(struct braid_rdm_ep *rdm,
 	conn->bounces_left = conn->spare_bounces = BRAID_CONN_BOUNCES;
 	conn->control.peer = addr;
 	conn->control.to_self = to_self;
+	rdm->limit.count++;
+	braid_list_init(&conn->candidate);
 	braid_list_init(&conn->pausing);
 	braid_list_init(&conn->transfers);
 	braid_list_init(&conn->unacked);
@@ -271,111 +306,36 @@ static void dial(struct braid_rdm_conn *conn)
 		braid_cm_disconnect(cm, &error);
 		return;
 	}
+	conn->control.dialing = true;
+	rdm->limit.dialing++;
 	rdm->local.serial++;
 	braid_rdm_cm_data_encode(&rdm->local, bytes);
 	braid_cm_dial(cm, bytes, sizeof(bytes));
 }
 
-/* Whether the existing connection stays, and the peer's call is refused. */
-static bool wins_tie(const struct braid_rdm_conn *conn,
-		     const struct braid_rdm_cm_data *caller)
+/* Finds or starts the connection, and adopts it. */
+static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
+			bool limited, struct braid_rdm_conn **out)
 {
-	if (conn->base.cm.state == BRAID_CM_DIALING)
-		return braid_addr_compare(&conn->rdm->addr,
-					  &conn->control.peer) > 0;
-
-	/*
-	 * A call that the peer gave up when it accepted ours can come late. One
-	 * that we are still answering comes again if the answer was lost.
-	 */
-	return conn->base.cm.state > BRAID_CM_AWAITING &&
-	       caller->incarnation == conn->control.remote.incarnation &&
-	       (int32_t)(caller->serial - conn->control.remote.serial) <
-		       !conn->control.answering;
-}
-
-/* NULL, with the reason for a refusal, if the call gets no connection. */
-static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
-				       const union braid_addr *peer,
-				       const struct braid_rdm_cm_data *caller,
-				       enum braid_reject_reason *reason,
-				       struct braid_error *error)
-{
-	bool self = !braid_addr_compare(peer, &rdm->addr);
-	struct braid_rdm_conn *conn = self ? NULL : find(rdm, peer);
-
-	*reason = BRAID_REJECT_BUSY;
-	if (conn && wins_tie(conn, caller)) {
-		*reason = BRAID_REJECT_CROSSED;
-		braid_error_format(error, FI_EALREADY,
-				   "another call is making the connection");
-		return NULL;
-	}
-	if (conn && conn->base.cm.state <= BRAID_CM_AWAITING)
-		return conn;
-	if (rdm->answering >= MOST_ANSWERING) {
-		braid_error_format(error, FI_EBUSY,
-				   "%zu connections are half made",
-				   rdm->answering);
-		return NULL;
-	}
-	if (conn) {
-		braid_error_format(error, FI_ECONNRESET,
-				   "%s has connected anew",
-				   braid_addr_text(peer).s);
-		braid_cm_disconnect(&conn->base.cm, error);
-	}
-	return create(rdm, peer, self, error);
-}
-
-static void answer(struct braid_rdm_ep *rdm, const struct rdma_cm_event *event,
-		   const struct braid_cm_data *cm_data)
-{
-	enum braid_reject_reason reason = BRAID_REJECT_PROTOCOL;
-	union braid_addr peer = braid_cm_id_peer(event->id);
-	uint8_t bytes[BRAID_RDM_CM_DATA_SIZE];
-	struct braid_rdm_conn *conn = NULL;
-	struct braid_rdm_cm_data caller;
 	struct braid_error error;
-	struct braid_cm_id request;
+	bool admitted;
 
-	if (!braid_rdm_cm_data_decode(&caller, cm_data->data,
-				      cm_data->data_len)) {
-		braid_error_format(&error, EPROTO,
-				   "the request does not name its endpoint");
-	} else if (braid_cm_id_check(event->id, rdm->ep.device, &error)) {
-		reason = BRAID_REJECT_DOMAIN;
-	} else {
-		braid_addr_set_port(&peer, caller.port);
-		conn = conn_for(rdm, &peer, &caller, &reason, &error);
-	}
-	if (!conn) {
-		braid_turn_away(event->id, reason, &error);
-		return;
-	}
-	if (!braid_list_linked(&conn->control.fresh))
-		braid_list_add(&rdm->fresh, &conn->control.fresh);
-	conn->control.remote = caller;
-	conn->control.answering = true;
-	rdm->answering++;
-	braid_rdm_cm_data_encode(&rdm->local, bytes);
-	braid_cm_id_adopt(&request, event->id, NULL);
-	braid_cm_accept(&conn->base.cm, &request, &event->param.conn, cm_data,
-			bytes, sizeof(bytes));
-}
+	braid_control_lock();
+	admitted = !limited || braid_rdm_conn_find(rdm, peer) ||
+		   braid_limit_admits(&rdm->limit);
+	if (admitted)
+		braid_limit_expedite(&rdm->limit, peer);
+	*out = braid_rdm_conn_find(rdm, peer);
+	if (!*out && admitted &&
+	    (*out = braid_rdm_conn_create(rdm, peer, false, &error)))
+		dial(*out);
+	braid_control_unlock();
+	if (!*out)
+		return admitted ? braid_error_refuse(&error) : -FI_EAGAIN;
 
-void braid_rdm_conn_listen(struct braid_cm_id *cm,
-			   const struct rdma_cm_event *event)
-{
-	struct braid_rdm_ep *rdm =
-		container_of(cm, struct braid_rdm_ep, listener);
-	struct braid_cm_data cm_data;
-
-	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		braid_async_lose(rdm->ep.device, "it is being removed");
-	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST &&
-		 braid_request_read(event, BRAID_CM_DATA_RDM, &cm_data))
-		answer(rdm, event, &cm_data);
+	braid_rdm_adopt_conns(rdm);
+	braid_conn_sync(&(*out)->base);
+	return 0;
 }
 
 /* Syncing takes a connection that has failed here out of `by_name` too. */
@@ -385,7 +345,7 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 	struct braid_peer *peer = braid_peers_get(&rdm->ep.peers, addr);
 	struct braid_rdm_conn *conn = *out = peer ? peer->conn : NULL;
 	const struct braid_name *name;
-	struct braid_error error;
+	int ret;
 
 	if (conn && braid_conn_sync(&conn->base))
 		return 0;
@@ -397,17 +357,32 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 	if (braid_peers_reach(&rdm->ep.peers, addr))
 		return -FI_ENOMEM;
 
-	braid_control_lock();
-	conn = *out = find(rdm, &name->addr);
-	if (!conn && (conn = *out = create(rdm, &name->addr, false, &error)))
-		dial(conn);
-	braid_control_unlock();
-	if (!conn)
-		return braid_error_refuse(&error);
-
-	braid_rdm_adopt_conns(rdm);
-	braid_conn_sync(&conn->base);
+	ret = connect_with(rdm, &name->addr, true, out);
+	if (ret == -FI_EAGAIN)
+		braid_worker_progress(rdm->ep.worker);
+	if (ret)
+		return ret;
+	conn = *out;
+	conn->removed = false;
 	conn->peer->users += !peer;
 	rdm->ep.peers.slots[addr] = conn->peer;
 	return 0;
+}
+
+void braid_rdm_forget(struct braid_peers *peers, void *peer,
+		      const struct braid_name *name)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(peers, struct braid_rdm_ep, ep.peers);
+	struct braid_rdm_conn *conn;
+
+	if (peer)
+		braid_peer_put(peer);
+	braid_control_lock();
+	conn = braid_rdm_conn_find(rdm, &name->addr);
+	braid_control_unlock();
+	if (!conn)
+		return;
+	conn->removed = true;
+	braid_park_offer(conn);
 }

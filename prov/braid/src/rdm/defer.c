@@ -92,6 +92,17 @@ bool braid_defer_again(struct braid_rdm_conn *conn,
 	return !insert(conn, &again, before);
 }
 
+void braid_deferred_move(struct braid_rdm_conn *from, struct braid_rdm_conn *to)
+{
+	braid_list_add(&from->deferred, &to->deferred);
+	braid_list_del(&from->deferred);
+	to->deferred_count = from->deferred_count;
+	from->deferred_count = 0;
+	braid_rdm_conn_note_debt(to);
+	braid_rdm_conn_note_debt(from);
+	braid_rdm_conn_gate(to);
+}
+
 const struct braid_request *braid_deferred_first(
 	const struct braid_rdm_conn *conn)
 {

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A request is *deferred* while it must follow something that is not over: by
- * FI_FENCE, by the advertised order, or for the look-up of its key.  All later
- * requests to that peer wait behind it.
+ * FI_FENCE, by the advertised order, for the look-up of its key, or for
+ * parking. All later requests to that peer wait behind it.
  */
 #ifndef BRAID_RDM_DEFER_H
 #define BRAID_RDM_DEFER_H
@@ -17,6 +17,10 @@ ssize_t braid_defer(struct braid_rdm_conn *conn,
 bool braid_defer_again(struct braid_rdm_conn *conn,
 		       const struct braid_request *request,
 		       struct braid_list *before);
+
+/* Gives them all to a connection that has none. */
+void braid_deferred_move(struct braid_rdm_conn *from,
+			 struct braid_rdm_conn *to);
 
 const struct braid_request *braid_deferred_first(
 	const struct braid_rdm_conn *conn);

@@ -67,12 +67,15 @@ static void purge_conns(struct braid_rdm_ep *rdm,
 {
 	braid_control_lock();
 	braid_cm_id_close(&rdm->listener);
+	braid_limit_stop(&rdm->limit);
 	braid_control_unlock();
 	braid_rdm_adopt_conns(rdm);
 	braid_control_lock();
 	braid_list_for_each(pos, &rdm->conns)
 		braid_cm_disconnect(&conn_of(pos)->base.cm, error);
 	braid_control_unlock();
+	braid_list_for_each(pos, &rdm->conns)
+		braid_conn_sync(&conn_of(pos)->base);
 	while (!braid_list_empty(&rdm->conns))
 		braid_conn_purge(&conn_of(rdm->conns.next)->base);
 }
@@ -116,6 +119,7 @@ static int rdm_enable(struct braid_ep *ep)
 	if (ret)
 		return ret;
 	braid_control_lock();
+	braid_limit_start(&rdm->limit);
 	rdm->local.port = braid_addr_port(&rdm->addr);
 	ret = braid_cm_id_listen(&rdm->listener, BACKLOG, &error);
 	braid_control_unlock();
@@ -217,8 +221,8 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 	struct braid_error error;
 
 	if (braid_ep_bind_address(ep, &rdm->listener, RDMA_PS_TCP,
-				  braid_rdm_conn_listen, source, dest,
-				  &rdm->addr, &error))
+				  braid_rdm_listen, source, dest, &rdm->addr,
+				  &error))
 		return braid_error_refuse(&error);
 	return 0;
 }
@@ -245,15 +249,10 @@ static const struct braid_ep_ops ep_ops = {
 	.lane_stats = rdm_lane_stats,
 };
 
-static void forget_peer(struct braid_peers *peers, void *peer)
-{
-	braid_peer_put(peer);
-}
-
 static void init(struct braid_rdm_ep *rdm)
 {
 	rdm->ep.max_size = SSIZE_MAX;
-	rdm->ep.peers.forget = forget_peer;
+	rdm->ep.peers.forget = braid_rdm_forget;
 	rdm->arrive = braid_rdm_arrive;
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
@@ -264,6 +263,7 @@ static void init(struct braid_rdm_ep *rdm)
 			NULL);
 	braid_list_init(&rdm->conns);
 	braid_list_init(&rdm->fresh);
+	braid_limit_init(&rdm->limit, braid_rdm_answer);
 	braid_task_init(&rdm->abandon, abandon);
 	braid_async_observe(rdm->ep.device, &rdm->observer, on_device_event);
 }

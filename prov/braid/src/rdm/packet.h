@@ -27,6 +27,7 @@ enum braid_packet_type {
 	BRAID_PACKET_PREFIX, /* the first bytes of the next prefixed message */
 	BRAID_PACKET_COUNT, /* of accesses that the device has done */
 	BRAID_PACKET_HEARD, /* returns the `id` of a COUNT that has one */
+	BRAID_PACKET_PARK, /* its `code` is a step of parking */
 	BRAID_PACKET_TYPES
 };
 
@@ -43,6 +44,12 @@ enum braid_reply_status {
 	BRAID_REPLY_OK,
 	BRAID_REPLY_DENIED,
 	BRAID_REPLY_UNSUPPORTED,
+};
+
+enum braid_park_step {
+	BRAID_PARK_ASK,
+	BRAID_PARK_AGREE,
+	BRAID_PARK_DECLINE,
 };
 
 /* All that an eager message has before its bytes. */

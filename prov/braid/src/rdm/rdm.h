@@ -7,6 +7,7 @@
 #define BRAID_RDM_RDM_H
 
 #include "mem/cache.h"
+#include "rdm/limit.h"
 #include "rdm/match.h"
 #include "rdm/packet.h"
 #include "rdm/peer.h"
@@ -48,6 +49,16 @@ struct braid_rdm_queue {
 	size_t unexpected; /* bytes */
 	size_t senders; /* peers that have a part in those bytes */
 	struct braid_list paused; /* connections that were sent PAUSE */
+};
+
+/* How far a connection is on its way to being parked (rdm/park.h). */
+enum braid_park_state {
+	BRAID_PARK_NONE,
+	BRAID_PARK_WITHDRAWN, /* it has asked, and has been used since */
+	BRAID_PARK_ASKED,
+	BRAID_PARK_AGREED, /* requests wait for what the peer will do */
+	BRAID_PARK_WANTED, /* it will ask once it is idle */
+	BRAID_PARK_INVITED, /* it will agree once it is idle */
 };
 
 /* The connection with a peer.  Either thread makes it; the worker adopts it. */
@@ -106,6 +117,12 @@ struct braid_rdm_conn {
 	size_t bounces_left; /* for the provider's own packets */
 	size_t spare_bounces; /* for the application's */
 
+	enum braid_park_state park;
+	bool removed; /* its peer has left the address vector */
+	bool owes_parking; /* for braid_worker_owe() */
+	uint64_t seen; /* its use, when the limit last looked */
+	struct braid_list candidate; /* in a list of the limit's */
+
 	struct braid_list entry; /* in `conns` */
 
 	/* Under the control lock. */
@@ -114,6 +131,7 @@ struct braid_rdm_conn {
 		struct braid_map_node by_name;
 		struct braid_list fresh; /* in the endpoint's list */
 		bool to_self; /* it has accepted the endpoint's own call */
+		bool dialing; /* this end has called, and it is not up yet */
 		bool answering; /* it is accepted, and not up yet */
 		struct braid_rdm_cm_data remote;
 	} control;
@@ -150,6 +168,7 @@ struct braid_rdm_ep {
 	bool closing;
 	struct braid_task abandon;
 	union braid_addr addr;
+	struct braid_limit limit;
 
 	/* Under the control lock. */
 	struct braid_cm_id listener;
@@ -191,8 +210,8 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 }
 
 /*
- * Keeps calls from starting inline while paused, or behind ordered RMA or a
- * deferred request; and has that request tried again.
+ * Keeps calls from starting inline while paused or parking, or behind ordered
+ * RMA or a deferred request; and has what waits tried again.
  */
 static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 {
@@ -200,7 +219,8 @@ static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 	if (conn->paused || conn->by_key ||
 	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
 		conn->base.waits |= BRAID_WAIT_PEER;
-	if (braid_unlikely(conn->deferred_count))
+	if (braid_unlikely(conn->deferred_count ||
+			   conn->park >= BRAID_PARK_ASKED))
 		braid_conn_schedule(&conn->base, BRAID_WAIT_PEER);
 }
 
@@ -259,9 +279,22 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 /* Learns of the connections and QPs that the control thread has made. */
 void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
 
-/* The handler of the endpoint's listener. */
-void braid_rdm_conn_listen(struct braid_cm_id *cm,
-			   const struct rdma_cm_event *event);
+/* For struct braid_peers: has the connection parked, once it is idle. */
+void braid_rdm_forget(struct braid_peers *peers, void *peer,
+		      const struct braid_name *name);
+
+/* With the control lock.  The first finds none that is down. */
+struct braid_rdm_conn *braid_rdm_conn_find(const struct braid_rdm_ep *rdm,
+					   const union braid_addr *peer);
+struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
+					     const union braid_addr *peer,
+					     bool to_self,
+					     struct braid_error *error);
+
+/* listen.c: the handler of the endpoint's listener, and the limit's. */
+void braid_rdm_listen(struct braid_cm_id *cm,
+		      const struct rdma_cm_event *event);
+void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call);
 
 /* arrive.c: the completion of a buffer of the rx pool. */
 void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc);

@@ -76,6 +76,10 @@ static struct number {
 	  &braid_params.unexpected_size, 64 << 20, 0, SIZE_MAX,
 	  "Bytes of unmatched messages from which an RDM endpoint holds its senders back",
 	  NULL },
+	{ "max_connections", "FI_BRAID_MAX_CONNECTIONS",
+	  &braid_params.max_connections, 0, 0, 1 << 24,
+	  "Connections from which an RDM endpoint parks those that are least used; 0 takes the number from the device",
+	  NULL },
 };
 
 bool braid_parse_size(const char *text, size_t *value)
