@@ -26,7 +26,7 @@ enum sim_id_state {
 
 struct sim_id {
 	struct rdma_cm_id ibv;
-	struct braid_list entry;
+	struct braid_list entry, timed;
 	enum sim_id_state state;
 	struct sim_port *port, *target;
 	bool holds_port, passive;
@@ -50,6 +50,7 @@ struct sim_cm_event {
 };
 
 extern struct braid_list sim_ids;
+extern struct braid_list sim_timed_ids; /* all with a `give_up`, and more */
 
 /* Sets errno and returns -1, as librdmacm does, unless `error` is 0. */
 int sim_cm_result(int error);

@@ -30,8 +30,11 @@ static bool is_sidr(const struct sim_id *id)
 
 static void expect_nothing(struct sim_id *id)
 {
-	if (id && id->state != SIM_OVER)
+	if (id && id->state != SIM_OVER) {
 		id->give_up = sim_now() + sim.faults.retry_us;
+		if (!braid_list_linked(&id->timed))
+			braid_list_add(&sim_timed_ids, &id->timed);
+	}
 	sim.stirred = true;
 }
 
@@ -385,9 +388,11 @@ void sim_cm_hang_up(struct sim_id *id)
 
 void sim_run_cm(void)
 {
-	braid_list_for_each(node, &sim_ids) {
-		struct sim_id *id = SIM_ENTRY(node, sim_id);
+	braid_list_for_each_safe(node, &sim_timed_ids) {
+		struct sim_id *id = container_of(node, struct sim_id, timed);
 
+		if (!id->give_up)
+			braid_list_del(node);
 		if (!id->give_up || !sim_due(id->give_up))
 			continue;
 		if (id->state == SIM_DREQ_SENT) {

@@ -12,6 +12,7 @@ struct channel {
 };
 
 struct braid_list sim_ids = { &sim_ids, &sim_ids };
+struct braid_list sim_timed_ids = { &sim_timed_ids, &sim_timed_ids };
 
 int sim_cm_result(int error)
 {
@@ -165,6 +166,7 @@ static struct sim_id *new_id(struct rdma_event_channel *channel,
 	if (channel)
 		SIM_OF(channel, channel)->ids++;
 	braid_list_add(&sim_ids, &id->entry);
+	braid_list_init(&id->timed);
 	return id;
 }
 
@@ -191,6 +193,7 @@ static void delete_id(struct sim_id *id)
 		sim_await_acks(&id->unacked, "a CM id");
 		channel->ids--;
 	}
+	braid_list_del(&id->timed);
 	sim_delete(SIM_CM_ID, id);
 }
 
@@ -199,9 +202,10 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 	struct sim_id *own = SIM_OF(id, sim_id);
 	SIM_LOCKED;
 
-	braid_list_for_each_safe(node, &sim_ids)
-		if (SIM_ENTRY(node, sim_id)->listener == own)
-			delete_id(SIM_ENTRY(node, sim_id));
+	if (own->state == SIM_LISTENING || own->state == SIM_REMOVED)
+		braid_list_for_each_safe(node, &sim_ids)
+			if (SIM_ENTRY(node, sim_id)->listener == own)
+				delete_id(SIM_ENTRY(node, sim_id));
 	delete_id(own);
 	return 0;
 }

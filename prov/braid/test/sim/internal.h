@@ -13,6 +13,8 @@
 #include "sim.h"
 #include "util/list.h"
 
+#define SIM_QP_BUCKETS 4096
+
 #define SIM_DEVICES 2
 #define SIM_PORTS 2
 #define SIM_GIDS 8
@@ -86,6 +88,7 @@ struct sim_device {
 
 struct sim_pd {
 	struct ibv_pd ibv;
+	struct braid_list grants;
 	unsigned int users;
 };
 
@@ -149,7 +152,7 @@ struct sim_open_atomic {
 
 struct sim_qp {
 	struct ibv_qp ibv; /* its state is what the user last set */
-	struct braid_list entry;
+	struct braid_list entry, busy, numbered;
 	struct ibv_qp_attr attr;
 	bool signal_all;
 	bool flushed; /* its receives have been, since it was last stopped */
@@ -178,6 +181,8 @@ extern struct sim_world {
 	size_t unread_qp_events, refused_qps;
 	bool errs_after_disconnect;
 	struct braid_list contexts, qps;
+	struct braid_list busy_qps; /* that may have work, the oldest first */
+	struct braid_list qps_by_num[SIM_QP_BUCKETS];
 	size_t live[SIM_KINDS];
 	bool stirred; /* something may have become possible */
 
@@ -350,6 +355,8 @@ void sim_drop_stale_writes(const struct sim_qp *target);
 
 /* link.c */
 
+/* Has sim_run_qps() visit the QP until it has nothing to do. */
+void sim_qp_wake(struct sim_qp *qp);
 void sim_run_qps(void);
 
 /* clock.c.  The first three do nothing while the clock stands. */

@@ -194,12 +194,36 @@ static void run_qp(struct sim_qp *qp)
 	}
 }
 
+static struct sim_qp *busy_qp(const struct braid_list *node)
+{
+	return container_of(node, struct sim_qp, busy);
+}
+
+void sim_qp_wake(struct sim_qp *qp)
+{
+	struct braid_list *pos = &sim.busy_qps;
+
+	if (braid_list_linked(&qp->busy))
+		return;
+	while (pos->prev != &sim.busy_qps &&
+	       busy_qp(pos->prev)->ibv.qp_num > qp->ibv.qp_num)
+		pos = pos->prev;
+	braid_list_add(pos, &qp->busy);
+}
+
 void sim_run_qps(void)
 {
-	braid_list_for_each(node, &sim.qps) {
-		struct sim_qp *qp = SIM_ENTRY(node, sim_qp);
+	struct braid_list *node = sim.busy_qps.next;
+
+	while (node != &sim.busy_qps) {
+		struct sim_qp *qp = busy_qp(node);
 
 		if (!sim_device(qp->ibv.context)->removed)
 			run_qp(qp);
+		node = node->next;
+		if (braid_list_empty(&qp->waiting) &&
+		    qp->attr.qp_state != IBV_QPS_ERR &&
+		    qp->attr.path_mig_state == IBV_MIG_MIGRATED)
+			braid_list_del(&qp->busy);
 	}
 }

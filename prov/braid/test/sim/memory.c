@@ -33,8 +33,6 @@ struct window {
 	struct region *region;
 };
 
-static struct braid_list grants = { &grants, &grants };
-
 /* Keys are far apart, so that one which is slightly wrong matches nothing. */
 static uint32_t new_key(void)
 {
@@ -52,6 +50,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 		return NULL;
 	pd = sim_new(SIM_PD, sizeof(*pd));
 	pd->ibv.context = context;
+	braid_list_init(&pd->grants);
 	SIM_OF(context, sim_context)->users++;
 	return &pd->ibv;
 }
@@ -106,7 +105,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 					.access = access };
 	region->ibv.lkey = region->grant.lkey = new_key();
 	region->ibv.rkey = region->grant.rkey = new_key();
-	braid_list_add(&grants, &region->grant.entry);
+	braid_list_add(&SIM_OF(pd, sim_pd)->grants, &region->grant.entry);
 	SIM_OF(pd, sim_pd)->users++;
 	return &region->ibv;
 }
@@ -134,11 +133,11 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 static struct grant *find_grant(const struct ibv_pd *pd, uint32_t key,
 				bool remote)
 {
-	braid_list_for_each(node, &grants) {
+	braid_list_for_each(node, &SIM_OF(pd, sim_pd)->grants) {
 		struct grant *grant = SIM_ENTRY(node, grant);
 
 		if (key && key == (remote ? grant->rkey : grant->lkey))
-			return grant->pd == pd ? grant : NULL;
+			return grant;
 	}
 	return NULL;
 }
@@ -175,7 +174,7 @@ struct ibv_mw *sim_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 				       .rkey = new_key(),
 				       .type = type };
 	window->grant = (struct grant){ .pd = pd, .rkey = window->ibv.rkey };
-	braid_list_add(&grants, &window->grant.entry);
+	braid_list_add(&SIM_OF(pd, sim_pd)->grants, &window->grant.entry);
 	SIM_OF(pd, sim_pd)->users++;
 	return &window->ibv;
 }
@@ -203,7 +202,7 @@ int sim_dealloc_mw(struct ibv_mw *mw)
 
 static struct window *find_window(const struct ibv_pd *pd, uint32_t rkey)
 {
-	braid_list_for_each(node, &grants) {
+	braid_list_for_each(node, &SIM_OF(pd, sim_pd)->grants) {
 		struct grant *grant = SIM_ENTRY(node, grant);
 
 		if (!grant->lkey && grant->pd == pd &&

@@ -112,6 +112,7 @@ static void post_one(struct sim_qp *qp, const struct ibv_send_wr *wr)
 		take_inline(qp, wqe);
 	sim_clock_posted(qp, wqe);
 	braid_list_add(&qp->waiting, &wqe->entry);
+	sim_qp_wake(qp);
 	sim.stirred = true;
 }
 

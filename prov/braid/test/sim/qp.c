@@ -179,6 +179,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
 	qp->rq = init->srq ? &SIM_OF(init->srq, sim_srq)->rq : &qp->own_rq;
 	count_user(&qp->ibv, 1);
 	braid_list_add(&sim.qps, &qp->entry);
+	braid_list_add(&sim.qps_by_num[last_num % SIM_QP_BUCKETS],
+		       &qp->numbered);
+	braid_list_init(&qp->busy);
 	return &qp->ibv;
 }
 
@@ -189,6 +192,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	SIM_LOCKED;
 
 	braid_list_del(&own->entry);
+	braid_list_del(&own->numbered);
+	braid_list_del(&own->busy);
 	sim_settle(own);
 	sim_drop_stale_writes(own);
 	sim.unread_qp_events +=
@@ -214,9 +219,12 @@ size_t sim_unread_qp_events(void)
 
 struct sim_qp *sim_find_qp(uint32_t qp_num)
 {
-	braid_list_for_each(node, &sim.qps)
-		if (SIM_ENTRY(node, sim_qp)->ibv.qp_num == qp_num)
-			return SIM_ENTRY(node, sim_qp);
+	braid_list_for_each(node, &sim.qps_by_num[qp_num % SIM_QP_BUCKETS]) {
+		struct sim_qp *qp = container_of(node, struct sim_qp, numbered);
+
+		if (qp->ibv.qp_num == qp_num)
+			return qp;
+	}
 	return NULL;
 }
 
@@ -232,6 +240,7 @@ void sim_qp_fail(struct sim_qp *qp)
 	sim_settle(qp);
 	sim_drop_stale_writes(qp);
 	qp->attr.qp_state = IBV_QPS_ERR;
+	sim_qp_wake(qp);
 	sim_flush(qp);
 	if (qp->ibv.srq)
 		sim_raise_qp(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
@@ -323,6 +332,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 				    (to != IBV_QPS_RTS || !attr_mask),
 			    "only rdma_cm makes an iWARP QP ready to send");
 	ret = apply(own, attr, attr_mask);
+	sim_qp_wake(own);
 	if (!ret)
 		qp->state = own->attr.qp_state = to;
 	if (!ret && to == IBV_QPS_RTR)

@@ -84,6 +84,9 @@ void sim_build(const char *profile)
 	sim.faults.atomic_window_us = sim.profile->atomic_window_us;
 	braid_list_init(&sim.contexts);
 	braid_list_init(&sim.qps);
+	braid_list_init(&sim.busy_qps);
+	for (size_t i = 0; i < SIM_QP_BUCKETS; i++)
+		braid_list_init(&sim.qps_by_num[i]);
 	for (int i = 0; i < SIM_DEVICES; i++)
 		build_device(&sim.devices[i], i);
 }
