@@ -85,10 +85,11 @@ static void order_outlasts_connections(void)
 	for (size_t n = 0; n < BURST; n++) {
 		fx_tsend(aim(0, 1), 0, WORD, 0, n);
 		fx_find_tx(hub, 0);
-		while (!fx_faults(ranks[1].ep).parked || peers_of(1)) {
+		for (double since = 0; fx_faults(ranks[1].ep).parked <= n;
+		     fx_idle(&since, "parking")) {
 			pass(0, 2, WORD);
 			pass(0, 3, WORD);
-			CHECK(fx_faults(hub->ep).parked < 100);
+			fx_progress(hub);
 		}
 	}
 	for (size_t n = 0; n < BURST; n++) {

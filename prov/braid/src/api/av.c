@@ -236,7 +236,8 @@ static int remove_one(struct braid_av *av, fi_addr_t addr)
 
 		if (peer)
 			peers->slots[addr] = NULL;
-		peers->forget(peers, peer, &entry_at(av, addr)->name);
+		if (peers->forget)
+			peers->forget(peers, peer, &entry_at(av, addr)->name);
 	}
 	return 0;
 }

@@ -11,6 +11,7 @@
 #define RNR_RETRIES 7 /* for ever */
 #define RNR_TIMER 8 /* 0.16 ms, where the default waits 655 ms */
 #define REJECT_NO_LISTENER 8 /* the InfiniBand CM's "invalid service ID" */
+#define REJECT_STALE 10 /* it still has a connection with this QP number */
 
 /* Bits of the kernel's own that rdma_init_qp_attr() can leave in its mask. */
 #define PRIVATE_ATTR_MASK 0xe00000
@@ -197,6 +198,8 @@ static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
 				  nobody ? FI_BRAID_CAUSE_NO_LISTENER
 					 : FI_BRAID_CAUSE_REJECTED,
 				  NULL, 0);
+		if (news->event->status == REJECT_STALE)
+			return BRAID_OUTCOME_STALE;
 		return nobody ? BRAID_OUTCOME_UNKNOWN : BRAID_OUTCOME_FAILED;
 	}
 	if (reject.lanes == BRAID_REJECT_USER) {

@@ -33,6 +33,7 @@ enum braid_cm_outcome {
 	/* The rest come with an error. */
 	BRAID_OUTCOME_CROSSED, /* the peer is calling this end instead */
 	BRAID_OUTCOME_UNANSWERED, /* another call may yet succeed */
+	BRAID_OUTCOME_STALE, /* the same, but only with another QP */
 	BRAID_OUTCOME_CLOSED, /* by the peer, whose QP has therefore stopped */
 	BRAID_OUTCOME_UNKNOWN, /* nobody there knows what the call is for */
 	BRAID_OUTCOME_FAILED,

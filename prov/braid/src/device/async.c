@@ -59,6 +59,10 @@ static void dispatch(struct braid_device *device,
 		if (observer)
 			observer->notify(observer, event);
 		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		observer = event->element.srq->srq_context;
+		observer->notify(observer, event);
+		break;
 	case IBV_EVENT_PORT_ERR:
 		braid_warn("port %d of %s is down", event->element.port_num,
 			   device->id.name);
@@ -84,7 +88,7 @@ static void dispatch(struct braid_device *device,
 	}
 }
 
-/* QPs are destroyed under the control lock, so the event's is still there. */
+/* Queues are destroyed under the control lock, so the event's is there. */
 static void read_event(struct braid_watch *watch)
 {
 	struct braid_device *device =

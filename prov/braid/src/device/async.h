@@ -10,8 +10,8 @@
 
 /*
  * An observer on the device's list hears the events of ports and of the device;
- * one that is a QP's qp_context hears those of that QP.  Whatever ends the
- * device's use arrives as IBV_EVENT_DEVICE_FATAL.
+ * one that is a QP's or SRQ's context hears those of that queue.  Whatever ends
+ * the device's use arrives as IBV_EVENT_DEVICE_FATAL.
  */
 struct braid_observer {
 	struct braid_list entry;

@@ -25,7 +25,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 	}
 	/* Reaping a slot saves an inject from waiting for the backstop. */
 	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
+	    !conn->park && !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
 		braid_worker_poll(ep->worker);
 	if ((size_t)((int)conn->base.size - conn->base.credits) +
 		    conn->deferred_count >=

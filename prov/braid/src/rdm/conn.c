@@ -55,6 +55,7 @@ void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm)
 			      conn->base.ordered->cm.qp->qp_num);
 	}
 	braid_control_unlock();
+	braid_rx_pool_watch(rdm);
 }
 
 static void on_synced(struct braid_conn *base)
@@ -186,9 +187,14 @@ static struct braid_rdm_conn *end_call(struct braid_cm_conn *cm)
 	return conn;
 }
 
+/* The handshake may have changed the QP. */
 static void on_up(struct braid_cm_conn *cm)
 {
-	braid_rdm_cm_data_decode(&end_call(cm)->control.remote, cm->remote.data,
+	struct braid_rdm_conn *conn = end_call(cm);
+
+	if (!braid_list_linked(&conn->control.fresh))
+		braid_list_add(&conn->rdm->fresh, &conn->control.fresh);
+	braid_rdm_cm_data_decode(&conn->control.remote, cm->remote.data,
 				 cm->remote.data_len);
 }
 

@@ -68,21 +68,26 @@ static void release_held(struct held_call *held, bool answers)
 	free(held);
 }
 
-/* The caller has given up, or the device is going. */
+/* Any other event says that the caller has given up, or the device is going. */
 static void on_held_event(struct braid_cm_id *cm,
 			  const struct rdma_cm_event *event)
 {
-	release_held(container_of(cm, struct held_call, call.request), false);
+	if (event->event != RDMA_CM_EVENT_ADDR_CHANGE)
+		release_held(container_of(cm, struct held_call, call.request),
+			     false);
 }
 
-/* No call is held until its caller times out. */
+/* A caller that is closing waits only one time-out for its injects to leave. */
 static void answer_held(struct braid_limit *limit)
 {
 	while (!braid_list_empty(&limit->held) &&
-	       (has_room_for_call(limit) ||
-		braid_now_ms() - oldest_held(limit)->since_ms >
-			braid_params.connect_ms / 4))
+	       braid_rdm_of(ep_of(limit))->answering < BRAID_MOST_ANSWERING) {
+		if (!has_room_for_call(limit) &&
+		    braid_now_ms() - oldest_held(limit)->since_ms <
+			    braid_params.timeout_ms / 2)
+			return;
 		release_held(oldest_held(limit), true);
+	}
 }
 
 static void make_room(struct braid_limit *limit)

@@ -10,8 +10,6 @@
 #include "cm/reject.h"
 #include "rdm/rdm.h"
 
-#define MOST_ANSWERING 4096
-
 /* Whether the existing connection stays, and the peer's call is refused. */
 static bool wins_tie(const struct braid_rdm_conn *conn,
 		     const struct braid_rdm_cm_data *caller)
@@ -50,7 +48,7 @@ static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
 	}
 	if (conn && conn->base.cm.state <= BRAID_CM_AWAITING)
 		return conn;
-	if (rdm->answering >= MOST_ANSWERING) {
+	if (rdm->answering >= BRAID_MOST_ANSWERING) {
 		braid_error_format(error, FI_EBUSY,
 				   "%zu connections are half made",
 				   rdm->answering);

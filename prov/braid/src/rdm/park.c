@@ -87,6 +87,8 @@ bool braid_park_interrupt(struct braid_rdm_conn *conn)
 		fire(conn, WITHDRAW);
 	else if (conn->park == BRAID_PARK_INVITED)
 		decline(conn);
+	else if (conn->park == BRAID_PARK_AGREED)
+		braid_conn_schedule(&conn->base, 0);
 	return conn->park == BRAID_PARK_AGREED;
 }
 
@@ -102,8 +104,17 @@ void braid_park_progress(struct braid_rdm_conn *conn)
 {
 	bool asks = conn->park == BRAID_PARK_WANTED;
 
-	if (!is_in(conn, IN(WANTED) | IN(INVITED)) ||
-	    !braid_conn_is_open(&conn->base))
+	if (!braid_conn_is_open(&conn->base))
+		return;
+
+	/* rdma_cm does not repeat a lost disconnection, but a probe finds it.
+	 */
+	if (conn->park == BRAID_PARK_AGREED && conn->deferred_count &&
+	    !braid_list_linked(&conn->base.retrying)) {
+		conn->base.waits |= BRAID_WAIT_PROBE;
+		braid_conn_retry(&conn->base);
+	}
+	if (!is_in(conn, IN(WANTED) | IN(INVITED)))
 		return;
 	braid_queue_complete(&conn->base);
 	if (is_engaged(conn))

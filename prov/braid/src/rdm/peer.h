@@ -24,6 +24,8 @@ struct braid_peer {
 	union braid_addr addr;
 };
 
+static_assert(sizeof(struct braid_peer) <= 128, "a parked peer stays cheap");
+
 /* Any thread.  The peer has one user and no table.  NULL if out of memory. */
 struct braid_peer *braid_peer_new(struct braid_ep *ep,
 				  const union braid_addr *addr);

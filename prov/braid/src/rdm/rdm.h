@@ -20,6 +20,7 @@
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 
 #define BRAID_RECENT_CONNS 256
+#define BRAID_MOST_ANSWERING 4096
 
 /* The application's memory.  No descriptor is checked. */
 struct braid_buffers {
@@ -158,6 +159,9 @@ struct braid_rdm_ep {
 	struct braid_transport *transport;
 	struct braid_map peers; /* by address */
 	struct braid_bufpool rx_pool, bounces;
+	struct braid_observer srq_observer;
+	struct braid_task refill; /* follows the SRQ's limit event */
+	bool srq_armed;
 	size_t maybe_lost; /* buffers of `rx_pool` that are not made up for */
 	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool, unacked_pool, small_packets;

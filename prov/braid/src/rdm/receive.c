@@ -203,6 +203,8 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 		braid_rx_release(conn->rdm, prefix);
 	if (prefix)
 		conn->prefix = NULL;
+	if (prefix && conn->park)
+		braid_conn_schedule(&conn->base, 0);
 	if (packet->flags & (BRAID_PACKET_ANSWER | BRAID_PACKET_COUNTED))
 		braid_packet_answer(conn, packet, BRAID_REPLY_OK);
 }

@@ -6,6 +6,7 @@
 
 #define RX_POOL_BUFFERS 256
 #define MOST_BUFFERS 4096 /* with those that make up for lost ones */
+#define MANY_PEERS 32
 
 void braid_rx_post_spent(struct braid_rdm_ep *rdm)
 {
@@ -53,6 +54,42 @@ static const struct braid_bufpool_kind buffer_kind = { "packet buffers",
 						       BRAID_BUDGET_RECEIVE,
 						       true, init_buffer };
 
+void braid_rx_pool_watch(struct braid_rdm_ep *rdm)
+{
+	struct ibv_srq_attr attr = { .srq_limit =
+					     (uint32_t)rdm->rx_pool.count / 8 };
+
+	if (rdm->srq_armed || !rdm->srq || rdm->by_qp.count < MANY_PEERS ||
+	    rdm->queue->unexpected > braid_params.unexpected_size)
+		return;
+	rdm->srq_armed = true;
+	if (ibv_modify_srq(rdm->srq, &attr, IBV_SRQ_LIMIT))
+		braid_info("%s cannot report that its receives are running out",
+			   rdm->ep.device->id.name);
+}
+
+/* A queue that is empty when it is armed gives no event, so it is filled next.
+ */
+static void refill(struct braid_task *task)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(task, struct braid_rdm_ep, refill);
+
+	rdm->srq_armed = false;
+	braid_rx_pool_watch(rdm);
+	braid_worker_drain(rdm->ep.worker);
+}
+
+static void on_srq_limit(struct braid_observer *observer,
+			 const struct ibv_async_event *event)
+{
+	struct braid_rdm_ep *rdm =
+		container_of(observer, struct braid_rdm_ep, srq_observer);
+
+	braid_task_post(rdm->ep.worker, &rdm->refill);
+	braid_worker_insist(rdm->ep.worker);
+}
+
 /* With fewer buffers than were asked for, senders only retry more often. */
 int braid_rx_pool_open(struct braid_rdm_ep *rdm)
 {
@@ -61,11 +98,14 @@ int braid_rx_pool_open(struct braid_rdm_ep *rdm)
 		braid_min(RX_POOL_BUFFERS,
 			  (size_t)domain->device.attr.max_srq_wr /
 				  BRAID_REPOST_BATCH * BRAID_REPOST_BATCH);
-	struct ibv_srq_init_attr init = { .attr = { .max_wr = (uint32_t)count,
+	struct ibv_srq_init_attr init = { .srq_context = &rdm->srq_observer,
+					  .attr = { .max_wr = (uint32_t)count,
 						    .max_sge = 1 } };
 	struct braid_rx_buffer *buffer;
 	int ret;
 
+	rdm->srq_observer.notify = on_srq_limit;
+	braid_task_init(&rdm->refill, refill);
 	do
 		rdm->srq = ibv_create_srq(domain->device.pd, &init);
 	while (!rdm->srq && braid_cache_give_way());
@@ -109,7 +149,10 @@ void braid_rx_pool_close(struct braid_rdm_ep *rdm)
 {
 	if (!rdm->srq)
 		return;
+	braid_control_lock();
 	ibv_destroy_srq(rdm->srq);
+	braid_control_unlock();
+	braid_task_cancel(rdm->ep.worker, &rdm->refill);
 	rdm->srq = NULL;
 	braid_worker_drain(rdm->ep.worker);
 	braid_bufpool_fini(&rdm->rx_pool);

@@ -40,6 +40,15 @@ int braid_rx_pool_open(struct braid_rdm_ep *rdm);
 void braid_rx_pool_close(struct braid_rdm_ep *rdm);
 /* A connected QP has stopped, and on some devices has kept a buffer. */
 void braid_rx_pool_make_up(struct braid_rdm_ep *rdm);
+
+/*
+ * Many peers can fill the queue of an application that computes with packets of
+ * the provider's own, behind which their RMA would stall.  So from some number
+ * of peers on, the worker's thread empties it, while there is room for
+ * messages.
+ */
+void braid_rx_pool_watch(struct braid_rdm_ep *rdm);
+
 void braid_rx_post_spent(struct braid_rdm_ep *rdm);
 
 static BRAID_INLINE void braid_rx_recycle(struct braid_rdm_ep *rdm,

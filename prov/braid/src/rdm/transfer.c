@@ -74,6 +74,8 @@ void braid_transfer_free(struct braid_transfer *transfer)
 {
 	struct braid_rdm_ep *rdm = transfer->conn->rdm;
 
+	if (braid_unlikely(transfer->conn->park))
+		braid_conn_schedule(&transfer->conn->base, 0);
 	put_cache_entries(transfer);
 	free(transfer->injected);
 	braid_mr_release(&transfer->hold);

@@ -39,6 +39,7 @@ void braid_unexpected_resume(struct braid_rdm_queue *queue,
 	       queue->unexpected <= braid_params.unexpected_size / 2)
 		resume(container_of(queue->paused.next, struct braid_rdm_conn,
 				    pausing));
+	braid_rx_pool_watch(braid_rdm_of(peer->ep));
 }
 
 static fi_addr_t source_of(const struct braid_arrived *arrived)

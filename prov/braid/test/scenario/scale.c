@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Many more RDM peers than connections.  $BRAID_PEERS and $BRAID_RANKS give the
- * sizes.  Each case prints its time, and the first its memory, for each peer.
+ * sizes.  Each case prints its time.
  */
-#include <malloc.h>
+#include <unistd.h>
 
 #include "bed.h"
 
 #define PER_DOMAIN 32 /* a hardware CQ has room for only so many endpoints */
-#define PARKED_PEER_BYTES 256
+#define ASKERS 288 /* more than an endpoint has receive buffers */
 
 struct rank {
 	struct fx_side *side;
@@ -24,6 +24,7 @@ static void open_ranks(size_t count, enum fi_progress progress)
 {
 	const struct fx_config config =
 		fx_rdm((struct fx_config){ .addr = SIM1_ADDR,
+					   .caps = FI_RMA,
 					   .progress = progress,
 					   .av_type = FI_AV_TABLE,
 					   .buf_size = FX_KIB,
@@ -66,8 +67,11 @@ static uint64_t receive(struct fx_side *side, struct fid_ep *ep, uint64_t tag)
 
 static void open_hub(void)
 {
-	const struct fx_config config = fx_rdm((struct fx_config){
-		.addr = SIM0_ADDR, .av_type = FI_AV_TABLE, .no_desc = true });
+	const struct fx_config config =
+		fx_rdm((struct fx_config){ .addr = SIM0_ADDR,
+					   .caps = FI_RMA,
+					   .av_type = FI_AV_TABLE,
+					   .no_desc = true });
 
 	fx_open(a, &config);
 	a->ep = fx_endpoint(a, a->info);
@@ -75,45 +79,28 @@ static void open_hub(void)
 		CHECK_EQ(fx_insert_name(a, ranks[i].name.bytes), i);
 }
 
-static void greet(uint64_t first, uint64_t end, size_t limit)
+static void greet(size_t limit)
 {
-	for (uint64_t i = first; i < end; i++) {
+	for (uint64_t i = 0; i < rank_count; i++) {
 		FX_POST(a, fi_tinject(a->ep, &(uint64_t){ ~i }, 8, i, i));
 		CHECK_EQ(receive(ranks[i].side, ranks[i].ep, i), ~i);
 		CHECK(fx_ep_info(a->ep).peers <= limit);
 	}
 }
 
-static double heap_in_use(void)
-{
-	struct mallinfo2 info = mallinfo2();
-
-	return (double)(info.uordblks + info.hblkhd);
-}
-
-/* A first hub has the peers allocate all that they will. */
 static void hub(void)
 {
 	size_t count = fx_env_number("BRAID_PEERS", 200);
-	size_t limit = fx_env_number("BRAID_LIMIT", 8), full = 2 * limit;
-	double start, bytes;
+	size_t limit = fx_env_number("BRAID_LIMIT", 8);
+	double start;
 
-	CHECK(count > full);
+	CHECK(count > limit);
 	bed_set("FI_BRAID_MAX_CONNECTIONS", limit);
 	sim_reset("roce");
 	open_ranks(count, FI_PROGRESS_AUTO);
 	open_hub();
-	greet(0, count, limit);
-	fx_close(a);
-
-	open_hub();
 	start = fx_now();
-	greet(0, full, limit);
-	fx_expect_quiet(a);
-	bytes = heap_in_use();
-	greet(full, count, limit);
-	fx_expect_quiet(a);
-	bytes = (heap_in_use() - bytes) / (double)(count - full);
+	greet(limit);
 	for (uint64_t i = 0; i < count; i++) {
 		fi_addr_t to = fx_insert(ranks[i].side, a->ep);
 
@@ -121,8 +108,8 @@ static void hub(void)
 		CHECK_EQ(receive(a, a->ep, i), i);
 		CHECK(fx_ep_info(a->ep).peers <= limit);
 	}
-	printf("%zu peers, %zu connections: %.0f us and %.0f bytes each\n",
-	       count, limit, (fx_now() - start) * 1e6 / (double)count, bytes);
+	printf("%zu peers, %zu connections: %.0f us for each peer\n", count,
+	       limit, (fx_now() - start) * 1e6 / (double)count);
 	fx_close(a);
 	close_ranks();
 }
@@ -180,7 +167,42 @@ static void all_to_all(void)
 	close_ranks();
 }
 
+static void all_read_the_hub(void)
+{
+	for (size_t i = 0; i < rank_count; i++) {
+		struct fx_side *side = ranks[i].side;
+
+		if (i % PER_DOMAIN == 0)
+			side->peer_addr = fx_insert(side, a->ep);
+		memset(side->buf, 0, 8);
+		FX_POST(side, fi_read(ranks[i].ep, side->buf, 8, NULL,
+				      side->peer_addr, fx_rma_addr(a, a->buf),
+				      fi_mr_key(a->mr), side));
+		fx_expect_tx(side, side);
+		CHECK_PAYLOAD(side->buf, 8, 1);
+	}
+}
+
+/* The hub makes no progress, and all its peers ask it to park at once. */
+static void asking_does_not_stall_reads(void)
+{
+	sim_reset("roce");
+	open_ranks(ASKERS, FI_PROGRESS_AUTO);
+	open_hub();
+	fx_fill(a->buf, 8, 1);
+	all_read_the_hub();
+	fx_await_peers(a, ASKERS);
+	for (size_t i = 0; i < rank_count; i += PER_DOMAIN)
+		CHECK_OK(fi_av_remove(ranks[i].side->av,
+				      &ranks[i].side->peer_addr, 1, 0));
+	usleep(300000);
+	all_read_the_hub();
+	fx_close(a);
+	close_ranks();
+}
+
 static const struct fx_case cases[] = {
+	FX_CASE(asking_does_not_stall_reads),
 	FX_CASE(hub),
 	FX_CASE(all_to_all),
 };

@@ -20,6 +20,7 @@ enum {
 	SIDR_REJECT = 2,
 	REJ_TIMEOUT = 4,
 	REJ_NO_LISTENER = 8,
+	REJ_STALE = 10,
 	REJ_CONSUMER = 28,
 };
 
@@ -180,6 +181,11 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 	own->state = SIM_REQ_SENT;
 	if (!arrives(own)) {
 		expect_nothing(own);
+		return 0;
+	}
+	if (sim.faults.stale_calls) {
+		sim.faults.stale_calls--;
+		hear_refusal(own, REJ_STALE, NULL, 0);
 		return 0;
 	}
 	own->peer = sim_cm_spawn(own, &listens);

@@ -247,6 +247,15 @@ void sim_raise_qp(struct sim_qp *qp, enum ibv_event_type type)
 					   .event_type = type });
 }
 
+void sim_raise_srq_limit(struct sim_srq *srq)
+{
+	srq->limit = 0;
+	raise_on(SIM_OF(srq->ibv.context, sim_context), srq,
+		 (struct ibv_async_event){
+			 .element.srq = &srq->ibv,
+			 .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
+}
+
 void sim_raise(struct sim_device *device, enum ibv_event_type type,
 	       unsigned int port)
 {
@@ -271,7 +280,9 @@ int ibv_get_async_event(struct ibv_context *context,
 	if (!head)
 		return -1;
 	*event = container_of(head, struct async_event, head)->ibv;
-	if (head->about)
+	if (event->event_type == IBV_EVENT_SRQ_LIMIT_REACHED)
+		((struct sim_srq *)head->about)->unacked++;
+	else if (head->about)
 		((struct sim_qp *)head->about)->unacked++;
 	free(head);
 	return 0;
@@ -286,6 +297,9 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_GID_CHANGE:
 	case IBV_EVENT_DEVICE_FATAL:
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		sim_acked(&SIM_OF(event->element.srq, sim_srq)->unacked, 1);
 		break;
 	default:
 		sim_acked(&SIM_OF(event->element.qp, sim_qp)->unacked, 1);

@@ -251,6 +251,13 @@ void sim_lose_cm(unsigned int skip, unsigned int count)
 	sim.faults.cm_lose = count;
 }
 
+void sim_refuse_as_stale(unsigned int calls)
+{
+	SIM_LOCKED;
+
+	sim.faults.stale_calls = calls;
+}
+
 void sim_err_after_disconnect(void)
 {
 	SIM_LOCKED;

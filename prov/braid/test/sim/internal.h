@@ -136,7 +136,8 @@ struct sim_rq {
 struct sim_srq {
 	struct ibv_srq ibv;
 	struct sim_rq rq;
-	unsigned int users;
+	uint32_t limit;
+	unsigned int users, unacked;
 };
 
 struct sim_ah {
@@ -188,7 +189,7 @@ extern struct sim_world {
 
 	struct sim_faults {
 		uint64_t retry_us, jitter_us, jitter_state, atomic_window_us;
-		unsigned int cm_skip, cm_lose;
+		unsigned int cm_skip, cm_lose, stale_calls;
 		unsigned int cm_until_failure; /* 0: none is to come */
 		bool fails_sender;
 		uint32_t flow_mask, flow_bits;
@@ -287,6 +288,7 @@ void sim_expose(enum sim_traffic kind, void *data, size_t len);
 
 /* context.c */
 
+void sim_raise_srq_limit(struct sim_srq *srq);
 void sim_raise_qp(struct sim_qp *qp, enum ibv_event_type type);
 void sim_raise(struct sim_device *device, enum ibv_event_type type,
 	       unsigned int port);

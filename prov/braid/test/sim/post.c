@@ -243,6 +243,17 @@ void sim_finish_send(struct sim_qp *qp, enum ibv_wc_status status)
 		sim_complete(qp, &wc, wqe->serial, false);
 }
 
+static void check_limit(struct sim_srq *srq)
+{
+	uint32_t left = 0;
+
+	for (const struct braid_list *node = srq->rq.waiting.next;
+	     node != &srq->rq.waiting && left < srq->limit; node = node->next)
+		left++;
+	if (left < srq->limit)
+		sim_raise_srq_limit(srq);
+}
+
 void sim_finish_recv(struct sim_qp *qp, struct ibv_wc wc, bool solicited)
 {
 	struct sim_wqe *wqe =
@@ -251,6 +262,8 @@ void sim_finish_recv(struct sim_qp *qp, struct ibv_wc wc, bool solicited)
 	wc.wr_id = wqe->wr.wr_id;
 	free(wqe);
 	sim_complete(qp, &wc, 0, solicited);
+	if (qp->ibv.srq)
+		check_limit(SIM_OF(qp->ibv.srq, sim_srq));
 }
 
 void sim_retire(struct sim_qp *qp, uint64_t serial)

@@ -96,10 +96,15 @@ int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 {
 	SIM_LOCKED;
 
-	SIM_REQUIRE(srq_attr_mask == IBV_SRQ_MAX_WR,
-		    "only resizing is simulated");
+	SIM_REQUIRE(srq_attr_mask == IBV_SRQ_MAX_WR ||
+			    srq_attr_mask == IBV_SRQ_LIMIT,
+		    "only one change at a time is simulated");
 	if (sim_refuses(srq->context, __func__))
 		return errno;
+	if (srq_attr_mask == IBV_SRQ_LIMIT) {
+		SIM_OF(srq, sim_srq)->limit = srq_attr->srq_limit;
+		return 0;
+	}
 	if (!fits(srq_attr->max_wr, 0))
 		return EINVAL;
 	SIM_OF(srq, sim_srq)->rq.max_wr = srq_attr->max_wr;
@@ -112,6 +117,8 @@ int ibv_destroy_srq(struct ibv_srq *srq)
 	SIM_LOCKED;
 
 	SIM_REQUIRE(!own->users, "an SRQ is destroyed before its QPs");
+	sim_queue_forget(&SIM_OF(srq->context, sim_context)->async, own);
+	sim_await_acks(&own->unacked, "an SRQ");
 	sim_free_wqes(&own->rq.waiting);
 	SIM_OF(srq->pd, sim_pd)->users--;
 	sim_delete(SIM_SRQ, own);

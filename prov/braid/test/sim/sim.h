@@ -147,6 +147,9 @@ void sim_remove_device(unsigned int device);
 /* Lets `skip` CM messages through, then loses `count`, retries and all. */
 void sim_lose_cm(unsigned int skip, unsigned int count);
 
+/* The next calls meet a CM that still has a connection with their QP. */
+void sim_refuse_as_stale(unsigned int calls);
+
 /* From now on, an error event follows each disconnect. */
 void sim_err_after_disconnect(void);
 
