@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The sim suite: many more seeded fault schedules than "make check" plays.
+# The sim suite: many more seeded fault schedules and peers than "make check" has.
 # shellcheck disable=SC2154
 
 # The environment that "make check" gives the programs of the simulation.
@@ -17,4 +17,10 @@ suite_sim() {
 		BRAID_ROUNDS=${BRAID_ROUNDS:-10000} host_case full "schedules-$type" \
 			on_simulation "$build/$program" "$type"
 	done
+	wanted full sim/scale || return 0
+	program=prov/braid/test/scenario/scale
+	configure_braid
+	quietly make -C "$build" -j"$(nproc)" "$program" || die "the build failed"
+	BRAID_PEERS=${BRAID_PEERS:-1000} BRAID_LIMIT=256 BRAID_RANKS=256 host_case full scale \
+		on_simulation "$build/$program" hub all_to_all
 }

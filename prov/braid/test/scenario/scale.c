@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Many more RDM peers than connections.  $BRAID_PEERS and $BRAID_RANKS give the
- * sizes.  Each case prints its time.
+ * Many more RDM peers than connections.  $BRAID_PEERS and $BRAID_LIMIT size the
+ * hub, and $BRAID_RANKS the all-to-all.  Each case prints its time.
  */
 #include <unistd.h>
 
