@@ -366,9 +366,9 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 	ret = connect_with(rdm, &name->addr, true, out);
 	if (ret == -FI_EAGAIN)
 		braid_worker_progress(rdm->ep.worker);
-	if (ret)
-		return ret;
 	conn = *out;
+	if (!conn)
+		return ret;
 	conn->removed = false;
 	conn->peer->users += !peer;
 	rdm->ep.peers.slots[addr] = conn->peer;

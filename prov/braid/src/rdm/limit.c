@@ -68,6 +68,13 @@ static void release_held(struct held_call *held, bool answers)
 	free(held);
 }
 
+static void release_oldest(struct braid_limit *limit, bool answers)
+{
+	release_held(container_of(braid_list_pop(&limit->held),
+				  struct held_call, entry),
+		     answers);
+}
+
 /* Any other event says that the caller has given up, or the device is going. */
 static void on_held_event(struct braid_cm_id *cm,
 			  const struct rdma_cm_event *event)
@@ -86,7 +93,7 @@ static void answer_held(struct braid_limit *limit)
 		    braid_now_ms() - oldest_held(limit)->since_ms <
 			    braid_params.timeout_ms / 2)
 			return;
-		release_held(oldest_held(limit), true);
+		release_oldest(limit, true);
 	}
 }
 
@@ -217,7 +224,7 @@ void braid_limit_start(struct braid_limit *limit)
 void braid_limit_stop(struct braid_limit *limit)
 {
 	while (!braid_list_empty(&limit->held))
-		release_held(oldest_held(limit), false);
+		release_oldest(limit, false);
 	braid_map_fini(&limit->held_by_name);
 	braid_timer_stop(&limit->timer);
 	braid_task_cancel(ep_of(limit)->worker, &limit->trim);
