@@ -223,7 +223,7 @@ void braid_lane_doubt(struct braid_lane *lane, uint64_t seq, uint64_t psn,
 
 /*
  * Soft-RoCE only flushes a request with a bad local key, and stops its QP.  So
- * one that has been the first to be flushed on several lanes gets that blame.
+ * one that has been the first to be flushed on very many lanes gets that blame.
  */
 enum ibv_wc_status braid_lane_blame(const struct braid_lane *lane,
 				    enum ibv_wc_status status,

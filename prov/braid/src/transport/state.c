@@ -2,7 +2,8 @@
 /* The worker's states of a connection and its lanes, and why it failed. */
 #include "transport/conn.h"
 
-#define MOST_STRIKES 8
+/* A burst of faults can flush a sound request on a dozen lanes in a row. */
+#define MOST_STRIKES 48
 
 #define IN(state) BRAID_IN(BRAID_##state)
 #define ROW(event, from, to) [BRAID_##event] = { #event, from, BRAID_##to }
@@ -183,6 +184,7 @@ enum ibv_wc_status braid_lane_blame(const struct braid_lane *lane,
 				    enum ibv_wc_status status, uint8_t *strikes)
 {
 	if (status != IBV_WC_WR_FLUSH_ERR || lane->doubted ||
+	    !(lane->conn->ep->device->quirks & BRAID_QUIRK_HIDES_BAD_KEYS) ||
 	    braid_conn_has_failed(lane->conn) || ++*strikes < MOST_STRIKES)
 		return status;
 	return IBV_WC_LOC_PROT_ERR;
