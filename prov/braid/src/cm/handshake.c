@@ -152,8 +152,7 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 					    : BRAID_CM_DIAL);
 		return true;
 	case BRAID_OUTCOME_STALE:
-		/* Without an SRQ, the QP may hold the application's receives.
-		 */
+		/* A QP with no SRQ may hold the application's receives. */
 		if (!is_first(lane) || !lane->qp->srq ||
 		    braid_cm_lane_change_qp(lane, &news->error))
 			return false;

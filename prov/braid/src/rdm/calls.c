@@ -15,6 +15,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		braid_peers_get(&ep->peers, request->peer);
 	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
 	ssize_t ret;
+	bool waits;
 
 	if (!conn || !braid_conn_is_open(&conn->base) ||
 	    ep->worker->has_tasks) {
@@ -31,10 +32,9 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		    conn->deferred_count >=
 	    ep->tx.size)
 		return -FI_EAGAIN;
-	if ((braid_unlikely(conn->park) && braid_park_interrupt(conn)) ||
-	    conn->deferred_count)
-		return braid_defer(conn, request);
-	ret = braid_rdm_start(conn, request);
+	waits = braid_unlikely(conn->park) && braid_park_interrupt(conn);
+	ret = waits || conn->deferred_count ? BRAID_RDM_LATER
+					    : braid_rdm_start(conn, request);
 	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
 

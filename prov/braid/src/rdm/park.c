@@ -107,8 +107,7 @@ void braid_park_progress(struct braid_rdm_conn *conn)
 	if (!braid_conn_is_open(&conn->base))
 		return;
 
-	/* rdma_cm does not repeat a lost disconnection, but a probe finds it.
-	 */
+	/* A lost disconnection is not repeated, but a probe finds it. */
 	if (conn->park == BRAID_PARK_AGREED && conn->deferred_count &&
 	    !braid_list_linked(&conn->base.retrying)) {
 		conn->base.waits |= BRAID_WAIT_PROBE;
