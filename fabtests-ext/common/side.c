@@ -32,6 +32,8 @@ struct fi_info *fx_hints(const struct fx_config *config)
 	if (!config->own_keys)
 		hints->domain_attr->mr_mode |=
 			FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (config->unmanaged)
+		hints->domain_attr->resource_mgmt = FI_RM_DISABLED;
 	hints->domain_attr->threading = config->threading;
 	hints->domain_attr->data_progress =
 		config->progress ? config->progress : FI_PROGRESS_MANUAL;
@@ -64,7 +66,7 @@ struct fi_info *fx_getinfo(const struct fx_config *config, const char *node,
 
 bool fx_is_iwarp(const struct fi_info *info)
 {
-	return info->domain_attr->resource_mgmt == FI_RM_DISABLED;
+	return info->ep_attr->type == FI_EP_MSG && !fx_has_cq_data(info);
 }
 
 bool fx_has_cq_data(const struct fi_info *info)

@@ -45,6 +45,7 @@ struct fx_config {
 	bool selective; /* FI_SELECTIVE_COMPLETION on the transmit CQ */
 	bool counters;
 	bool shared; /* shared receive and transmit contexts */
+	bool unmanaged; /* FI_RM_DISABLED */
 	bool no_desc; /* no FI_MR_LOCAL, and transfers pass no descriptor */
 	bool own_keys; /* the application's keys, and offsets as addresses */
 };
@@ -93,8 +94,8 @@ struct fi_info *fx_getinfo(const struct fx_config *config, const char *node,
 			   const char *service, uint64_t flags);
 
 /*
- * Whether a MSG entry has iWARP's ways: a send that finds no receive ends the
- * connection, and a send or write may complete as soon as it has left.
+ * Whether an entry is MSG and has iWARP's ways: no CQ data, and a send or write
+ * may complete as soon as it has left.
  * test_info_discovery holds both answers to the kind of the device.
  */
 bool fx_is_iwarp(const struct fi_info *info);

@@ -16,7 +16,7 @@ static void check_iwarp_limits(const struct fi_info *info)
 {
 	bool rnic = is_rnic(info);
 
-	if (rnic)
+	if (rnic && info->ep_attr->type == FI_EP_MSG)
 		CHECK(!fx_has_cq_data(info));
 	else
 		CHECK(info->domain_attr->cq_data_size >= 4);
@@ -61,6 +61,7 @@ static void lists_every_address_and_type(void)
 	CHECK_OK(fi_getinfo(FX_API, NULL, NULL, 0, NULL, &list));
 	for (size_t i = 0; i < FX_COUNT(addrs); i++) {
 		check_entry(find(list, FI_EP_MSG, addrs[i]));
+		check_entry(find(list, FI_EP_RDM, addrs[i]));
 		if (!fx_on_iwarp())
 			check_entry(find(list, FI_EP_DGRAM, addrs[i]));
 	}

@@ -63,10 +63,28 @@ static void listener_sends_at_once(void)
 	fx_pair_close(&pair);
 }
 
-static void send_without_receive_ends_the_connection(void)
+/* The receiver makes no call after it has posted the receive. */
+static void send_without_receive_waits(void)
 {
 	need_iwarp();
 	fx_pair_open(&pair, &(struct fx_config){ 0 });
+	CHECK_EQ(a->info->domain_attr->resource_mgmt, FI_RM_ENABLED);
+	fx_wait_alone(a);
+	for (size_t n = 0; n < 3; n++) {
+		fx_send(a, n * WORD, WORD, n);
+		fx_expect_quiet(a);
+		fx_recv(b, n * WORD, WORD);
+		fx_expect_tx(a, a->buf + n * WORD);
+	}
+	for (size_t n = 0; n < 3; n++)
+		fx_received(b, n * WORD, WORD, n);
+	fx_pair_close(&pair);
+}
+
+static void send_without_receive_ends_an_unmanaged_connection(void)
+{
+	need_iwarp();
+	fx_pair_open(&pair, &(struct fx_config){ .unmanaged = true });
 	fx_post(a, &(struct fx_request){ .op = FX_SEND,
 					 .len = WORD,
 					 .flags = FI_TRANSMIT_COMPLETE });
@@ -189,7 +207,8 @@ static void lost_lane_loses_no_stripe(void)
 
 static const struct fx_case cases[] = {
 	FX_CASE(listener_sends_at_once),
-	FX_CASE(send_without_receive_ends_the_connection),
+	FX_CASE(send_without_receive_waits),
+	FX_CASE(send_without_receive_ends_an_unmanaged_connection),
 	FX_CASE(cq_data_is_refused),
 	FX_CASE(shutdown_cancels_what_has_only_left),
 	FX_CASE(write_does_not_complete_an_earlier_read),

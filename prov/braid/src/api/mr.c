@@ -246,14 +246,17 @@ static int register_hardware(struct braid_mr *mr)
 		return braid_device_refuse(&domain->device, "a memory region");
 	mr->lkey = mr->sink_lkey = mr->hw->lkey;
 	mr->windows = access & IBV_ACCESS_MW_BIND;
-	if (!domain->device.iwarp || !(mr->access & FI_READ) ||
-	    mr->access & FI_REMOTE_WRITE)
+	mr->takes_reads =
+		access & (domain->device.iwarp ? IBV_ACCESS_REMOTE_WRITE
+					       : IBV_ACCESS_LOCAL_WRITE);
+	if (mr->takes_reads || !(mr->access & FI_READ))
 		return 0;
 	mr->sink = braid_cache_register(&domain->device, mr->buf, mr->len,
 					IBV_ACCESS_LOCAL_WRITE |
 						IBV_ACCESS_REMOTE_WRITE);
 	if (mr->sink) {
 		mr->sink_lkey = mr->sink->lkey;
+		mr->takes_reads = true;
 		return 0;
 	}
 	ret = braid_device_refuse(&domain->device, "a memory region for READs");

@@ -100,6 +100,14 @@ void braid_cm_release_lane(struct braid_cm_lane *lane)
 	}
 }
 
+void braid_cm_narrow(struct braid_cm_conn *conn)
+{
+	conn->wide = false;
+	for (unsigned int i = 1; i < FI_BRAID_MAX_LANES; i++)
+		if (conn->lanes[i])
+			braid_cm_release_lane(conn->lanes[i]);
+}
+
 static bool is_orderly(const struct braid_error *error)
 {
 	return error->code == FI_ECANCELED || error->code == FI_ECONNRESET ||

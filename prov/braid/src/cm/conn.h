@@ -170,6 +170,9 @@ struct braid_cm_lane *braid_cm_add_lane(struct braid_cm_conn *conn,
 /* Detaches a lane, and frees it unless the worker has adopted it. */
 void braid_cm_release_lane(struct braid_cm_lane *lane);
 
+/* Closes the side lanes, on which the worker must have no stripes. */
+void braid_cm_narrow(struct braid_cm_conn *conn);
+
 /* Stops every lane.  Does nothing a second time. */
 void braid_cm_disconnect(struct braid_cm_conn *conn,
 			 const struct braid_error *error);

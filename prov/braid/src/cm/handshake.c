@@ -37,8 +37,8 @@ static void lane_up(struct braid_cm_lane *lane)
 	braid_migrate_start(lane);
 	braid_cm_come_up_if(conn, BRAID_CM_LANE_UP);
 
-	/* The peer awaits the RTR, even if the application reads no CQ. */
-	if (conn->rtr && lane->called)
+	/* The peer awaits an RTR or a grant, even if nobody here reads a CQ. */
+	if (conn->rtr)
 		braid_worker_insist(conn->ep->worker);
 	if (!lane->index && conn->wide &&
 	    (again || conn->active || !braid_cm_joins_at_once(conn)))
@@ -152,8 +152,9 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 					    : BRAID_CM_DIAL);
 		return true;
 	case BRAID_OUTCOME_STALE:
-		/* A QP with no SRQ may hold the application's receives. */
-		if (!is_first(lane) || !lane->qp->srq ||
+		/* A MSG endpoint's QP may hold the application's receives. */
+		if (!is_first(lane) ||
+		    (conn->ops->kind == BRAID_CM_DATA_MSG && !lane->qp->srq) ||
 		    braid_cm_lane_change_qp(lane, &news->error))
 			return false;
 		braid_cm_fire(conn, BRAID_CM_DIAL);
@@ -258,6 +259,12 @@ static void on_timeout(struct braid_timer *timer)
 	braid_cm_disconnect(conn, &error);
 }
 
+static void on_reconnect(struct braid_timer *timer)
+{
+	if (container_of(timer, struct braid_cm_conn, reconnect_timer)->wide)
+		braid_join_on_reconnect(timer);
+}
+
 /* The peer's time runs from the first call, through all that follow. */
 static void take_turn(struct braid_turn *turn)
 {
@@ -302,7 +309,7 @@ void braid_cm_init(struct braid_cm_conn *conn, const struct braid_cm_ops *ops,
 	conn->turn.take = take_turn;
 	braid_list_init(&conn->turn.entry);
 	braid_timer_init(&conn->timer, on_timeout);
-	braid_timer_init(&conn->reconnect_timer, braid_join_on_reconnect);
+	braid_timer_init(&conn->reconnect_timer, on_reconnect);
 }
 
 static int open_rtr(struct braid_cm_conn *conn, struct braid_error *error)

@@ -218,6 +218,8 @@ static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
 			   reject.data_len, reject.data);
 	if (reject.lanes == BRAID_REJECT_PROTOCOL)
 		return BRAID_OUTCOME_UNKNOWN;
+	if (reject.lanes == BRAID_REJECT_AGAIN)
+		return BRAID_OUTCOME_STALE;
 	return reject.lanes == BRAID_REJECT_CROSSED ? BRAID_OUTCOME_CROSSED
 						    : BRAID_OUTCOME_FAILED;
 }

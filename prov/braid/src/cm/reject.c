@@ -39,7 +39,7 @@ void braid_turn_away(struct rdma_cm_id *id, enum braid_reject_reason reason,
 	union braid_addr peer = braid_cm_id_peer(id);
 	uint8_t bytes[BRAID_CM_DATA_MAX];
 
-	if (reason != BRAID_REJECT_CROSSED)
+	if (reason != BRAID_REJECT_CROSSED && reason != BRAID_REJECT_AGAIN)
 		braid_warn("refusing a request from %s: %s",
 			   braid_addr_text(&peer).s, text);
 	braid_cm_id_turn_away(id, bytes,

@@ -27,6 +27,7 @@ enum braid_reject_reason {
 	BRAID_REJECT_PROTOCOL,
 	BRAID_REJECT_BUSY,
 	BRAID_REJECT_DOMAIN,
+	BRAID_REJECT_AGAIN, /* iWARP: the callee's own call must end first */
 };
 
 /* Unknown bits are ignored; a feature is used only if both ends have it. */
@@ -42,6 +43,8 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_NARROW 512U /* with ATOMICS: on half words too */
 #define BRAID_FEATURE_IMMEDIATE 1024U /* RDM: a WRITE may carry its CQ data */
 #define BRAID_FEATURE_PARK 2048U /* RDM: see rdm/park.h */
+#define BRAID_FEATURE_CREDITS 4096U /* see transport/credit.h, rdm/lanes.h */
+#define BRAID_FEATURE_RING 8192U /* RDM: see rdm/ring.h */
 
 #define BRAID_PSN_MASK 0xffffffU
 
@@ -86,6 +89,7 @@ int braid_cm_data_decode(struct braid_cm_data *cm_data, const void *from,
 struct braid_rtr_words {
 	uint64_t word;
 	uint64_t lanes[FI_BRAID_MAX_LANES];
+	uint64_t grant; /* the peer's word, as it was last read or written */
 };
 
 #endif

@@ -7,7 +7,6 @@
 #define FLUSHES_ALL BRAID_QUIRK_FLUSHES_ALL
 #define FIXED_CQ BRAID_QUIRK_FIXED_CQ
 #define NO_UD BRAID_QUIRK_NO_UD
-#define RXE_QUIRKS (BRAID_QUIRK_SRQ_LEAKS | BRAID_QUIRK_HIDES_BAD_KEYS)
 #define LIVE_PSN BRAID_QUIRK_LIVE_PSN
 
 /* By vendor, because udev renames devices. */
@@ -22,7 +21,7 @@ static const struct braid_driver drivers[] = {
 	{ MICROSOFT, FIXED_CQ | NO_UD, 0 },
 	{ 0x2c9, LIVE_PSN, ASKED }, /* mlx4, mlx5 */
 	{ 0x1077, FLUSHES_ALL | FIXED_CQ | NO_UD, 128 }, /* qedr */
-	{ 0xffffff, LIVE_PSN | RXE_QUIRKS, ASKED }, /* rxe */
+	{ 0xffffff, LIVE_PSN | BRAID_QUIRK_HIDES_BAD_KEYS, ASKED }, /* rxe */
 	{ 0x626d74, FIXED_CQ | BRAID_QUIRK_READS_LAG, ASKED }, /* siw */
 };
 

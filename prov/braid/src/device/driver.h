@@ -16,10 +16,8 @@ enum {
 	BRAID_QUIRK_READS_LAG = 8,
 	/* A stopped QP's rq_psn is that of the first packet it did not take. */
 	BRAID_QUIRK_LIVE_PSN = 16,
-	/* A QP that stops within a message never returns its shared receive. */
-	BRAID_QUIRK_SRQ_LEAKS = 32,
 	/* A request with a bad local key is only flushed. */
-	BRAID_QUIRK_HIDES_BAD_KEYS = 64,
+	BRAID_QUIRK_HIDES_BAD_KEYS = 32,
 };
 
 struct braid_driver {

@@ -84,9 +84,16 @@ static bool is_eligible(const struct listing *listing,
 		hints && hints->domain_attr ? hints->domain_attr->name : NULL;
 	const char *fabric =
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
+	bool named = hints && hints->fabric_attr &&
+		     hints->fabric_attr->prov_name &&
+		     strstr(hints->fabric_attr->prov_name, "braid");
 
+	/*
+	 * Where RDM needs rings, programs have named braid;ofi_rxm in their
+	 * hints, and ofi_rxm passes on only the first half of that.
+	 */
 	if (listing->layered && !layers_are_wanted() &&
-	    !braid_rdm_lacks(device_of(listing, local)))
+	    !(named && braid_rdm_needs_rings(device_of(listing, local))))
 		return leave_out(
 			local,
 			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",

@@ -399,6 +399,8 @@ static struct braid_cache_entry *entry_new(struct braid_cache *cache,
 
 	if (!entry)
 		return NULL;
+	if (use == BRAID_USE_SINK && cache->device->iwarp)
+		access = IBV_ACCESS_REMOTE_WRITE;
 	mr = braid_cache_register(cache->device, start, len,
 				  access | IBV_ACCESS_LOCAL_WRITE);
 	*writable = mr != NULL;
@@ -453,6 +455,9 @@ static BRAID_INLINE struct braid_cache_entry *get(struct braid_cache *cache,
 	struct braid_cache_entry *entry = NULL;
 	struct braid_range range;
 
+	if (use == BRAID_USE_SINK && cache->device->iwarp)
+		return entry_new(cache, (struct braid_range){ buf, buf + len },
+				 use, &(bool){ false });
 	if (braid_unlikely(!cache->page_mask))
 		cache_open(cache);
 	range.start = buf & ~cache->page_mask;

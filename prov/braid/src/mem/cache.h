@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Registrations that the provider makes over user memory, and their cache.
- * None is remotely writable.  One is kept only while every way of losing its
- * pages is reported; otherwise it ends with its last use.
+ * One is kept only while every way of losing its pages is reported; otherwise
+ * it ends with its last use.  None is remotely writable but the sink of a READ
+ * on iWARP, which covers just its buffer and is never kept.
  *
  * Locked memory is the process's, so the caches of all domains share one lock
  * and give way to each other.

@@ -32,6 +32,7 @@ struct braid_mr {
 	uint32_t sink_lkey; /* for the local side of a READ */
 	struct ibv_mr *hw; /* NULL if the device does not know the region */
 	bool windows; /* memory windows can be bound to `hw` */
+	bool takes_reads; /* `sink_lkey` serves */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
 	struct braid_pin pin;
 	struct braid_list atomic; /* in that list, or in none */

@@ -37,10 +37,8 @@ static const char *describe(struct fi_info *offer,
 		braid_min(local->port_attr.max_msg_sz, LARGEST_MESSAGE);
 	offer->domain_attr->mr_mode = FI_MR_LOCAL | BRAID_MR_HARDWARE;
 	offer->domain_attr->max_ep_srx_ctx = attr->max_srq != 0;
-	if (device->iwarp) {
-		/* iWARP has no immediate data, and no RNR retry. */
-		offer->domain_attr->resource_mgmt = FI_RM_DISABLED;
-	} else {
+	/* iWARP has no immediate data. */
+	if (!device->iwarp) {
 		offer->domain_attr->cq_data_size = sizeof(uint32_t);
 		offer->mode = FI_RX_CQ_DATA;
 	}
@@ -89,6 +87,14 @@ static int msg_enable(struct braid_ep *ep)
 	if (ep->device->iwarp)
 		ep->tx.declined |=
 			FI_TRANSMIT_COMPLETE | FI_REMOTE_CQ_DATA | FI_READ;
+
+	/* Nothing tells which connection a shared receive will serve. */
+	msg->grants &= !ep->srx;
+	if (msg->grants) {
+		msg->conn.cm.local.features |= BRAID_FEATURE_CREDITS;
+		ep->tx.declined |= FI_SEND;
+		ep->rx.declined |= FI_RECV;
+	}
 	return 0;
 }
 
@@ -201,6 +207,9 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 	msg->writes_data =
 		(info->mode | info->rx_attr->mode) & FI_RX_CQ_DATA ||
 		(info->domain_attr && info->domain_attr->cq_data_size);
+	msg->grants =
+		ep->device->iwarp &&
+		domain->info->domain_attr->resource_mgmt != FI_RM_DISABLED;
 	braid_list_init(&msg->held);
 	braid_conn_init(&msg->conn, &conn_ops, ep, ep->tx.size);
 	ret = take_addresses(msg, info);

@@ -53,6 +53,7 @@ struct braid_msg_ep {
 	struct braid_map_node by_qp;
 
 	bool writes_data; /* the application knows that this takes a receive */
+	bool grants; /* iWARP: the peer learns how many receives are posted */
 	bool called; /* made for a request */
 	bool started; /* by fi_connect() or fi_accept() */
 	union braid_addr source, dest;

@@ -8,6 +8,7 @@
 #include "device/qp.h"
 #include "mem/cache.h"
 #include "msg/msg.h"
+#include "transport/credit.h"
 
 struct shared_context {
 	struct braid_ep ep;
@@ -302,6 +303,14 @@ static int give_to_device(struct braid_msg_receive *receive)
 		       : ibv_post_srq_recv(queue->srq, &receive->request, &bad);
 }
 
+/* A peer that has had no receive to send to need not ask for this one. */
+static void grant(struct braid_conn *conn)
+{
+	if (conn->credit.granted == conn->received && braid_conn_is_open(conn))
+		braid_credit_push(conn);
+	braid_credit_grant(conn, conn->credit.granted + 1, false);
+}
+
 static ssize_t post(struct braid_msg_queue *queue,
 		    const struct braid_request *request)
 {
@@ -326,7 +335,11 @@ static ssize_t post(struct braid_msg_queue *queue,
 		return 0;
 	}
 	ret = give_to_device(receive);
-	return ret ? braid_msg_refused(receive, ret) : 0;
+	if (ret)
+		return braid_msg_refused(receive, ret);
+	if (msg && msg->grants)
+		grant(&msg->conn);
+	return 0;
 }
 
 ssize_t braid_msg_receive(struct braid_ep *ep,

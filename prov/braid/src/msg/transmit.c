@@ -105,7 +105,7 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 		braid_conn_reap(conn);
 		return -FI_EAGAIN;
 	}
-	op = conn->credits > 0 ? braid_conn_get_op(conn) : NULL;
+	op = conn->room > 0 ? braid_conn_get_op(conn) : NULL;
 	if (!op)
 		return -FI_EAGAIN;
 	ret = request->atomic ? prepare_atomic(op, request)

@@ -4,14 +4,17 @@
 #include "rdm/ack.h"
 #include "rdm/eager.h"
 #include "rdm/keys.h"
+#include "rdm/lanes.h"
 #include "rdm/park.h"
+#include "rdm/ring.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
+#include "transport/credit.h"
 
 static void take_pause(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet)
 {
-	conn->paused = packet->type == BRAID_PACKET_PAUSE;
+	conn->base.credit.held = packet->type == BRAID_PACKET_PAUSE;
 	braid_rdm_conn_gate(conn);
 }
 
@@ -33,6 +36,8 @@ static void (*const handlers[BRAID_PACKET_TYPES])(
 	[BRAID_PACKET_COUNT] = braid_target_count,
 	[BRAID_PACKET_HEARD] = braid_keys_heard,
 	[BRAID_PACKET_PARK] = braid_park_hear,
+	[BRAID_PACKET_GROW] = braid_ring_grow,
+	[BRAID_PACKET_NARROW] = braid_lanes_narrow,
 };
 
 static BRAID_INLINE struct braid_rdm_conn *conn_at(
@@ -61,6 +66,27 @@ static void take_immediate(struct braid_rdm_conn *conn, const struct ibv_wc *wc)
 					      .len = wc->byte_len });
 }
 
+static bool is_grant(const struct ibv_wc *wc)
+{
+	return wc->opcode == IBV_WC_RECV && wc->wc_flags & IBV_WC_WITH_IMM &&
+	       !wc->byte_len;
+}
+
+static void take_grant(struct braid_rdm_conn *conn, const struct ibv_wc *wc)
+{
+	braid_credit_take(&conn->base, be32toh(wc->imm_data));
+	braid_rdm_conn_gate(conn);
+	if (conn->base.next)
+		braid_conn_schedule(&conn->base, 0);
+}
+
+static BRAID_INLINE void count(struct braid_rdm_conn *conn)
+{
+	conn->base.received++;
+	if (braid_unlikely(!--conn->until_grant))
+		braid_rx_want_grant(conn);
+}
+
 /* A peer's first packet can be here before the news of its connection. */
 static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 				  const struct ibv_wc *wc)
@@ -82,6 +108,8 @@ static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
 		return;
 	else if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
 		take_immediate(conn, wc);
+	else if (is_grant(wc))
+		take_grant(conn, wc);
 	else if (braid_packet_decode(&packet, buffer->packet.bytes,
 				     wc->byte_len))
 		handle(conn, &packet);
@@ -216,9 +244,9 @@ static BRAID_NOINLINE void arrive_in_full(struct braid_rx_buffer *buffer,
 	if (!conn || conn->deaf ||
 	    try_plain(buffer, conn, wc, false) == DECLINED)
 		decode(buffer, wc);
-	if (wc->status == IBV_WC_SUCCESS &&
+	if (wc->status == IBV_WC_SUCCESS && !is_grant(wc) &&
 	    (conn || (conn = conn_at(rdm, wc->qp_num))))
-		conn->base.received++;
+		count(conn);
 	if (!buffer->packet.in_pool)
 		braid_rx_recycle(rdm, buffer);
 }
@@ -231,7 +259,7 @@ void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc)
 	struct braid_rdm_conn *conn = *braid_rdm_recent(rdm, wc->qp_num);
 	enum outcome outcome = DECLINED;
 
-	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS)
+	if (BRAID_DEBUG && wc->status == IBV_WC_SUCCESS && !is_grant(wc))
 		braid_packet_trace(conn_at(rdm, wc->qp_num), "receives",
 				   buffer->packet.bytes, wc->byte_len);
 	if (braid_likely(conn && conn->by_qp.key == wc->qp_num))
@@ -240,7 +268,7 @@ void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc)
 		arrive_in_full(buffer, wc);
 		return;
 	}
-	conn->base.received++;
+	count(conn);
 	if (outcome == RECEIVED)
 		braid_rx_recycle(rdm, buffer);
 }

@@ -7,6 +7,7 @@
 #include "rdm/park.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
+#include "transport/credit.h"
 
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
@@ -25,10 +26,10 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			return ret;
 	}
 	/* Reaping a slot saves an inject from waiting for the backstop. */
-	if (request->flags & FI_INJECT && conn->base.credits <= 0 &&
-	    !conn->park && !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
+	if (request->flags & FI_INJECT && conn->base.room <= 0 && !conn->park &&
+	    !(ep->tx.cq && braid_cq_backlog(ep->tx.cq)))
 		braid_worker_poll(ep->worker);
-	if ((size_t)((int)conn->base.size - conn->base.credits) +
+	if ((size_t)((int)conn->base.size - conn->base.room) +
 		    conn->deferred_count >=
 	    ep->tx.size)
 		return -FI_EAGAIN;
@@ -102,6 +103,9 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	if (braid_conn_has_batch(&conn->base) ||
 	    request->flags & FI_DELIVERY_COMPLETE ||
 	    request->len > BRAID_EAGER_SIZE ||
+	    !braid_credit_is_left(&conn->base) ||
+	    (sizeof(*header) + request->len > BRAID_OP_DATA &&
+	     conn->grows_due) ||
 	    !(op = take_txbuf(rdm, conn, request,
 			      sizeof(*header) + request->len, &sge)))
 		return false;

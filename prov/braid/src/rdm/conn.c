@@ -6,10 +6,9 @@
 #include "rdm/defer.h"
 #include "rdm/keys.h"
 #include "rdm/park.h"
-#include "rdm/rx_pool.h"
+#include "rdm/ring.h"
 #include "rdm/transfer.h"
-
-#define CONN_QUEUE_SIZE 128
+#include "transport/credit.h"
 
 static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
 			bool limited, struct braid_rdm_conn **out);
@@ -55,7 +54,6 @@ void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm)
 			      conn->base.ordered->cm.qp->qp_num);
 	}
 	braid_control_unlock();
-	braid_rx_pool_watch(rdm);
 }
 
 static void on_synced(struct braid_conn *base)
@@ -75,6 +73,10 @@ static bool has_key_work(const struct braid_rdm_conn *conn)
 
 static BRAID_NOINLINE void send_what_is_due(struct braid_rdm_conn *conn)
 {
+	if (conn->wants_grant && conn->rdm->rings)
+		braid_ring_fill(conn);
+	else if (conn->wants_grant)
+		braid_rx_grant(conn);
 	if (conn->acks_due)
 		braid_ack_send(conn, BRAID_REPLY_OK);
 	if (conn->deferred_count && conn->park != BRAID_PARK_AGREED)
@@ -90,7 +92,8 @@ static void on_progress(struct braid_conn *base)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
-	if (conn->acks_due | conn->deferred_count | conn->park ||
+	if (conn->acks_due | conn->deferred_count | conn->park |
+		    conn->wants_grant ||
 	    (conn->keys.count && has_key_work(conn)))
 		send_what_is_due(conn);
 	else
@@ -101,8 +104,13 @@ static bool expects(struct braid_conn *base)
 {
 	const struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
-	return conn->awaiting || conn->park ||
+	return conn->awaiting || conn->park || base->next ||
 	       !braid_list_empty(&conn->transfers);
+}
+
+static bool drained(struct braid_conn *base)
+{
+	return !braid_rdm_conn_of(base)->ring.count;
 }
 
 /* The successor of a parked connection takes its room, too. */
@@ -126,6 +134,7 @@ static void on_stopped(struct braid_conn *base)
 	conn->park = BRAID_PARK_NONE;
 	braid_deferred_fail(conn, &error);
 	braid_rdm_drop_backlog(conn);
+	braid_ring_close(conn);
 	braid_control_lock();
 	braid_limit_release(&rdm->limit);
 	braid_control_unlock();
@@ -138,8 +147,9 @@ static void on_renewed(struct braid_conn *base, const struct braid_lane *old)
 
 	forget_qp(conn);
 	braid_map_add(&rdm->by_qp, &conn->by_qp, base->ordered->qp->qp_num);
-	if (old->cm.mtu_shift)
-		braid_rx_pool_make_up(rdm);
+	conn->ring.stopped = false;
+	if (rdm->rings)
+		braid_ring_fill(conn);
 }
 
 /* Unmatched RTSs stay, so that their receives fail and leave no gap. */
@@ -167,6 +177,7 @@ static void on_closed(struct braid_conn *base)
 		conn->peer->conn = NULL;
 	braid_peer_put(conn->peer);
 	braid_list_del(&conn->pausing);
+	braid_list_del(&conn->wide);
 	braid_list_del(&conn->candidate);
 	braid_worker_owe(rdm->ep.worker, &conn->owes_parking, false);
 	forget_qp(conn);
@@ -187,7 +198,7 @@ static struct braid_rdm_conn *end_call(struct braid_cm_conn *cm)
 	return conn;
 }
 
-/* The handshake may have changed the QP. */
+/* The handshake may have changed the QP.  A ring is the worker's to fill. */
 static void on_up(struct braid_cm_conn *cm)
 {
 	struct braid_rdm_conn *conn = end_call(cm);
@@ -196,6 +207,8 @@ static void on_up(struct braid_cm_conn *cm)
 		braid_list_add(&conn->rdm->fresh, &conn->control.fresh);
 	braid_rdm_cm_data_decode(&conn->control.remote, cm->remote.data,
 				 cm->remote.data_len);
+	if (conn->rdm->rings)
+		braid_worker_insist(conn->rdm->ep.worker);
 }
 
 static void on_down(struct braid_cm_conn *cm, bool was_up)
@@ -214,6 +227,7 @@ static const struct braid_conn_ops conn_ops = {
 	.renewed = on_renewed,
 	.synced = on_synced,
 	.expects = expects,
+	.drained = drained,
 	.recall = braid_rdm_recall,
 	.missed = braid_key_missed,
 };
@@ -248,6 +262,32 @@ static void offer_directory(struct braid_cm_data *local,
 	local->key = regions->directory_mr->rkey;
 }
 
+static void offer_features(struct braid_cm_data *local,
+			   const struct braid_rdm_ep *rdm,
+			   const union braid_addr *peer)
+{
+	local->features |= BRAID_FEATURE_MANY_RTS | BRAID_FEATURE_ACKS |
+			   BRAID_FEATURE_PREFIX | BRAID_FEATURE_CREDITS;
+	if (!rdm->ep.device->iwarp)
+		local->features |= BRAID_FEATURE_IMMEDIATE;
+	if (rdm->rings)
+		local->features |= BRAID_FEATURE_RING;
+	if (braid_addr_compare(peer, &rdm->addr))
+		local->features |= BRAID_FEATURE_PARK;
+	offer_directory(local, &rdm->ep.domain->regions);
+}
+
+static void start_credits(struct braid_rdm_conn *conn)
+{
+	if (conn->rdm->rings) {
+		conn->wants_grant = true;
+		conn->grows_due = BRAID_RING_FIRST;
+	} else {
+		conn->base.credit.granted = BRAID_FIRST_GRANT;
+		conn->until_grant = BRAID_FIRST_GRANT / 2;
+	}
+}
+
 struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 					     const union braid_addr *peer,
 					     bool to_self,
@@ -264,14 +304,12 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 		return NULL;
 	}
 	braid_conn_init(&conn->base, &conn_ops, &rdm->ep,
-			braid_min(rdm->ep.tx.size, CONN_QUEUE_SIZE));
-	conn->base.cm.local.features |=
-		BRAID_FEATURE_MANY_RTS | BRAID_FEATURE_ACKS |
-		BRAID_FEATURE_PREFIX | BRAID_FEATURE_IMMEDIATE;
-	if (braid_addr_compare(peer, &rdm->addr))
-		conn->base.cm.local.features |= BRAID_FEATURE_PARK;
-	offer_directory(&conn->base.cm.local, &rdm->ep.domain->regions);
-	if (braid_conn_open(&conn->base, rdm->srq, 0, error)) {
+			braid_min(rdm->ep.tx.size, braid_params.queue_depth));
+	offer_features(&conn->base.cm.local, rdm, peer);
+	if (braid_conn_open(&conn->base, rdm->srq,
+			    braid_min(BRAID_RING_MOST,
+				      (size_t)rdm->ep.device->attr.max_qp_wr),
+			    error)) {
 		braid_peer_put(conn->peer);
 		free(conn);
 		return NULL;
@@ -282,6 +320,9 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 	conn->control.peer = addr;
 	conn->control.to_self = to_self;
 	rdm->limit.count++;
+	start_credits(conn);
+	braid_list_init(&conn->ring.posted);
+	braid_list_init(&conn->wide);
 	braid_list_init(&conn->candidate);
 	braid_list_init(&conn->pausing);
 	braid_list_init(&conn->transfers);

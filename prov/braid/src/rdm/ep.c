@@ -5,28 +5,26 @@
 
 #include "rdm/ack.h"
 #include "rdm/arith.h"
+#include "rdm/lanes.h"
+#include "rdm/ring.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
 #include "util/params.h"
 
 #define BACKLOG 1024
 #define LONGEST_QUEUE (1 << 20)
-#define FEWEST_BUFFERS 16
+#define FEWEST_BUFFERS 32
 #define INJECT_SIZE 4096
 
 #define ORDER                                                                  \
 	(FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |            \
 	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-const char *braid_rdm_lacks(const struct braid_device *device)
+/* Only a ring tells exactly how many packets a peer may send. */
+bool braid_rdm_needs_rings(const struct braid_device *device)
 {
-	const struct ibv_device_attr *attr = &device->attr;
-
-	if (device->iwarp)
-		return "iWARP does not retry a send that finds no receive; ofi_rxm works over it";
-	if (!attr->max_srq || attr->max_srq_wr < FEWEST_BUFFERS)
-		return "the device has no shared receive queues; ofi_rxm works over it";
-	return braid_conn_lacks(device);
+	return device->iwarp || !device->attr.max_srq ||
+	       device->attr.max_srq_wr < FEWEST_BUFFERS;
 }
 
 static const char *describe(struct fi_info *offer,
@@ -44,7 +42,7 @@ static const char *describe(struct fi_info *offer,
 	offer->ep_attr->max_msg_size = SSIZE_MAX;
 	offer->ep_attr->max_order_war_size = BRAID_ATOMIC_SIZE;
 	offer->domain_attr->cq_data_size = sizeof(uint64_t);
-	return braid_rdm_lacks(device);
+	return braid_conn_lacks(device);
 }
 
 static size_t atomic_count(const struct braid_device *device,
@@ -107,7 +105,7 @@ static int rdm_enable(struct braid_ep *ep)
 	struct braid_error error;
 	int ret;
 
-	if (!rdm->listener.id || rdm->srq)
+	if (!rdm->listener.id || rdm->most_buffers)
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"the endpoint has failed, or has no address");
@@ -127,6 +125,8 @@ static int rdm_enable(struct braid_ep *ep)
 		return braid_error_refuse(&error);
 	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->rx.declined |= FI_MULTI_RECV;
+	if (ep->device->iwarp)
+		ep->tx.declined |= FI_SEND | FI_READ | FI_WRITE;
 	rdm->hw_keys = braid_mr_has_hw_keys(ep->domain) ? 1ULL << 32 : 0;
 	rdm->rma_limit = rdm->hw_keys ? braid_rdm_unstriped(ep) : 0;
 	rdm->listed_limit =
@@ -134,15 +134,26 @@ static int rdm_enable(struct braid_ep *ep)
 	return 0;
 }
 
+/* On iWARP, giving a call up would block until the peer has answered it. */
+static bool owes(struct braid_rdm_conn *conn)
+{
+	return braid_conn_holds_inject(&conn->base) ||
+	       braid_rdm_conn_owes(conn) ||
+	       (conn->base.ep->device->iwarp &&
+		conn->base.state == BRAID_CONN_CONNECTING);
+}
+
+/* Those that owe nothing go to the back, so a wait passes each once. */
 static bool owes_nothing(void *arg)
 {
 	struct braid_rdm_ep *rdm = arg;
-	bool owes = false;
 
-	braid_list_for_each(pos, &rdm->conns)
-		owes |= braid_conn_holds_inject(&conn_of(pos)->base) ||
-			braid_rdm_conn_owes(conn_of(pos));
-	return !owes;
+	for (size_t left = rdm->by_qp.count; left; left--) {
+		if (owes(conn_of(rdm->conns.next)))
+			return false;
+		braid_list_add(&rdm->conns, braid_list_pop(&rdm->conns));
+	}
+	return true;
 }
 
 static bool awaits_resume(const struct braid_rdm_ep *rdm)
@@ -161,8 +172,10 @@ static void rdm_close(struct braid_ep *ep)
 	struct braid_error error;
 
 	rdm->closing = true;
-	braid_list_for_each(pos, &rdm->conns)
+	braid_list_for_each(pos, &rdm->conns) {
 		braid_conn_schedule(&conn_of(pos)->base, 0);
+		braid_conn_holds_inject(&conn_of(pos)->base);
+	}
 	braid_worker_run(ep->worker);
 	do
 		braid_worker_linger(ep->worker, owes_nothing, rdm,
@@ -173,6 +186,7 @@ static void rdm_close(struct braid_ep *ep)
 	braid_task_cancel(ep->worker, &rdm->abandon);
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
 	purge_conns(rdm, &error);
+	braid_alarm_stop(&rdm->review);
 	braid_unexpected_drop(rdm);
 	braid_rx_pool_close(rdm);
 	for (size_t i = 0; i < ep->peers.size; i++)
@@ -256,7 +270,11 @@ static void init(struct braid_rdm_ep *rdm)
 	rdm->arrive = braid_rdm_arrive;
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
+	rdm->rings = braid_rdm_needs_rings(rdm->ep.device);
+	if (rdm->rings)
+		braid_rings_open(rdm);
 	braid_bounces_init(rdm);
+	braid_lanes_init(rdm);
 	braid_pool_init(&rdm->transfer_pool, sizeof(struct braid_transfer), 16,
 			NULL);
 	braid_pool_init(&rdm->unacked_pool, sizeof(struct braid_unacked), 128,
@@ -278,10 +296,10 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 
 	if (ret)
 		return ret;
-	if (braid_rdm_lacks(&domain->device))
+	if (braid_conn_lacks(&domain->device))
 		return braid_refuse(FI_EOPNOTSUPP,
 				    "there are no RDM endpoints here: %s",
-				    braid_rdm_lacks(&domain->device));
+				    braid_conn_lacks(&domain->device));
 	ep = braid_ep_alloc(sizeof(*rdm), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;

@@ -28,7 +28,10 @@ static void op_done(struct braid_op *op, const struct braid_error *error)
 	braid_transfer_finish(transfer, error);
 }
 
-/* Small transfers pass through the provider's memory; large ones are pinned. */
+/*
+ * Small transfers pass through the provider's memory; large ones are pinned.
+ * So is any READ on iWARP, whose sink a peer may write.
+ */
 static int prepare_local(struct braid_transfer *transfer,
 			 const struct braid_request *request,
 			 struct braid_op **op)
@@ -43,6 +46,7 @@ static int prepare_local(struct braid_transfer *transfer,
 			       request->iov->iov_base, request->iov->iov_len));
 	char *bytes;
 
+	copies &= write || !transfer->conn->rdm->ep.device->iwarp;
 	*op = braid_txbuf_get(transfer->conn, copies ? request->len : 0,
 			      &bytes);
 	if (!*op)

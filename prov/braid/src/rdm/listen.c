@@ -5,7 +5,8 @@
  *
  * When two endpoints call each other at once, the call of the one with the
  * greater address wins, and the other accepts it into the connection that it
- * had begun, with its queued operations.
+ * had begun, with its queued operations.  iWARP cannot withdraw a call, so
+ * there the winner calls again until the loser has had its refusal.
  */
 #include "cm/reject.h"
 #include "rdm/rdm.h"
@@ -44,6 +45,14 @@ static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
 		*reason = BRAID_REJECT_CROSSED;
 		braid_error_format(error, FI_EALREADY,
 				   "another call is making the connection");
+		return NULL;
+	}
+	if (conn && rdm->ep.device->iwarp &&
+	    conn->base.cm.state == BRAID_CM_DIALING &&
+	    conn->base.cm.lanes[0]->state == BRAID_CM_LANE_CALLING) {
+		*reason = BRAID_REJECT_AGAIN;
+		braid_error_format(error, FI_EAGAIN,
+				   "its own call has not been answered yet");
 		return NULL;
 	}
 	if (conn && conn->base.cm.state <= BRAID_CM_AWAITING)

@@ -13,8 +13,7 @@ struct braid_filing {
 	struct braid_filing *next; /* of the same entry */
 	struct braid_map_node node;
 	struct braid_list ring;
-	bool oldest;
-	uint64_t number;
+	uint64_t oldest : 1, number : 63;
 	struct braid_match_entry *entry;
 	struct braid_match_index *index;
 };
@@ -86,7 +85,7 @@ static bool file_next(struct braid_matcher *matcher,
 		return false;
 	*filing = (struct braid_filing){ .next = entry->filings,
 					 .oldest = !oldest,
-					 .number = matcher->filed++,
+					 .number = matcher->filed++ & INT64_MAX,
 					 .entry = entry,
 					 .index = index };
 	braid_list_init(&filing->ring);

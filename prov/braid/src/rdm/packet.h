@@ -28,6 +28,8 @@ enum braid_packet_type {
 	BRAID_PACKET_COUNT, /* of accesses that the device has done */
 	BRAID_PACKET_HEARD, /* returns the `id` of a COUNT that has one */
 	BRAID_PACKET_PARK, /* its `code` is a step of parking */
+	BRAID_PACKET_GROW, /* takes a small buffer, and asks for large ones */
+	BRAID_PACKET_NARROW, /* its sender needs no side lanes any more */
 	BRAID_PACKET_TYPES
 };
 

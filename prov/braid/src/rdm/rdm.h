@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * RDM endpoints: a connection to each peer that is used, and one shared queue
- * of buffers for the packets of all of them.
+ * RDM endpoints: a connection to each peer that is used, and one budget of
+ * buffers for the packets of all of them.
  */
 #ifndef BRAID_RDM_RDM_H
 #define BRAID_RDM_RDM_H
@@ -49,7 +49,7 @@ struct braid_rdm_queue {
 	uint64_t av_generation; /* as of which the messages are filed */
 	size_t unexpected; /* bytes */
 	size_t senders; /* peers that have a part in those bytes */
-	struct braid_list paused; /* connections that were sent PAUSE */
+	struct braid_list paused; /* connections whose payloads are held */
 };
 
 /* How far a connection is on its way to being parked (rdm/park.h). */
@@ -69,8 +69,19 @@ struct braid_rdm_conn {
 	struct braid_peer *peer;
 	uint32_t serial; /* among the peer's connections; 0 until adopted */
 	struct braid_map_node by_qp;
-	bool widened; /* its side lanes have been asked for */
-	bool paused; /* the peer has sent PAUSE */
+	struct braid_list wide; /* in the endpoint's list */
+	bool used_lanes; /* since the last review of that list */
+
+	uint32_t until_grant; /* packets, with a shared receive queue */
+	bool wants_grant;
+	uint32_t round; /* one more than that of its last grant */
+	unsigned int grows_due; /* GROW packets, before a large one may go */
+	struct {
+		struct braid_list posted;
+		unsigned int count, depth;
+		bool large; /* buffers are posted from now on */
+		bool stopped; /* its QP flushes them */
+	} ring;
 
 	bool deaf; /* a packet was lost, so those behind it are dropped */
 	struct braid_list pausing; /* in the queue's `paused` */
@@ -84,7 +95,7 @@ struct braid_rdm_conn {
 	size_t awaiting_rma, awaiting_large_rma;
 	/* More subsets: sends not yet matched; the injects among them. */
 	size_t unmatched, held_injects;
-	size_t unfenced; /* those injects that only a PAUSE has held back */
+	size_t unfenced; /* those injects that only the peer holds back */
 	bool warned; /* of an old peer's limit on unmatched sends */
 
 	struct braid_list deferred; /* requests that may not start yet */
@@ -138,6 +149,13 @@ struct braid_rdm_conn {
 	} control;
 };
 
+/* Who has lately been sending to a shared receive queue. */
+struct braid_rdm_round {
+	uint32_t number;
+	size_t packets, senders;
+	size_t before; /* the senders of the previous round */
+};
+
 struct braid_rdm_ep {
 	struct braid_ep ep;
 	struct braid_rdm_queue *queue;
@@ -158,16 +176,20 @@ struct braid_rdm_ep {
 
 	struct braid_transport *transport;
 	struct braid_map peers; /* by address */
-	struct braid_bufpool rx_pool, bounces;
+	struct braid_bufpool rx_pool, small_pool, bounces;
+	size_t most_buffers; /* the budget of `rx_pool` */
+	bool rings; /* stand in for the SRQ (rdm/ring.h) */
+	size_t large_rings;
+	struct braid_rdm_round round;
 	struct braid_observer srq_observer;
 	struct braid_task refill; /* follows the SRQ's limit event */
-	bool srq_armed;
-	size_t maybe_lost; /* buffers of `rx_pool` that are not made up for */
 	size_t bounces_left; /* for the application's packets */
 	struct braid_pool transfer_pool, unacked_pool, small_packets;
 	struct braid_map transfers; /* by id */
 	uint32_t last_id;
 	struct braid_list conns;
+	struct braid_list wide; /* those that want their side lanes */
+	struct braid_alarm review; /* of those */
 	struct fi_braid_lane_stats past[FI_BRAID_MAX_LANES]; /* closed ones */
 	bool closing;
 	struct braid_task abandon;
@@ -186,8 +208,8 @@ struct braid_rdm_ep {
 extern const struct braid_ep_type braid_rdm_type;
 extern struct braid_calls braid_rdm_calls[2];
 
-/* Why a device can have no RDM endpoints; NULL if it can. */
-const char *braid_rdm_lacks(const struct braid_device *device);
+/* Whether a device's connections need receive rings. */
+bool braid_rdm_needs_rings(const struct braid_device *device);
 
 static inline struct braid_rdm_ep *braid_rdm_of(struct braid_ep *ep)
 {
@@ -214,13 +236,13 @@ static inline bool braid_rdm_peer_has(const struct braid_rdm_conn *conn,
 }
 
 /*
- * Keeps calls from starting inline while paused or parking, or behind ordered
+ * Keeps calls from starting inline while held or parking, or behind ordered
  * RMA or a deferred request; and has what waits tried again.
  */
 static inline void braid_rdm_conn_gate(struct braid_rdm_conn *conn)
 {
 	conn->base.waits &= ~BRAID_WAIT_PEER;
-	if (conn->paused || conn->by_key ||
+	if (conn->base.credit.held || conn->by_key ||
 	    (conn->awaiting_rma && conn->rdm->ep.order & BRAID_RDM_RMA_ORDER))
 		conn->base.waits |= BRAID_WAIT_PEER;
 	if (braid_unlikely(conn->deferred_count ||

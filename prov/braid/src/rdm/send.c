@@ -3,6 +3,7 @@
 #include "rdm/ack.h"
 #include "rdm/atomic.h"
 #include "rdm/keys.h"
+#include "rdm/rx_pool.h"
 #include "rdm/transfer.h"
 #include "util/iov.h"
 
@@ -108,6 +109,10 @@ static bool prepare_rts(struct braid_transfer *transfer,
 		transfer->buffers.count = 1;
 	}
 	braid_transfer_make_rts(transfer, packet);
+
+	/* With more pieces, an RTS would cost the peer more to hold. */
+	if (transfer->conn->base.credit.held && packet->source.count > 1)
+		packet->source.count = 0;
 	return true;
 }
 
@@ -257,12 +262,14 @@ static ssize_t send_message(struct braid_rdm_conn *conn,
 {
 	size_t packets = braid_rdm_peer_has(conn, BRAID_FEATURE_PREFIX) ? 2 : 1;
 
-	/* A small inject is no larger than the RTS that would stand for it. */
-	bool small =
-		request->flags & FI_INJECT && request->len <= BRAID_INJECT_SIZE;
+	/* A small inject costs the peer no more than an RTS would. */
+	bool small = request->flags & FI_INJECT &&
+		     sizeof(struct braid_packet_header) + request->len <=
+			     BRAID_SMALL_PACKET;
 
 	if (request->len > packets * BRAID_EAGER_SIZE ||
-	    request->flags & FI_MATCH_COMPLETE || (conn->paused && !small))
+	    request->flags & FI_MATCH_COMPLETE ||
+	    (conn->base.credit.held && !small))
 		return ask(conn, request, true);
 	if (request->flags & FI_DELIVERY_COMPLETE)
 		return ask_status(conn, request);
@@ -339,8 +346,12 @@ ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
 	ssize_t ret;
 
-	/* A key is looked up only for a request that could start otherwise. */
-	if (must_wait(conn, request, by_device))
+	/*
+	 * The size of the peer's buffers is not known before the handshake.  A
+	 * key is looked up only for a request that could start otherwise.
+	 */
+	if ((conn->grows_due && conn->base.state == BRAID_CONN_CONNECTING) ||
+	    must_wait(conn, request, by_device))
 		return BRAID_RDM_LATER;
 	if (!(request->flags & FI_SEND) && !by_device &&
 	    (ret = start_by_key(conn, request)) != -FI_ENOKEY)

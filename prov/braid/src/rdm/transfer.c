@@ -3,6 +3,7 @@
 #include "rdm/transfer.h"
 
 #include "rdm/ack.h"
+#include "rdm/lanes.h"
 #include "transport/stripe.h"
 #include "util/iov.h"
 #include "util/params.h"
@@ -93,16 +94,6 @@ void braid_transfer_finish(struct braid_transfer *transfer,
 	braid_transfer_free(transfer);
 }
 
-static void widen(struct braid_rdm_conn *conn)
-{
-	if (conn->widened)
-		return;
-	conn->widened = true;
-	braid_control_lock();
-	braid_cm_widen(&conn->base.cm);
-	braid_control_unlock();
-}
-
 bool braid_transfer_register(struct braid_transfer *transfer,
 			     enum braid_use use, bool may_copy,
 			     struct braid_span *span)
@@ -123,7 +114,9 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 		if (!len)
 			continue;
 		if (braid_mr_serves(region, use)) {
-			mr = region->hw;
+			mr = use == BRAID_USE_SINK && region->sink
+				     ? region->sink
+				     : region->hw;
 		} else if ((transfer->cache_entries[i] =
 				    (only_cached ? braid_cache_try_get
 						 : braid_cache_get)(
@@ -142,7 +135,7 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 		left -= len;
 	}
 	if (transfer->len >= braid_params.stripe_min)
-		widen(transfer->conn);
+		braid_lanes_use(transfer->conn);
 	return true;
 }
 

@@ -58,8 +58,7 @@ static inline bool braid_mr_serves(const struct braid_mr *mr,
 	if (use == BRAID_USE_REMOTE_READ)
 		return mr->access & FI_REMOTE_READ &&
 		       braid_key_is_hardware(mr->fid.key);
-	return use == BRAID_USE_SOURCE ||
-	       mr->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
+	return use == BRAID_USE_SOURCE || mr->takes_reads;
 }
 
 void braid_transfer_enter(struct braid_transfer *transfer,

@@ -157,6 +157,30 @@ static struct braid_op *get_txbuf(struct braid_rdm_conn *conn, size_t *quota,
 	return op;
 }
 
+/* A large packet follows those that use up the peer's small buffers. */
+static struct braid_op *get_packet(struct braid_rdm_conn *conn, size_t *quota,
+				   size_t size, char **bytes)
+{
+	while (braid_unlikely(conn->grows_due) && size > BRAID_OP_DATA) {
+		struct braid_op *op;
+
+		if (!braid_rdm_peer_has(conn, BRAID_FEATURE_RING)) {
+			conn->grows_due = 0;
+			break;
+		}
+		op = get_txbuf(conn, quota, sizeof(struct braid_packet_header),
+			       bytes);
+		if (!op)
+			return NULL;
+		braid_packet_encode(
+			&(struct braid_packet){ .type = BRAID_PACKET_GROW },
+			*bytes);
+		braid_conn_submit(&conn->base, op);
+		conn->grows_due--;
+	}
+	return get_txbuf(conn, quota, size, bytes);
+}
+
 static size_t *application_quota(struct braid_rdm_conn *conn)
 {
 	return conn->rdm->bounces_left ? &conn->rdm->bounces_left
@@ -184,7 +208,7 @@ static struct braid_op *load_packet(struct braid_rdm_conn *conn, size_t *quota,
 	char head[BRAID_PACKET_HEAD_MAX], *bytes;
 	size_t size = braid_packet_encode(packet, head);
 	struct braid_op *op =
-		get_txbuf(conn, quota, size + packet->payload_len, &bytes);
+		get_packet(conn, quota, size + packet->payload_len, &bytes);
 
 	if (op && BRAID_DEBUG)
 		braid_packet_trace(conn, "sends", head,
@@ -204,7 +228,7 @@ struct braid_op *braid_packet_load(struct braid_rdm_conn *conn,
 /* A peer that has stopped reading must not take all the operations. */
 static bool has_room(const struct braid_rdm_conn *conn)
 {
-	return conn->base.credits > -(int)conn->rdm->ep.tx.size;
+	return conn->base.room > -(int)conn->rdm->ep.tx.size;
 }
 
 static void defer(struct braid_rdm_conn *conn,
@@ -289,8 +313,8 @@ static struct braid_op *load_waiting(struct braid_rdm_conn *conn)
 {
 	char *bytes;
 	struct braid_op *op =
-		has_room(conn) ? get_txbuf(conn, &conn->bounces_left,
-					   first_waiting(conn)->size, &bytes)
+		has_room(conn) ? get_packet(conn, &conn->bounces_left,
+					    first_waiting(conn)->size, &bytes)
 			       : NULL;
 
 	if (!op)
@@ -317,7 +341,7 @@ static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 	struct braid_op *op = NULL;
 	char *payload;
 
-	if (conn->base.credits > (int)conn->base.size - STREAM_WINDOW)
+	if (conn->base.room > (int)conn->base.size - STREAM_WINDOW)
 		op = load_packet(conn, &conn->bounces_left, &packet, &payload);
 	if (!op)
 		return NULL;

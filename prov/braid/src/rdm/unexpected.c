@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Pausing and resuming senders; finding, claiming and dropping messages. */
+/* Holding and releasing senders; finding, claiming and dropping messages. */
 #include "rdm/unexpected.h"
 
 #include "rdm/tx.h"
+#include "transport/credit.h"
 
 /* A quarter of an even share keeps the sum near the limit, however it grew. */
 static size_t light_load(const struct braid_rdm_queue *queue)
@@ -10,11 +11,26 @@ static size_t light_load(const struct braid_rdm_queue *queue)
 	return braid_params.unexpected_size / 4 / braid_max(queue->senders, 1);
 }
 
+/* A peer with no credits hears it from a packet. */
+static void hold(struct braid_rdm_conn *conn, bool holds)
+{
+	struct braid_conn *base = &conn->base;
+
+	if (base->state == BRAID_CONN_CONNECTING)
+		braid_conn_sync(base);
+	if (braid_conn_has_credits(base))
+		braid_credit_grant(base, base->credit.granted, holds);
+	else
+		braid_packet_send(
+			conn, &(struct braid_packet){
+				      .type = holds ? BRAID_PACKET_PAUSE
+						    : BRAID_PACKET_RESUME });
+}
+
 static void resume(struct braid_rdm_conn *conn)
 {
 	braid_list_del(&conn->pausing);
-	braid_packet_send(
-		conn, &(struct braid_packet){ .type = BRAID_PACKET_RESUME });
+	hold(conn, false);
 }
 
 void braid_unexpected_pause(struct braid_rdm_conn *conn)
@@ -25,8 +41,7 @@ void braid_unexpected_pause(struct braid_rdm_conn *conn)
 	    braid_list_linked(&conn->pausing))
 		return;
 	braid_list_add(&queue->paused, &conn->pausing);
-	braid_packet_send(conn,
-			  &(struct braid_packet){ .type = BRAID_PACKET_PAUSE });
+	hold(conn, true);
 }
 
 void braid_unexpected_resume(struct braid_rdm_queue *queue,
@@ -39,7 +54,6 @@ void braid_unexpected_resume(struct braid_rdm_queue *queue,
 	       queue->unexpected <= braid_params.unexpected_size / 2)
 		resume(container_of(queue->paused.next, struct braid_rdm_conn,
 				    pausing));
-	braid_rx_pool_watch(braid_rdm_of(peer->ep));
 }
 
 static fi_addr_t source_of(const struct braid_arrived *arrived)
@@ -73,15 +87,16 @@ void braid_unexpected_claim(struct braid_unexpected *message, void *context)
 {
 	struct braid_rdm_queue *queue = braid_rdm_of(message->peer->ep)->queue;
 
-	braid_map_add(&queue->claimed, &message->claim, (uintptr_t)context);
-	braid_list_add(&queue->claims, &message->arrived.entry.in_order);
+	braid_map_add(&queue->claimed, &message->claim.node,
+		      (uintptr_t)context);
+	braid_list_add(&queue->claims, &message->claim.in_order);
 }
 
 static void unclaim(struct braid_rdm_queue *queue,
 		    struct braid_unexpected *message)
 {
-	braid_map_del(&queue->claimed, &message->claim);
-	braid_list_del(&message->arrived.entry.in_order);
+	braid_map_del(&queue->claimed, &message->claim.node);
+	braid_list_del(&message->claim.in_order);
 }
 
 struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
@@ -92,8 +107,8 @@ struct braid_unexpected *braid_unexpected_redeem(struct braid_rdm_queue *queue,
 
 	if (!node)
 		return NULL;
-	unclaim(queue, container_of(node, struct braid_unexpected, claim));
-	return container_of(node, struct braid_unexpected, claim);
+	unclaim(queue, container_of(node, struct braid_unexpected, claim.node));
+	return container_of(node, struct braid_unexpected, claim.node);
 }
 
 /* With no matcher, the list is that of claims.  Returns how many it dropped. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Messages that came before their receive.  Past FI_BRAID_UNEXPECTED_SIZE the
- * senders that have a large part in that are told to pause: they then send
+ * senders that have a large part in that are held: they then send
  * RTSs, and keep the bytes.  So any message can still be matched.
  */
 #ifndef BRAID_RDM_UNEXPECTED_H

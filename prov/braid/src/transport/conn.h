@@ -127,12 +127,23 @@ struct braid_conn {
 	struct braid_transport *transport;
 	struct braid_ep *ep;
 	struct braid_lane *ordered; /* the lane that keeps the order */
-	int credits; /* operations that the queue has room for */
+	int room; /* for operations in the ordered lane */
 	unsigned int waits; /* BRAID_WAIT_* */
 	uint32_t received; /* the peer's requests that have taken a receive */
 	unsigned int until_signal, signal_interval; /* in requests */
 	size_t inline_size;
 	struct ibv_send_wr *bad;
+
+	/* transport/credit.h: the peer's latest grant, and then this end's. */
+	struct {
+		uint32_t limit;
+		bool held;
+		uint8_t probes; /* since that grant */
+		uint32_t granted;
+		bool holds;
+		bool due; /* it is to be sent */
+		uint64_t probed_ms;
+	} credit;
 
 	const struct braid_conn_ops *ops;
 	enum braid_conn_state state;

@@ -137,14 +137,20 @@ void braid_ctrl_post_marker(struct braid_lane *lane)
 	lane->uncounted += lane->marked;
 }
 
-/* A flush reads a word, as a device may answer an empty READ at once. */
+/*
+ * A flush reads a word, as a device may answer an empty READ at once.  On iWARP
+ * that word is the peer's grant.
+ */
 void braid_ctrl_describe_flush(const struct braid_conn *conn,
 			       struct ibv_send_wr *wr)
 {
 	const struct ibv_mr *sink = conn->transport->sink_mr;
+	const struct braid_rtr *rtr = conn->cm.rtr;
 
-	*wr->sg_list = (struct ibv_sge){ (uintptr_t)sink->addr,
-					 sizeof(uint64_t), sink->lkey };
+	*wr->sg_list = (struct ibv_sge){
+		(uintptr_t)(rtr ? &rtr->words.grant : sink->addr),
+		sizeof(uint64_t), (rtr ? rtr->mr : sink)->lkey
+	};
 	wr->num_sge = 1;
 	wr->wr.rdma.remote_addr = conn->cm.remote.addr;
 	wr->wr.rdma.rkey = conn->cm.remote.key;

@@ -3,6 +3,7 @@
 #include "transport/life.h"
 
 #include "device/qp.h"
+#include "transport/credit.h"
 #include "transport/resume.h"
 #include "transport/stripe.h"
 
@@ -58,6 +59,8 @@ static void sync_ordered(struct braid_conn *conn)
 		braid_conn_fire(conn, BRAID_CONN_UP);
 		lane->mtu_shift = lane->cm.mtu_shift;
 		lane->rtr_due = conn->cm.rtr && conn->cm.active;
+		if (conn->cm.rtr)
+			braid_credit_grant(conn, conn->credit.granted, false);
 	}
 	lane->port = lane->cm.port;
 	if (lane->cm.state < BRAID_CM_LANE_FENCING)
@@ -193,7 +196,7 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	conn->transport = ep->worker->transport;
 	conn->size =
 		braid_min(size, braid_send_depth(device) - BRAID_CTRL_DEPTH);
-	conn->credits = (int)conn->size;
+	conn->room = (int)conn->size;
 	conn->waits = BRAID_WAIT_OPEN;
 	conn->tail = &conn->head;
 
@@ -228,7 +231,10 @@ int braid_conn_open(struct braid_conn *conn, struct ibv_srq *srq,
 		.max_recv_wr = srq ? 0 : (uint32_t)receives,
 		.max_send_sge = (uint32_t)braid_min(
 			ep->tx.iov_limit, (size_t)ep->device->attr.max_sge),
-		.max_recv_sge = srq ? 0 : (uint32_t)ep->rx.iov_limit,
+		.max_recv_sge = srq ? 0
+				: conn->ops->user_receives
+					? (uint32_t)ep->rx.iov_limit
+					: 1,
 		.max_inline_data = INLINE_WISH,
 	};
 	struct braid_cm_lane *lane =

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The steps of a connection's run, and the invariants that follow them. */
+#include "transport/credit.h"
 #include "transport/queue.h"
 #include "transport/stripe.h"
 
@@ -42,7 +43,7 @@ static void check_queue(const struct braid_conn *conn)
 		spare += op->spare;
 	}
 	BRAID_ASSERT(end == conn->tail && posted == !conn->next);
-	BRAID_ASSERT(count == (int)conn->size - conn->credits);
+	BRAID_ASSERT(count == (int)conn->size - conn->room);
 	BRAID_ASSERT(compound == conn->compound && spare == conn->spare_ops);
 	BRAID_ASSERT(flushing == conn->flushing);
 	BRAID_ASSERT(conn->writes + conn->reads + conn->pulled_sends <=
@@ -79,8 +80,12 @@ void braid_conn_progress(struct braid_runnable *runnable)
 	conn->waits &= ~(BRAID_WAIT_RUN | BRAID_WAIT_WORK | BRAID_WAIT_PLACED |
 			 BRAID_WAIT_BATCH);
 	if (braid_conn_is_open(conn)) {
-		if (conn->cm.rtr)
+		if (conn->cm.rtr) {
 			braid_ctrl_send_rtr(conn);
+			braid_credit_refresh(conn);
+		}
+		if (conn->credit.due)
+			braid_credit_send(conn);
 		if (conn->next)
 			braid_queue_issue(conn);
 		if (!braid_list_empty(&conn->striped_ops))

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Decides how and when each operation goes, posts it, and completes it. */
 #include "device/qp.h"
+#include "transport/credit.h"
 #include "transport/queue.h"
 #include "transport/sizing.h"
 #include "transport/stripe.h"
@@ -171,7 +172,9 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	size_t len = op->bare ? 0 : op->striped.len;
 	bool message = braid_op_is_message(op);
 
-	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size)
+	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size ||
+	    (message && !braid_credit_is_left(conn) &&
+	     !braid_credit_renew(conn)))
 		return false;
 	*(chain->count ? &chain->last->next : &chain->first) = wr;
 	chain->last = wr;
@@ -319,13 +322,21 @@ static void start_stripes(struct braid_conn *conn, struct braid_op *op)
 	braid_striped_follow(conn, &op->striped);
 }
 
-/* iWARP completes a request when its bytes have left, not when they arrive. */
+/*
+ * iWARP completes a request when its bytes have left, not when they arrive.
+ * There RDM flushes whatever somebody waits for, as a closing endpoint does for
+ * an inject.
+ */
 static bool needs_flush(const struct braid_conn *conn,
 			const struct braid_op *op)
 {
-	uint64_t levels = FI_DELIVERY_COMPLETE |
-			  (conn->ep->device->iwarp ? FI_TRANSMIT_COMPLETE : 0);
+	uint64_t levels = FI_DELIVERY_COMPLETE;
 
+	if (conn->ep->device->iwarp)
+		levels |= conn->ops->user_receives
+				  ? FI_TRANSMIT_COMPLETE
+				  : FI_TRANSMIT_COMPLETE | FI_COMPLETION |
+					    BRAID_COUNTED | FI_INJECT;
 	if (op->kind == BRAID_OP_READ)
 		return conn->ep->device->quirks & BRAID_QUIRK_READS_LAG;
 	return op->kind <= BRAID_OP_WRITE && op->flags & levels;
@@ -454,7 +465,7 @@ static BRAID_INLINE void complete_first(struct braid_conn *conn,
 	conn->head = op->next;
 	if (!op->next)
 		conn->tail = &conn->head;
-	conn->credits++;
+	conn->room++;
 	conn->flushing -= op->flushes;
 	op->flushes = false;
 	if (braid_likely(plain)) {
@@ -512,7 +523,7 @@ static void retire_through(struct braid_conn *conn, struct braid_op *op)
 
 	conn->ordered->reaped = op->seq;
 	for (struct braid_op *pos = first; pos != op->next; pos = pos->next)
-		conn->credits++;
+		conn->room++;
 	conn->head = op->next;
 	if (!op->next)
 		conn->tail = &conn->head;
@@ -616,7 +627,7 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 		conn->next = op;
 
 	/* A chain that never ends goes out with the next progress. */
-	if (!(op->flags & FI_MORE) || worker->automatic || conn->credits <= 0 ||
+	if (!(op->flags & FI_MORE) || worker->automatic || conn->room <= 0 ||
 	    ++conn->chained >= CHAIN) {
 		braid_conn_schedule(conn, 0);
 	} else {
@@ -628,7 +639,7 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 
 void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op)
 {
-	if (conn->waits & (BRAID_WAIT_PLACED - 1) || conn->credits <= 0 ||
+	if (conn->waits & (BRAID_WAIT_PLACED - 1) || conn->room <= 0 ||
 	    op->spare || op->kind == BRAID_OP_READ ||
 	    op->flags & (FI_MORE | FI_FENCE)) {
 		braid_conn_submit(conn, op);

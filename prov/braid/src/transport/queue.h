@@ -23,7 +23,7 @@ static inline void braid_conn_put_op(struct braid_conn *conn,
 }
 
 /*
- * Queues an operation, even beyond the credits.  The caller sets its context,
+ * Queues an operation, even beyond the room.  The caller sets its context,
  * flags, kind and spans.
  */
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op);
@@ -79,7 +79,7 @@ static BRAID_INLINE bool braid_op_retire(struct braid_op *op,
 			   op != conn->head))
 		return false;
 	conn->ordered->reaped = op->seq;
-	conn->credits++;
+	conn->room++;
 	conn->head = op->next;
 	if (!op->next)
 		conn->tail = &conn->head;
@@ -90,7 +90,7 @@ static BRAID_INLINE bool braid_op_retire(struct braid_op *op,
 /* Whether braid_conn_take() and braid_conn_post() may be used. */
 static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
 {
-	return !(conn->waits & (BRAID_WAIT_PLACED - 1)) && conn->credits > 0 &&
+	return !(conn->waits & (BRAID_WAIT_PLACED - 1)) && conn->room > 0 &&
 	       conn->transport->ops.pool.free;
 }
 
@@ -113,7 +113,7 @@ static BRAID_INLINE void braid_conn_append(struct braid_conn *conn,
 	op->conn = conn;
 	*conn->tail = op;
 	conn->tail = &op->next;
-	conn->credits--;
+	conn->room--;
 }
 
 /* Queues an operation for a request, which the caller must then post. */

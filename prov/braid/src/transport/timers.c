@@ -14,22 +14,22 @@ static void alarm_rings(struct braid_timer *timer)
 	braid_task_post(alarm->worker, &alarm->task);
 }
 
-static void alarm_init(struct braid_alarm *alarm, struct braid_worker *worker,
-		       void (*run)(struct braid_task *task))
+void braid_alarm_init(struct braid_alarm *alarm, struct braid_worker *worker,
+		      void (*run)(struct braid_task *task))
 {
 	alarm->worker = worker;
 	braid_timer_init(&alarm->timer, alarm_rings);
 	braid_task_init(&alarm->task, run);
 }
 
-static void alarm_set(struct braid_alarm *alarm, size_t delay_ms)
+void braid_alarm_set(struct braid_alarm *alarm, size_t delay_ms)
 {
 	braid_control_lock();
 	braid_timer_start(&alarm->timer, delay_ms);
 	braid_control_unlock();
 }
 
-static void alarm_stop(struct braid_alarm *alarm)
+void braid_alarm_stop(struct braid_alarm *alarm)
 {
 	braid_control_lock();
 	braid_timer_stop(&alarm->timer);
@@ -54,7 +54,7 @@ static void keep_alive(struct braid_task *task)
 		braid_worker_run(transport->worker);
 		conn->posted_when_watched = conn->ordered->posted;
 	}
-	alarm_set(&transport->keepalive, braid_params.timeout_ms / 2);
+	braid_alarm_set(&transport->keepalive, braid_params.timeout_ms / 2);
 }
 
 static void retry(struct braid_task *task)
@@ -92,7 +92,7 @@ void braid_conn_retry(struct braid_conn *conn)
 	if (!braid_list_linked(&conn->retrying))
 		braid_list_add(&transport->retrying, &conn->retrying);
 	if (!transport->retry_due)
-		alarm_set(&transport->retry, RETRY_MS);
+		braid_alarm_set(&transport->retry, RETRY_MS);
 	transport->retry_due = true;
 }
 
@@ -101,13 +101,13 @@ void braid_timers_start(struct braid_transport *transport)
 	braid_list_init(&transport->retrying);
 	braid_list_init(&transport->unsignalled);
 	braid_list_init(&transport->watched);
-	alarm_init(&transport->retry, transport->worker, retry);
-	alarm_init(&transport->keepalive, transport->worker, keep_alive);
-	alarm_set(&transport->keepalive, braid_params.timeout_ms / 2);
+	braid_alarm_init(&transport->retry, transport->worker, retry);
+	braid_alarm_init(&transport->keepalive, transport->worker, keep_alive);
+	braid_alarm_set(&transport->keepalive, braid_params.timeout_ms / 2);
 }
 
 void braid_timers_stop(struct braid_transport *transport)
 {
-	alarm_stop(&transport->retry);
-	alarm_stop(&transport->keepalive);
+	braid_alarm_stop(&transport->retry);
+	braid_alarm_stop(&transport->keepalive);
 }

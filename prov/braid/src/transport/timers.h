@@ -5,7 +5,11 @@
 
 #include "transport/conn.h"
 
-/* Call these two without the control lock. */
+/* Call these five without the control lock. */
+void braid_alarm_init(struct braid_alarm *alarm, struct braid_worker *worker,
+		      void (*run)(struct braid_task *task));
+void braid_alarm_set(struct braid_alarm *alarm, size_t delay_ms);
+void braid_alarm_stop(struct braid_alarm *alarm);
 void braid_timers_start(struct braid_transport *transport);
 void braid_timers_stop(struct braid_transport *transport);
 

@@ -56,9 +56,6 @@ static void transport_free(struct braid_transport *transport)
 /* With some requests in each pool from the start, running out only delays. */
 static int fill(struct braid_transport *transport, struct braid_worker *worker)
 {
-	unsigned int sink_access =
-		IBV_ACCESS_LOCAL_WRITE |
-		(worker->device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 	int ret;
 
 	transport->worker = worker;
@@ -77,7 +74,7 @@ static int fill(struct braid_transport *transport, struct braid_worker *worker)
 	if (transport->word_mr)
 		transport->sink_mr = braid_cache_register(
 			worker->device, &transport->sink,
-			sizeof(transport->sink), sink_access);
+			sizeof(transport->sink), IBV_ACCESS_LOCAL_WRITE);
 	if (!transport->sink_mr)
 		return braid_device_refuse(worker->device,
 					   "the provider's own registrations");

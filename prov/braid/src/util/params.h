@@ -23,6 +23,7 @@ struct braid_params {
 	size_t cache_size, pin_size, pin_unwatched;
 	size_t device_atomics; /* the bits of the narrowest, or 0 */
 	size_t unexpected_size;
+	size_t queue_depth;
 	size_t max_connections; /* 0: by the device */
 	const char *iface; /* NULL: all */
 	const char *device; /* NULL: all */
