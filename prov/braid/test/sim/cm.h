@@ -27,6 +27,7 @@ enum sim_id_state {
 struct sim_id {
 	struct rdma_cm_id ibv;
 	struct braid_list entry, timed;
+	struct braid_map_node by_port; /* while it holds a port */
 	enum sim_id_state state;
 	struct sim_port *port, *target;
 	bool holds_port, passive;
@@ -34,6 +35,8 @@ struct sim_id {
 	struct ibv_ece ece, peer_ece;
 	struct sim_id *peer;
 	struct sim_id *listener; /* until the request has been read */
+	struct braid_list request; /* on that listener's `unread` */
+	struct braid_list unread;
 	int backlog; /* what is left of it */
 	unsigned int unacked;
 	uint64_t give_up; /* on a message that was lost, or 0 */

@@ -13,6 +13,7 @@ struct channel {
 
 struct braid_list sim_ids = { &sim_ids, &sim_ids };
 struct braid_list sim_timed_ids = { &sim_timed_ids, &sim_timed_ids };
+static struct braid_map port_holders;
 
 int sim_cm_result(int error)
 {
@@ -138,6 +139,7 @@ int rdma_get_cm_event(struct rdma_event_channel *channel,
 		id->ibv.context = id->listener->ibv.context;
 		id->listener->backlog++;
 		id->listener = NULL;
+		braid_list_del(&id->request);
 	}
 	owner_of(*event)->unacked++;
 	return 0;
@@ -167,6 +169,8 @@ static struct sim_id *new_id(struct rdma_event_channel *channel,
 		SIM_OF(channel, channel)->ids++;
 	braid_list_add(&sim_ids, &id->entry);
 	braid_list_init(&id->timed);
+	braid_list_init(&id->request);
+	braid_list_init(&id->unread);
 	return id;
 }
 
@@ -185,6 +189,11 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id,
 static void delete_id(struct sim_id *id)
 {
 	braid_list_del(&id->entry);
+	braid_list_del(&id->request);
+	if (id->holds_port)
+		braid_map_del(&port_holders, &id->by_port);
+	if (!port_holders.count)
+		braid_map_fini(&port_holders);
 	sim_cm_hang_up(id);
 	if (id->ibv.channel) {
 		struct channel *channel = SIM_OF(id->ibv.channel, channel);
@@ -202,10 +211,9 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 	struct sim_id *own = SIM_OF(id, sim_id);
 	SIM_LOCKED;
 
-	if (own->state == SIM_LISTENING || own->state == SIM_REMOVED)
-		braid_list_for_each_safe(node, &sim_ids)
-			if (SIM_ENTRY(node, sim_id)->listener == own)
-				delete_id(SIM_ENTRY(node, sim_id));
+	while (!braid_list_empty(&own->unread))
+		delete_id(container_of(braid_list_pop(&own->unread),
+				       struct sim_id, request));
 	delete_id(own);
 	return 0;
 }
@@ -237,16 +245,23 @@ static bool aimed_apart(const struct sim_id *a, const struct sim_id *b)
 	       (port_of(ours) != port_of(theirs) || !covers(ours, theirs));
 }
 
+static uint64_t port_key(const struct sim_id *id, const struct sockaddr *addr)
+{
+	return (uint64_t)id->ibv.ps << 16 | port_of(addr);
+}
+
 static bool port_taken(const struct sim_id *id)
 {
 	const struct sockaddr *addr = &id->ibv.route.addr.src_addr;
 
-	braid_list_for_each(node, &sim_ids) {
-		const struct sim_id *other = SIM_ENTRY(node, sim_id);
+	for (struct braid_map_node *node =
+		     braid_map_find(&port_holders, port_key(id, addr));
+	     node; node = braid_map_next(node)) {
+		const struct sim_id *other =
+			container_of(node, struct sim_id, by_port);
 		const struct sockaddr *held = &other->ibv.route.addr.src_addr;
 
-		if (other->holds_port && other->ibv.ps == id->ibv.ps &&
-		    port_of(held) == port_of(addr) && !aimed_apart(id, other) &&
+		if (!aimed_apart(id, other) &&
 		    (covers(held, addr) || covers(addr, held)))
 			return true;
 	}
@@ -280,6 +295,8 @@ static int bind_id(struct sim_id *id, const struct sockaddr *addr)
 	if (port)
 		attach(id, port);
 	id->holds_port = true;
+	braid_map_add(&port_holders, &id->by_port,
+		      port_key(id, &own->src_addr));
 	id->state = SIM_BOUND;
 	return 0;
 }
@@ -417,13 +434,13 @@ static struct sim_id *find_listener(const struct sim_id *caller)
 {
 	const struct sockaddr *to = &caller->ibv.route.addr.dst_addr;
 
-	braid_list_for_each(node, &sim_ids) {
-		struct sim_id *id = SIM_ENTRY(node, sim_id);
+	for (struct braid_map_node *node =
+		     braid_map_find(&port_holders, port_key(caller, to));
+	     node; node = braid_map_next(node)) {
+		struct sim_id *id = container_of(node, struct sim_id, by_port);
 		const struct sockaddr *bound = &id->ibv.route.addr.src_addr;
 
-		if (id->state == SIM_LISTENING &&
-		    id->ibv.ps == caller->ibv.ps &&
-		    port_of(bound) == port_of(to) && covers(bound, to))
+		if (id->state == SIM_LISTENING && covers(bound, to))
 			return id;
 	}
 	return NULL;
@@ -439,6 +456,7 @@ struct sim_id *sim_cm_spawn(struct sim_id *caller, bool *listens)
 	listener->backlog--;
 	id = new_id(listener->ibv.channel, listener->ibv.ps);
 	id->listener = listener;
+	braid_list_add(&listener->unread, &id->request);
 	id->passive = true;
 	id->tos = caller->tos;
 	id->ibv.route.addr.src_storage = caller->ibv.route.addr.dst_storage;

@@ -12,8 +12,9 @@
 
 #include "sim.h"
 #include "util/list.h"
+#include "util/map.h"
 
-#define SIM_QP_BUCKETS 4096
+#define SIM_QP_BUCKETS 16384
 
 #define SIM_DEVICES 2
 #define SIM_PORTS 2
@@ -88,7 +89,7 @@ struct sim_device {
 
 struct sim_pd {
 	struct ibv_pd ibv;
-	struct braid_list grants;
+	struct braid_map by_lkey, by_rkey; /* its regions and windows */
 	unsigned int users;
 };
 

@@ -12,8 +12,7 @@
 
 /* What one key allows. */
 struct grant {
-	struct braid_list entry;
-	const struct ibv_pd *pd;
+	struct braid_map_node by_lkey, by_rkey;
 	uint32_t lkey, rkey; /* a window has no lkey */
 	uint64_t iova;
 	char *start;
@@ -41,6 +40,32 @@ static uint32_t new_key(void)
 	return last += 0x300;
 }
 
+/* A window stays in its place when a bind changes its key's low byte. */
+static uint32_t key_index(uint32_t key)
+{
+	return key >> 8;
+}
+
+static void add_grant(struct ibv_pd *pd, struct grant *grant)
+{
+	struct sim_pd *own = SIM_OF(pd, sim_pd);
+
+	if (grant->lkey)
+		braid_map_add(&own->by_lkey, &grant->by_lkey, grant->lkey);
+	braid_map_add(&own->by_rkey, &grant->by_rkey, key_index(grant->rkey));
+	own->users++;
+}
+
+static void remove_grant(struct ibv_pd *pd, struct grant *grant)
+{
+	struct sim_pd *own = SIM_OF(pd, sim_pd);
+
+	if (grant->lkey)
+		braid_map_del(&own->by_lkey, &grant->by_lkey);
+	braid_map_del(&own->by_rkey, &grant->by_rkey);
+	own->users--;
+}
+
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct sim_pd *pd;
@@ -50,7 +75,6 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 		return NULL;
 	pd = sim_new(SIM_PD, sizeof(*pd));
 	pd->ibv.context = context;
-	braid_list_init(&pd->grants);
 	SIM_OF(context, sim_context)->users++;
 	return &pd->ibv;
 }
@@ -63,6 +87,8 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	SIM_REQUIRE(!own->users, "a PD is freed with %u objects in it",
 		    own->users);
 	SIM_OF(pd->context, sim_context)->users--;
+	braid_map_fini(&own->by_lkey);
+	braid_map_fini(&own->by_rkey);
 	sim_delete(SIM_PD, own);
 	return 0;
 }
@@ -98,15 +124,12 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 	region->ibv = (struct ibv_mr){
 		.context = pd->context, .pd = pd, .addr = addr, .length = length
 	};
-	region->grant = (struct grant){ .pd = pd,
-					.iova = iova,
-					.start = addr,
-					.len = length,
-					.access = access };
+	region->grant = (struct grant){
+		.iova = iova, .start = addr, .len = length, .access = access
+	};
 	region->ibv.lkey = region->grant.lkey = new_key();
 	region->ibv.rkey = region->grant.rkey = new_key();
-	braid_list_add(&SIM_OF(pd, sim_pd)->grants, &region->grant.entry);
-	SIM_OF(pd, sim_pd)->users++;
+	add_grant(pd, &region->grant);
 	return &region->ibv;
 }
 
@@ -124,22 +147,31 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	if (region->windows)
 		return EBUSY;
 	sim_settle(NULL);
-	braid_list_del(&region->grant.entry);
-	SIM_OF(mr->pd, sim_pd)->users--;
+	remove_grant(mr->pd, &region->grant);
 	sim_delete(SIM_MR, region);
 	return 0;
+}
+
+static struct grant *find_by_index(const struct ibv_pd *pd, uint32_t rkey)
+{
+	struct braid_map_node *node =
+		braid_map_find(&SIM_OF(pd, sim_pd)->by_rkey, key_index(rkey));
+
+	return node ? container_of(node, struct grant, by_rkey) : NULL;
 }
 
 static struct grant *find_grant(const struct ibv_pd *pd, uint32_t key,
 				bool remote)
 {
-	braid_list_for_each(node, &SIM_OF(pd, sim_pd)->grants) {
-		struct grant *grant = SIM_ENTRY(node, grant);
+	struct braid_map_node *node;
+	struct grant *grant;
 
-		if (key && key == (remote ? grant->rkey : grant->lkey))
-			return grant;
+	if (remote) {
+		grant = find_by_index(pd, key);
+		return grant && grant->rkey == key ? grant : NULL;
 	}
-	return NULL;
+	node = braid_map_find(&SIM_OF(pd, sim_pd)->by_lkey, key);
+	return node ? container_of(node, struct grant, by_lkey) : NULL;
 }
 
 static void *within(const struct grant *grant, uint64_t addr, size_t len,
@@ -173,9 +205,8 @@ struct ibv_mw *sim_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 				       .pd = pd,
 				       .rkey = new_key(),
 				       .type = type };
-	window->grant = (struct grant){ .pd = pd, .rkey = window->ibv.rkey };
-	braid_list_add(&SIM_OF(pd, sim_pd)->grants, &window->grant.entry);
-	SIM_OF(pd, sim_pd)->users++;
+	window->grant = (struct grant){ .rkey = window->ibv.rkey };
+	add_grant(pd, &window->grant);
 	return &window->ibv;
 }
 
@@ -194,22 +225,17 @@ int sim_dealloc_mw(struct ibv_mw *mw)
 	SIM_LOCKED;
 
 	unbind(window);
-	braid_list_del(&window->grant.entry);
-	SIM_OF(mw->pd, sim_pd)->users--;
+	remove_grant(mw->pd, &window->grant);
 	sim_delete(SIM_MW, window);
 	return 0;
 }
 
 static struct window *find_window(const struct ibv_pd *pd, uint32_t rkey)
 {
-	braid_list_for_each(node, &SIM_OF(pd, sim_pd)->grants) {
-		struct grant *grant = SIM_ENTRY(node, grant);
+	struct grant *grant = find_by_index(pd, rkey);
 
-		if (!grant->lkey && grant->pd == pd &&
-		    grant->rkey >> 8 == rkey >> 8)
-			return container_of(grant, struct window, grant);
-	}
-	return NULL;
+	return grant && !grant->lkey ? container_of(grant, struct window, grant)
+				     : NULL;
 }
 
 /* Both objects go by key, since either may be gone by now. */
