@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The memory that an RDM endpoint needs for each idle peer, and for each
- * address that it never uses.  The peers are endpoints of a second process.
- * Prints lines of "unit,case,value".
+ * The memory that an RDM endpoint needs for each idle peer, each message whose
+ * payload it holds back, and each address that it never uses; or, with
+ * FI_BRAID_MAX_CONNECTIONS, for each parked peer.  The peers are endpoints of a
+ * second process. Prints lines of "unit,case,value".
  */
 #include <malloc.h>
 #include <sys/wait.h>
@@ -13,6 +14,7 @@
 
 #define FEW_PEERS 50
 #define MANY_PEERS 500
+#define HELD 20000
 #define ADDRESSES 100000
 
 struct usage {
@@ -38,10 +40,29 @@ static struct usage usage_now(void)
 			       status_bytes("VmSize") - data };
 }
 
+static bool parks(void)
+{
+	return getenv("FI_BRAID_MAX_CONNECTIONS") != NULL;
+}
+
+/* The second batch comes when the receiver holds all payloads back. */
+static void send_unmatched(const struct fx_name *to)
+{
+	side.peer_addr = fx_insert_name(&side, to->bytes);
+	for (int batch = 0; batch < 2; batch++) {
+		for (size_t i = 0; i < HELD; i++)
+			FX_POST(&side, fi_tsend(side.ep, side.buf, FX_KIB, NULL,
+						side.peer_addr, 1, NULL));
+		fx_remote_sync(&remote, &side);
+		fx_remote_sync(&remote, &side);
+	}
+}
+
 static _Noreturn void be_the_peers(void)
 {
-	const struct fx_config config =
-		fx_rdm((struct fx_config){ .queue_size = 1 });
+	const struct fx_config config = fx_rdm((struct fx_config){
+		.queue_size = 1,
+		.progress = parks() ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL });
 	struct fx_name mine, theirs;
 
 	for (size_t i = 0; i < MANY_PEERS; i++) {
@@ -54,8 +75,17 @@ static _Noreturn void be_the_peers(void)
 		fx_remote_swap(&remote, &side, &mine, &theirs, sizeof(mine));
 		fx_received(&side, 0, 8, i);
 	}
+	if (!parks())
+		send_unmatched(&theirs);
 	fx_remote_sync(&remote, &side);
 	_exit(EXIT_SUCCESS);
+}
+
+static double settled_heap(void)
+{
+	for (double since = 0; fx_linger(&since);)
+		fx_progress(&side);
+	return (double)(mallinfo2().uordblks + mallinfo2().hblkhd);
 }
 
 /* The first peer also pays for what all of them share, and is left out. */
@@ -80,6 +110,37 @@ static void measure_peers(void)
 		printf("bytes,device queues for a peer of %zu,%f\n", peers,
 		       (now.queues - first.queues) / (double)(peers - 1));
 	}
+}
+
+/* Its address is in the figure too. */
+static void measure_parked(void)
+{
+	struct fx_name mine = fx_name_of(side.ep), theirs;
+	double first = 0;
+
+	for (size_t peers = 1; peers <= MANY_PEERS; peers++) {
+		fx_remote_swap(&remote, &side, &mine, &theirs, sizeof(mine));
+		side.peer_addr = fx_insert_name(&side, theirs.bytes);
+		fx_send(&side, 0, 8, peers - 1);
+		fx_expect_tx(&side, side.buf);
+		if (peers == FEW_PEERS)
+			first = settled_heap();
+	}
+	printf("bytes,parked peer of %d,%f\n", MANY_PEERS,
+	       (settled_heap() - first) / (MANY_PEERS - FEW_PEERS));
+}
+
+static void measure_held(void)
+{
+	double heap[2];
+
+	for (int batch = 0; batch < 2; batch++) {
+		fx_remote_sync(&remote, &side);
+		heap[batch] = settled_heap();
+		fx_remote_sync(&remote, &side);
+	}
+	printf("bytes,held message of %d,%f\n", HELD,
+	       (heap[1] - heap[0]) / HELD);
 }
 
 /* Nothing is ever sent to these. */
@@ -124,8 +185,13 @@ int main(int argc, char **argv)
 
 	fx_open(&side, &config);
 	side.ep = fx_endpoint(&side, side.info);
-	measure_peers();
-	measure_addresses();
+	if (parks()) {
+		measure_parked();
+	} else {
+		measure_peers();
+		measure_held();
+		measure_addresses();
+	}
 	fx_remote_sync(&remote, &side);
 	fx_close(&side);
 	CHECK_EQ(waitpid(child, &status, 0), child);

@@ -32,6 +32,8 @@ struct fi_info *fx_hints(const struct fx_config *config)
 	if (!config->own_keys)
 		hints->domain_attr->mr_mode |=
 			FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (config->provider)
+		hints->fabric_attr->prov_name = strdup(config->provider);
 	if (config->unmanaged)
 		hints->domain_attr->resource_mgmt = FI_RM_DISABLED;
 	hints->domain_attr->threading = config->threading;

@@ -29,6 +29,7 @@
 /* A zero field leaves the choice to the provider, unless a default is given. */
 struct fx_config {
 	const char *addr; /* default: $BRAID_ADDR */
+	const char *provider;
 	enum fi_ep_type type; /* default: FI_EP_MSG */
 	uint64_t caps; /* besides FI_MSG, and FI_RMA on a MSG endpoint */
 	uint64_t order;

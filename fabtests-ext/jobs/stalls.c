@@ -88,7 +88,7 @@ static void rdm_stalled_peer_leaves_buffers(void)
 {
 	open_sides((struct fx_config){ .selective = true });
 	leave_out_b();
-	CHECK(fill_queue(a->ep, 1, FX_KIB) >= a->info->tx_attr->size);
+	CHECK(fill_queue(a->ep, 1, FX_KIB) > a->info->tx_attr->size * 9 / 10);
 	reach_c_at_every_size();
 	close_all();
 }

@@ -46,7 +46,7 @@ static void delay_tcp_lane(const struct player *player)
 
 static void delay_last_lane(struct player *player)
 {
-	if (fx_is_iwarp(player->side.info))
+	if (fx_on_iwarp())
 		delay_tcp_lane(player);
 	else
 		delay_roce_lane(player);

@@ -46,6 +46,7 @@ static void completed_buffer_may_be_reused(void)
 static void delivery_waits_for_the_peer(void)
 {
 	open_connected((struct fx_config){ 0 });
+	fx_expect_quiet(a);
 	a->peer = NULL;
 	send_with(FI_DELIVERY_COMPLETE, WORD, 1);
 	fx_expect_quiet(a);

@@ -5,8 +5,7 @@
 #include "../common/rdm.h"
 
 #define WORD sizeof(uint64_t)
-#define BATCH 48
-#define RX_BUFFERS 256
+#define BATCH 24 /* fewer than an endpoint starts with buffers for */
 /* More than the endpoint leaves in its packet buffers. */
 #define BACKLOG 100
 
@@ -19,6 +18,7 @@ static void open_connected(struct fx_config config)
 	config.buf_size = BACKLOG * 2 * FX_EAGER;
 	fx_rdm_open(&pair, config);
 	fx_checked_send(a, WORD);
+	fx_expect_quiet(a);
 }
 
 /* A send without an answer completes once all before it are at the peer. */
@@ -85,25 +85,29 @@ static void denied_write_fails_alone(void)
 /* The last send stalls, as the others have filled the passive target. */
 static void delivered_writes_do_not_wait_for_later_sends(void)
 {
+	struct fi_cq_err_entry entry;
+	bool sent = true;
+
 	open_connected((struct fx_config){ .caps = FI_RMA });
 	a->peer = NULL;
-	for (size_t i = 0; i < RX_BUFFERS - 1; i++) {
-		fx_send(a, 0, WORD, i);
-		fx_find_tx(a, 0);
+	for (uint64_t round = 0; sent; round++) {
+		double since = 0;
+
+		fx_fill(a->buf + WORD, 3 * WORD, round);
+		for (size_t at = WORD; at <= 3 * WORD; at += WORD)
+			fx_post(a, &(struct fx_request){
+					   .op = FX_WRITE,
+					   .at = at,
+					   .len = WORD,
+					   .peer_at = at,
+					   .flags = FI_DELIVERY_COMPLETE });
+		fx_send(a, 0, WORD, 0);
+		for (size_t at = WORD; at <= 3 * WORD; at += WORD)
+			fx_find_tx(a, at);
+		CHECK_PAYLOAD(b->buf + WORD, 3 * WORD, round);
+		while (!(sent = fx_poll(a->tx_cq, &entry)) && fx_linger(&since))
+			;
 	}
-	fx_fill(a->buf + WORD, 3 * WORD, 1);
-	for (size_t at = WORD; at <= 3 * WORD; at += WORD)
-		fx_post(a,
-			&(struct fx_request){ .op = FX_WRITE,
-					      .at = at,
-					      .len = WORD,
-					      .peer_at = at,
-					      .flags = FI_DELIVERY_COMPLETE });
-	fx_send(a, 0, WORD, 0);
-	for (size_t at = WORD; at <= 3 * WORD; at += WORD)
-		fx_find_tx(a, at);
-	CHECK_PAYLOAD(b->buf + WORD, 3 * WORD, 1);
-	fx_expect_quiet(a);
 	a->peer = b;
 	fx_find_tx(a, 0);
 	fx_rdm_close(&pair);

@@ -239,7 +239,27 @@ static void reconnections_leave_nothing(void)
 	fx_rdm_close(&pair);
 }
 
+static long pinned_kib(void)
+{
+	return fx_sh("awk '/^VmPin:/ { print $2 }' /proc/%d/status", getpid());
+}
+
+static void idle_endpoint_pins_little(void)
+{
+	const struct fx_config config = plain();
+	long before;
+
+	fx_need_braid();
+	fx_open(a, &config);
+	before = pinned_kib();
+	CHECK(before);
+	a->ep = fx_endpoint(a, a->info);
+	CHECK(pinned_kib() - before <= 1024);
+	fx_close(a);
+}
+
 static const struct fx_case cases[] = {
+	FX_CASE(idle_endpoint_pins_little),
 	FX_CASE(peer_is_killed_and_restarts),
 	FX_CASE(unused_addresses_fail_on_the_cq),
 	FX_CASE(qps_come_with_use),

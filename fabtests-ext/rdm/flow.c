@@ -198,12 +198,12 @@ static void idle_peer_delays_no_other_answer(void)
 	fx_tsend(a, 0, WORD, 1, 1);
 	fx_find_rx(b, 0, WORD, 1);
 	fx_find_tx(a, 0);
-	stream = new_stream(a, b, FLOOD, PIECE);
+	stream = new_stream(a, b, 8 * FLOOD, PIECE / 8);
 	do {
 		if (pump_sends(&stream))
 			since = 0;
 	} while (fx_linger(&since));
-	CHECK(stream.sent < FLOOD);
+	CHECK(stream.sent < stream.count);
 
 	CHECK_OK(fi_read(c->ep, c->buf, PIECE, NULL, 0, fx_rma_addr(a, a->buf),
 			 fi_mr_key(a->mr), NULL));

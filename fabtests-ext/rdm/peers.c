@@ -224,7 +224,7 @@ static void completed_sends_survive_close(void)
 static void completed_send_survives_close_unseen(void)
 {
 	fx_rdm_open(&pair, (struct fx_config){ 0 });
-	fx_checked_send(a, 8);
+	fx_checked_send(a, 1000);
 	a->peer = NULL;
 	fx_send(a, 0, 1000, 1);
 	fx_find_tx(a, 0);

@@ -190,14 +190,23 @@ static void expect_denied(enum fx_op op, size_t len, uint64_t addr,
 			  uint64_t key)
 {
 	const uint64_t good_addr = a->peer_buf, good_key = a->peer_key;
+	int err;
 
 	a->peer_buf = addr;
 	a->peer_key = key;
 	post_rma(op, 0, len, 0, op == FX_WRITE ? FI_DELIVERY_COMPLETE : 0);
-	CHECK_EQ(fx_find(a, a->tx_cq, a->buf).err, FI_EACCES);
+	err = fx_find(a, a->tx_cq, a->buf).err;
 	a->peer_buf = good_addr;
 	a->peer_key = good_key;
-	CHECK_EQ(fx_ep_info(a->ep).peers, 1);
+
+	/* There the device ends the connection, and siw gives no cause. */
+	if (!a->config.own_keys && fx_on_iwarp()) {
+		CHECK(err);
+		fx_expect_quiet(a);
+	} else {
+		CHECK_EQ(err, FI_EACCES);
+		CHECK_EQ(fx_ep_info(a->ep).peers, 1);
+	}
 	post_rma(FX_READ, FX_LARGE, WORD, 2 * FX_LARGE, 0);
 	fx_find_tx(a, FX_LARGE);
 	CHECK_PAYLOAD(a->buf + FX_LARGE, WORD, 2);

@@ -368,6 +368,29 @@ static void pause_steps(void)
 	}
 }
 
+/* Many times more than a receiver has buffers or grants, while it computes. */
+static void flood_steps(void)
+{
+	const uint64_t count = 3000;
+
+	seed++;
+	if (!active)
+		usleep(300000);
+	for (uint64_t i = 0; i < count; i++) {
+		size_t len = i % 3 ? WORD : 192;
+
+		if (active) {
+			fx_fill(side->buf, len, seed + i);
+			FX_POST(side, fi_tinject(side->ep, side->buf, len,
+						 side->peer_addr, seed));
+		} else {
+			fx_trecv(side, 0, len, seed);
+			fx_find_rx(side, 0, len, seed + i);
+		}
+	}
+	meet();
+}
+
 static struct fi_info *read_event(uint32_t expected)
 {
 	struct fi_eq_cm_entry entry;
@@ -537,6 +560,12 @@ static void rdm_pause(void)
 	talk_rdm((struct fx_config){ 0 }, pause_steps);
 }
 
+static void rdm_flood(void)
+{
+	CHECK_OK(setenv("FI_BRAID_UNEXPECTED_SIZE", "128K", 1));
+	talk_rdm((struct fx_config){ 0 }, flood_steps);
+}
+
 static void iwarp(void)
 {
 	talk((struct fx_config){ 0 }, iwarp_steps, join_unpolled);
@@ -547,6 +576,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(rdm_messages), FX_CASE(rdm_device_keys),
 	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
 	FX_CASE(iwarp),	       FX_CASE(msg_refusal),
+	FX_CASE(rdm_flood),
 };
 
 FX_MAIN(cases)

@@ -36,12 +36,14 @@ fabtest_command() {
 
 # add_fabtest core|rxm|rxd KIND TEST
 add_fabtest() {
-	local when=full stack=$provider reason command
+	local when=full stack=$provider reason command=
 
 	[[ $1 == core ]] || stack+=";ofi_$1"
 	! rule omit "$1" "$3" >/dev/null || return 0
 	if wanted full "$suite/siw/$stack/$3" && rule siw "$1" "$3" >/dev/null; then
-		add_case full siw "siw/$stack/$3" "$(fabtest_command "$1" "$stack" "$2" "$3") || exit 1"
+		# There, hints that name a provider get ofi_rxm first.
+		[[ $1 != core ]] || command="BRAID_PROV_NAME='$stack;^ofi_rxm' "
+		add_case full siw "siw/$stack/$3" "$command$(fabtest_command "$1" "$stack" "$2" "$3") || exit 1"
 	fi
 	! rule quick "$1" "$3" >/dev/null || when=quick
 	wanted "$when" "$suite/$stack/$3" || return 0

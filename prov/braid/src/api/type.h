@@ -33,6 +33,10 @@ struct braid_ep_type {
 				const struct braid_device *device,
 				const struct braid_port_addr *local);
 
+	/* Adjusts that for the hints, which may be NULL.  May be NULL itself.
+	 */
+	void (*heed)(struct fi_info *offer, const struct fi_info *hints);
+
 	size_t inject_size;
 	size_t queue_size; /* unless the application asks for another */
 

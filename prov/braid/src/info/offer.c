@@ -291,6 +291,8 @@ const char *braid_offer_fit(struct fi_info *offer,
 	full.rx_attr = full.rx_attr ? full.rx_attr : &rx;
 	full.ep_attr = full.ep_attr ? full.ep_attr : &ep;
 	full.domain_attr = full.domain_attr ? full.domain_attr : &domain;
+	if (type->heed)
+		type->heed(offer, hints);
 	if ((lack = fit_caps(offer, &full)) ||
 	    (lack = fit_mode(offer, &full)) ||
 	    (lack = fit_mr_mode(offer, &full, version)) ||

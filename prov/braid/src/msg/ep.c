@@ -45,6 +45,15 @@ static const char *describe(struct fi_info *offer,
 	return NULL;
 }
 
+/* Of the offers, only iWARP's has no CQ data.  A shared queue has no credits.
+ */
+static void heed(struct fi_info *offer, const struct fi_info *hints)
+{
+	if (!offer->domain_attr->cq_data_size && hints && hints->ep_attr &&
+	    hints->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT)
+		offer->domain_attr->resource_mgmt = FI_RM_DISABLED;
+}
+
 static bool drained(struct braid_conn *conn)
 {
 	return braid_msg_receives_drained(braid_msg_of_conn(conn)) &&
@@ -227,6 +236,7 @@ const struct braid_ep_type braid_msg_type = {
 	.name = "MSG",
 	.calls = braid_msg_calls,
 	.describe = describe,
+	.heed = heed,
 	.inject_size = BRAID_INJECT_SIZE,
 	.queue_size = 384,
 	.costly_order = COSTLY_ORDER,

@@ -150,6 +150,8 @@ static void on_renewed(struct braid_conn *base, const struct braid_lane *old)
 	conn->ring.stopped = false;
 	if (rdm->rings)
 		braid_ring_fill(conn);
+	else
+		braid_rx_pool_make_up(rdm);
 }
 
 /* Unmatched RTSs stay, so that their receives fail and leave no gap. */

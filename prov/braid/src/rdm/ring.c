@@ -7,7 +7,7 @@
 #define FEWEST 8 /* large buffers, however many rings share the budget */
 #define FOR_GRANTS 2 /* the peer's take buffers, except on iWARP */
 
-/* A flush only follows a stop, whose cause is heard of in other ways. */
+/* An iWARP QP flushes before rdma_cm tells why, as after an orderly close. */
 static void ring_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_rx_buffer *buffer =
@@ -17,7 +17,7 @@ static void ring_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	braid_list_unlink(&buffer->posted);
 	conn->ring.count--;
 	conn->ring.stopped |= wc->status != IBV_WC_SUCCESS;
-	if (wc->status == IBV_WC_WR_FLUSH_ERR) {
+	if (wc->status == IBV_WC_WR_FLUSH_ERR && conn->base.ep->device->iwarp) {
 		braid_rx_recycle(conn->rdm, buffer);
 		return;
 	}

@@ -111,8 +111,7 @@ static void refill(struct braid_task *task)
 
 	grow(rdm);
 	watch(rdm);
-	if (rdm->queue->unexpected <= braid_params.unexpected_size)
-		braid_worker_drain(rdm->ep.worker);
+	braid_worker_drain(rdm->ep.worker);
 }
 
 static void on_srq_limit(struct braid_observer *observer,
@@ -161,6 +160,17 @@ void braid_rx_want_grant(struct braid_rdm_conn *conn)
 	braid_conn_schedule(&conn->base, 0);
 }
 
+static size_t srq_size(const struct braid_device *device)
+{
+	return braid_min(MOST_BUFFERS, (size_t)device->attr.max_srq_wr) /
+	       BRAID_REPOST_BATCH * BRAID_REPOST_BATCH;
+}
+
+void braid_rx_pool_make_up(struct braid_rdm_ep *rdm)
+{
+	rdm->most_buffers += rdm->most_buffers < srq_size(rdm->ep.device);
+}
+
 static int open_srq(struct braid_rdm_ep *rdm)
 {
 	static const struct braid_bufpool_kind kind = { "packet buffers",
@@ -171,10 +181,8 @@ static int open_srq(struct braid_rdm_ep *rdm)
 	struct ibv_srq_init_attr init = { .srq_context = &rdm->srq_observer };
 	int ret;
 
-	rdm->most_buffers =
-		braid_min(rdm->most_buffers, (size_t)device->attr.max_srq_wr) /
-		BRAID_REPOST_BATCH * BRAID_REPOST_BATCH;
-	init.attr = (struct ibv_srq_attr){ (uint32_t)rdm->most_buffers, 1, 0 };
+	rdm->most_buffers = braid_min(rdm->most_buffers, srq_size(device));
+	init.attr = (struct ibv_srq_attr){ (uint32_t)srq_size(device), 1, 0 };
 	rdm->srq_observer.notify = on_srq_limit;
 	braid_task_init(&rdm->refill, refill);
 	do

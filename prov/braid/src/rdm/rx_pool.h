@@ -49,6 +49,8 @@ struct braid_rx_buffer {
 int braid_rx_pool_open(struct braid_rdm_ep *rdm);
 /* No packet may be kept any more. */
 void braid_rx_pool_close(struct braid_rdm_ep *rdm);
+/* A QP has stopped, and on Soft-RoCE may have kept a shared buffer for good. */
+void braid_rx_pool_make_up(struct braid_rdm_ep *rdm);
 
 void braid_rx_init(struct braid_rdm_ep *rdm, struct braid_rx_buffer *buffer,
 		   uint32_t size, uint32_t lkey,

@@ -75,9 +75,9 @@ static void iwarp_passive_side_may_send_first(void)
 	bed_close();
 }
 
-static void iwarp_msg_needs_its_receives_first(void)
+static void unmanaged_iwarp_needs_its_receives_first(void)
 {
-	bed_open("iwarp", (struct fx_config){ 0 });
+	bed_open("iwarp", (struct fx_config){ .unmanaged = true });
 	CHECK_EQ(a->info->domain_attr->resource_mgmt, FI_RM_DISABLED);
 	CHECK_EQ(a->info->domain_attr->cq_data_size, 0);
 	CHECK_REFUSED(fi_injectdata(a->ep, "", 1, 1, 0), -FI_EBADFLAGS);
@@ -88,9 +88,27 @@ static void iwarp_msg_needs_its_receives_first(void)
 	bed_close();
 }
 
+static void iwarp_manages_no_shared_context(void)
+{
+	struct fi_info *hints = fx_hints(&(struct fx_config){ .shared = true }),
+		       *info;
+
+	sim_reset("iwarp");
+	CHECK_OK(fi_getinfo(FX_API, NULL, NULL, 0, hints, &info));
+	CHECK_EQ(info->domain_attr->resource_mgmt, FI_RM_DISABLED);
+	fi_freeinfo(info);
+	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+	CHECK_EQ(fi_getinfo(FX_API, NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
 static void get_rdm_from_ofi_rxm(const char *profile)
 {
 	bed_open(profile, (struct fx_config){ .type = FI_EP_RDM });
+	CHECK(!strcmp(a->info->fabric_attr->prov_name, "braid"));
+	bed_close();
+	bed_open(profile, (struct fx_config){ .type = FI_EP_RDM,
+					      .provider = "braid;ofi_rxm" });
 	CHECK_TEXT(a->info->fabric_attr->prov_name, "ofi_rxm");
 	CHECK_TEXT(a->info->nic->device_attr->name, "sim0");
 	CHECK_TEXT(fi_tostr(a->info, FI_TYPE_INFO), "firmware: 1.0");
@@ -99,12 +117,12 @@ static void get_rdm_from_ofi_rxm(const char *profile)
 	bed_close();
 }
 
-static void iwarp_gets_rdm_from_ofi_rxm(void)
+static void iwarp_gets_ofi_rxm_by_name(void)
 {
 	get_rdm_from_ofi_rxm("iwarp");
 }
 
-static void roce_with_no_srq_gets_rdm_from_ofi_rxm(void)
+static void roce_with_no_srq_gets_ofi_rxm_by_name(void)
 {
 	get_rdm_from_ofi_rxm("no-srq");
 }
@@ -310,9 +328,10 @@ static const struct fx_case cases[] = {
 	FX_CASE(datagrams_follow_moved_gids),
 	FX_CASE(iwarp_offers_no_datagrams),
 	FX_CASE(iwarp_passive_side_may_send_first),
-	FX_CASE(iwarp_msg_needs_its_receives_first),
-	FX_CASE(iwarp_gets_rdm_from_ofi_rxm),
-	FX_CASE(roce_with_no_srq_gets_rdm_from_ofi_rxm),
+	FX_CASE(unmanaged_iwarp_needs_its_receives_first),
+	FX_CASE(iwarp_manages_no_shared_context),
+	FX_CASE(iwarp_gets_ofi_rxm_by_name),
+	FX_CASE(roce_with_no_srq_gets_ofi_rxm_by_name),
 	FX_CASE(empty_transfers_name_no_buffer),
 	FX_CASE(iwarp_empty_transfers_have_one_element),
 	FX_CASE(iwarp_read_can_be_fenced),

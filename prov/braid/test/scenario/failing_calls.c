@@ -277,6 +277,12 @@ static void rdm(void)
 		  (struct fx_config){ .type = FI_EP_RDM, .caps = FI_RMA });
 }
 
+static void rdm_on_iwarp(void)
+{
+	fail_each("iwarp",
+		  (struct fx_config){ .type = FI_EP_RDM, .caps = FI_RMA });
+}
+
 static void rdm_with_own_keys(void)
 {
 	fail_each("roce", (struct fx_config){ .type = FI_EP_RDM,
@@ -289,6 +295,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(msg),	       FX_CASE(msg_shared_on_infiniband),
 	FX_CASE(msg_on_iwarp), FX_CASE(dgram),
 	FX_CASE(rdm),	       FX_CASE(rdm_with_own_keys),
+	FX_CASE(rdm_on_iwarp),
 };
 
 FX_MAIN(cases)

@@ -387,17 +387,19 @@ static void finish(void)
 
 static void play_one(enum fi_ep_type type, uint64_t seed)
 {
-	/* The last has MSG endpoints only. */
+	/* The last has no DGRAM endpoints. */
 	static const char *const profiles[] = { "roce",	 "ib",	    "apm",
 						"ports", "small",   "mlx5",
-						"rxe",	 "bnxt_re", "iwarp" };
+						"rxe",	 "bnxt_re", "no-srq",
+						"iwarp" };
 	struct fx_config config = { .type = type,
 				    .buf_size = TRANSFERS * SLOT };
 
 	memset(&play, 0, sizeof(play));
 	play.type = type;
 	play.state = seed << 2 | type;
-	play.profile = profiles[pick(FX_COUNT(profiles) - (type != FI_EP_MSG))];
+	play.profile =
+		profiles[pick(FX_COUNT(profiles) - (type == FI_EP_DGRAM))];
 	config.lanes = type == FI_EP_DGRAM ? 0 : 1 + pick(4);
 	config.progress = pick(4) ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
 	config.no_desc = type == FI_EP_RDM && pick(2);

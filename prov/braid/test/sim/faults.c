@@ -298,3 +298,10 @@ void sim_set_free_ports(uint16_t count)
 
 	sim.faults.free_ports = count;
 }
+
+size_t sim_rnr_retries(void)
+{
+	SIM_LOCKED;
+
+	return sim.rnr_retries;
+}

@@ -180,7 +180,7 @@ struct sim_qp {
 extern struct sim_world {
 	const struct sim_profile *profile;
 	struct sim_device devices[SIM_DEVICES];
-	size_t unread_qp_events, refused_qps;
+	size_t unread_qp_events, refused_qps, rnr_retries;
 	bool errs_after_disconnect;
 	struct braid_list contexts, qps;
 	struct braid_list busy_qps; /* that may have work, the oldest first */
@@ -290,6 +290,7 @@ void sim_expose(enum sim_traffic kind, void *data, size_t len);
 /* context.c */
 
 void sim_raise_srq_limit(struct sim_srq *srq);
+void sim_check_srq_limit(struct sim_srq *srq);
 void sim_raise_qp(struct sim_qp *qp, enum ibv_event_type type);
 void sim_raise(struct sim_device *device, enum ibv_event_type type,
 	       unsigned int port);

@@ -133,6 +133,7 @@ static enum ibv_wc_status attempt(struct sim_qp *qp, const struct sim_wqe *wqe)
 		return SIM_NOT_READY;
 	if (status != SIM_NOT_READY)
 		return status;
+	sim.rnr_retries++;
 	if (sim.profile->iwarp) {
 		sim_raise_qp(peer, IBV_EVENT_QP_FATAL);
 		sim_qp_fail(peer);

@@ -243,7 +243,7 @@ void sim_finish_send(struct sim_qp *qp, enum ibv_wc_status status)
 		sim_complete(qp, &wc, wqe->serial, false);
 }
 
-static void check_limit(struct sim_srq *srq)
+void sim_check_srq_limit(struct sim_srq *srq)
 {
 	uint32_t left = 0;
 
@@ -263,7 +263,7 @@ void sim_finish_recv(struct sim_qp *qp, struct ibv_wc wc, bool solicited)
 	free(wqe);
 	sim_complete(qp, &wc, 0, solicited);
 	if (qp->ibv.srq)
-		check_limit(SIM_OF(qp->ibv.srq, sim_srq));
+		sim_check_srq_limit(SIM_OF(qp->ibv.srq, sim_srq));
 }
 
 void sim_retire(struct sim_qp *qp, uint64_t serial)

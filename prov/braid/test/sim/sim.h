@@ -99,6 +99,9 @@ size_t sim_unread_qp_events(void);
 /* How often ibv_create_qp() has refused its attributes. */
 size_t sim_refused_qps(void);
 
+/* How often a request has found no receive. */
+size_t sim_rnr_retries(void);
+
 /* Leaves rdma_cm only so many ports to choose from. */
 void sim_set_free_ports(uint16_t count);
 

@@ -372,6 +372,7 @@ void sim_transfer_part(struct sim_qp *qp, struct sim_qp *peer,
 	if (sim.profile->srq_leaks) {
 		free(SIM_ENTRY(braid_list_pop(&peer->rq->waiting), sim_wqe));
 		peer->rq->taken--;
+		sim_check_srq_limit(SIM_OF(peer->ibv.srq, sim_srq));
 	} else {
 		sim_finish_recv(
 			peer, (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR },
