@@ -8,7 +8,7 @@ on_simulation() {
 }
 
 suite_sim() {
-	local type program=prov/braid/test/scenario/schedules
+	local type peers=${BRAID_PEERS:-10000} program=prov/braid/test/scenario/schedules
 
 	for type in msg rdm dgram; do
 		wanted full "sim/schedules-$type" || continue
@@ -17,10 +17,12 @@ suite_sim() {
 		BRAID_ROUNDS=${BRAID_ROUNDS:-10000} host_case full "schedules-$type" \
 			on_simulation "$build/$program" "$type"
 	done
-	wanted full sim/scale || return 0
+	wanted full sim/scale || wanted full sim/scale-tenth || return 0
 	program=prov/braid/test/scenario/scale
 	configure_braid
 	quietly make -C "$build" -j"$(nproc)" "$program" || die "the build failed"
-	BRAID_PEERS=${BRAID_PEERS:-1000} BRAID_LIMIT=256 BRAID_RANKS=256 host_case full scale \
+	BRAID_PEERS=$((peers / 10)) BRAID_LIMIT=26 BRAID_RANKS=26 host_case full scale-tenth \
+		on_simulation "$build/$program" hub all_to_all
+	BRAID_PEERS=$peers BRAID_LIMIT=256 BRAID_RANKS=256 host_case full scale \
 		on_simulation "$build/$program" hub all_to_all
 }

@@ -209,6 +209,8 @@ static void on_up(struct braid_cm_conn *cm)
 		braid_list_add(&conn->rdm->fresh, &conn->control.fresh);
 	braid_rdm_cm_data_decode(&conn->control.remote, cm->remote.data,
 				 cm->remote.data_len);
+	if (conn->rdm->limit.count > conn->rdm->limit.most)
+		braid_limit_tick_soon(&conn->rdm->limit);
 	if (conn->rdm->rings)
 		braid_worker_insist(conn->rdm->ep.worker);
 }

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Many more RDM peers than connections.  $BRAID_PEERS and $BRAID_LIMIT size the
- * hub, and $BRAID_RANKS the all-to-all.  Each case prints its time.
+ * hub, and $BRAID_RANKS the all-to-all.  Each case prints its time,
+ * and the peak memory of the whole process.
  */
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "bed.h"
@@ -65,6 +67,16 @@ static uint64_t receive(struct fx_side *side, struct fid_ep *ep, uint64_t tag)
 	return word;
 }
 
+static void report(size_t limit, double start, size_t parts, const char *part)
+{
+	struct rusage usage;
+
+	CHECK_OK(getrusage(RUSAGE_SELF, &usage));
+	printf("%zu endpoints, %zu connections: %.0f us for each %s, %zu KiB for each endpoint\n",
+	       rank_count, limit, (fx_now() - start) * 1e6 / (double)parts,
+	       part, (size_t)usage.ru_maxrss / rank_count);
+}
+
 static void open_hub(void)
 {
 	const struct fx_config config =
@@ -108,8 +120,7 @@ static void hub(void)
 		CHECK_EQ(receive(a, a->ep, i), i);
 		CHECK(fx_ep_info(a->ep).peers <= limit);
 	}
-	printf("%zu peers, %zu connections: %.0f us for each peer\n", count,
-	       limit, (fx_now() - start) * 1e6 / (double)count);
+	report(limit, start, count, "peer");
 	fx_close(a);
 	close_ranks();
 }
@@ -161,8 +172,7 @@ static void all_to_all(void)
 				      from * count + me);
 		CHECK(fx_ep_info(ranks[me].ep).peers <= limit);
 	}
-	printf("%zu ranks, %zu connections: %.0f us for each message\n", count,
-	       limit, (fx_now() - start) * 1e6 / (double)(count * (count - 1)));
+	report(limit, start, count * (count - 1), "message");
 	free(sent);
 	close_ranks();
 }
