@@ -8,6 +8,8 @@
 #include "util/iov.h"
 
 #define FIRST_BUFFERS 32
+#define FOR_KEEPING 96 /* so that a burst of unexpected packets needs no copy  \
+			*/
 #define PLENTY 256 /* however little memory may be locked */
 #define MOST_BUFFERS 4080
 #define LEAST_GRANT 32
@@ -84,7 +86,7 @@ struct braid_unexpected *braid_rx_copy(struct braid_rdm_ep *rdm,
 	packet->size = (uint16_t)size;
 	braid_copy(packet->bytes, bytes, size);
 	if (rdm->srq &&
-	    rdm->rx_pool.limit < braid_min(PLENTY, rdm->most_buffers))
+	    rdm->rx_pool.limit < braid_min(FOR_KEEPING, rdm->most_buffers))
 		grow_to(rdm, rdm->rx_pool.limit + FIRST_BUFFERS);
 	return packet;
 }

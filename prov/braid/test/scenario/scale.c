@@ -72,9 +72,9 @@ static void report(size_t limit, double start, size_t parts, const char *part)
 	struct rusage usage;
 
 	CHECK_OK(getrusage(RUSAGE_SELF, &usage));
-	printf("%zu endpoints, %zu connections: %.0f us for each %s, %zu KiB for each endpoint\n",
+	printf("%zu endpoints, %zu connections: %.0f us and %zu KiB for each %s\n",
 	       rank_count, limit, (fx_now() - start) * 1e6 / (double)parts,
-	       part, (size_t)usage.ru_maxrss / rank_count);
+	       (size_t)usage.ru_maxrss / parts, part);
 }
 
 static void open_hub(void)
