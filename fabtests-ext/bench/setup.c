@@ -40,7 +40,7 @@ static void time_getinfo(const struct fx_config *config)
 }
 
 /* Up to the completion of a first message.  On MSG, opening is part of it. */
-static void time_connecting(const struct fx_config *config)
+static void time_connecting(const struct fx_config *config, const char *what)
 {
 	uint16_t port = 0;
 
@@ -59,7 +59,7 @@ static void time_connecting(const struct fx_config *config)
 			start = fx_now();
 		}
 		fx_checked_send(a, 8);
-		report("ms", "connect", 1e3 * (fx_now() - start));
+		report("ms", what, 1e3 * (fx_now() - start));
 		fx_close_ep(a);
 		if (port)
 			fx_expect_event(b, FI_SHUTDOWN);
@@ -155,7 +155,10 @@ int main(int argc, char **argv)
 	if (!strcmp(type_name, "rdm"))
 		config = fx_rdm(config);
 	time_getinfo(&config);
-	time_connecting(&config);
+	time_connecting(&config, "connect");
+	if (config.type == FI_EP_MSG)
+		time_connecting(&(struct fx_config){ .lanes = 1 },
+				"connect with one lane");
 	if (config.type == FI_EP_RDM)
 		time_cache(config);
 	watch_idle_threads(config);

@@ -151,6 +151,16 @@ static void new_address_appears(void)
 	fx_await_domain("203.0.113.9", NULL);
 }
 
+/* A scan first offers the kernel room for 32 GIDs. */
+static void many_addresses_all_appear(void)
+{
+	fx_need_braid();
+	fx_undo("ip address flush dev d1 to 203.0.113.0/24");
+	fx_sh("seq -f 'address add 203.0.113.%%g/24 dev d1' 40 | ip -batch -");
+	fx_await_domain("203.0.113.40", "rxe1");
+	fx_await_domain("203.0.113.1", "rxe1");
+}
+
 /* A third device, so that the first two stay as they are. */
 static void add_bare_device(const char *setup)
 {
@@ -202,6 +212,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(lists_intersect),
 	FX_CASE(order_is_stable_and_routable_first),
 	FX_CASE(new_address_appears),
+	FX_CASE(many_addresses_all_appear),
 	FX_CASE(no_address_is_explained),
 	FX_CASE(port_down_is_explained),
 	FX_CASE(memlock_limit_is_named),

@@ -150,7 +150,8 @@ static void find_bus(struct fi_bus_attr *bus, const struct braid_device *device)
 }
 
 static struct fid_nic *nic_open(const struct braid_device *device,
-				const struct braid_port_addr *local)
+				const struct braid_port_addr *local,
+				const struct fid_nic *known)
 {
 	struct braid_addr_text address = braid_addr_text(&local->addr);
 	char device_id[12], version[12], vendor[12], driver[64];
@@ -182,9 +183,14 @@ static struct fid_nic *nic_open(const struct braid_device *device,
 		 device->attr.vendor_part_id);
 	snprintf(version, sizeof(version), "%u", device->attr.hw_ver);
 	snprintf(vendor, sizeof(vendor), "0x%04x", device->attr.vendor_id);
-	read_link(device, "device/driver", driver, sizeof(driver));
-	attr.driver = driver[0] ? driver : NULL;
-	find_bus(&bus, device);
+	if (known && !strcmp(known->device_attr->name, device->id.name)) {
+		attr.driver = known->device_attr->driver;
+		bus = *known->bus_attr;
+	} else {
+		read_link(device, "device/driver", driver, sizeof(driver));
+		attr.driver = driver[0] ? driver : NULL;
+		find_bus(&bus, device);
+	}
 	return nic_copy(&nic);
 }
 
@@ -218,11 +224,12 @@ static bool replace_name(void **field, size_t *len,
 int braid_info_locate(struct fi_info *info, const struct braid_device *device,
 		      const struct braid_port_addr *local,
 		      const struct braid_name *source,
-		      const struct braid_name *dest)
+		      const struct braid_name *dest,
+		      const struct fi_info *previous)
 {
 	if (info->nic)
 		fi_close(&info->nic->fid);
-	info->nic = nic_open(device, local);
+	info->nic = nic_open(device, local, previous ? previous->nic : NULL);
 	info->addr_format = braid_addr_format(&source->addr);
 	if (info->nic &&
 	    replace_text(&info->domain_attr->name, device->id.name) &&

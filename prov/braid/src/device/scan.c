@@ -9,28 +9,22 @@
 /* For a port that gives no limit, as mana's does. */
 #define ASSUMED_MESSAGE_SIZE (1U << 30)
 
+/* A port may have room for a thousand GIDs, and the kernel clears all of it. */
+#define USUAL_GIDS 32
+
 struct gid_table {
+	struct ibv_port_attr *ports; /* port 1 comes first */
 	struct ibv_gid_entry *entries;
 	size_t count;
 	bool needs_bind; /* a port's GIDs are not IP addresses */
 };
 
-static int read_gids(const struct braid_device *device, struct gid_table *table)
+static int query_gids(const struct braid_device *device,
+		      struct gid_table *table, size_t room)
 {
-	size_t room = 1;
 	ssize_t count;
 
-	table->needs_bind = device->iwarp;
-	for (unsigned int port = 1; port <= device->attr.phys_port_cnt;
-	     port++) {
-		struct ibv_port_attr attr;
-		int ret = ibv_query_port(device->context, (uint8_t)port, &attr);
-
-		if (ret)
-			return braid_negate(ret);
-		room += (size_t)attr.gid_tbl_len;
-		table->needs_bind |= attr.link_layer != IBV_LINK_LAYER_ETHERNET;
-	}
+	free(table->entries);
 	table->entries = calloc(room, sizeof(*table->entries));
 	if (!table->entries)
 		return -FI_ENOMEM;
@@ -39,6 +33,52 @@ static int read_gids(const struct braid_device *device, struct gid_table *table)
 		return (int)count;
 	table->count = (size_t)count;
 	return 0;
+}
+
+static int read_gids(const struct braid_device *device, struct gid_table *table)
+{
+	size_t room = 1;
+	int ret;
+
+	table->needs_bind = device->iwarp;
+	table->ports =
+		calloc(device->attr.phys_port_cnt, sizeof(*table->ports));
+	if (!table->ports)
+		return -FI_ENOMEM;
+	for (unsigned int i = 0; i < device->attr.phys_port_cnt; i++) {
+		struct ibv_port_attr *attr = &table->ports[i];
+
+		ret = ibv_query_port(device->context, (uint8_t)(i + 1), attr);
+		if (ret)
+			return braid_negate(ret);
+		if (!attr->max_msg_sz)
+			attr->max_msg_sz = ASSUMED_MESSAGE_SIZE;
+		room += (size_t)attr->gid_tbl_len;
+		table->needs_bind |=
+			attr->link_layer != IBV_LINK_LAYER_ETHERNET;
+	}
+
+	/* EINVAL says that the entries do not fit. */
+	ret = query_gids(device, table, USUAL_GIDS);
+	return ret == -EINVAL ? query_gids(device, table, room) : ret;
+}
+
+static bool is_gid_of(const struct ibv_gid_entry *entry,
+		      const union braid_addr *addr)
+{
+	struct in6_addr ip = braid_addr_ip(addr);
+
+	return entry->gid_type != IBV_GID_TYPE_IB &&
+	       !memcmp(entry->gid.raw, ip.s6_addr, sizeof(ip.s6_addr));
+}
+
+static bool may_hold(const struct gid_table *table,
+		     const union braid_addr *addr)
+{
+	for (size_t i = 0; i < table->count; i++)
+		if (is_gid_of(&table->entries[i], addr))
+			return true;
+	return table->needs_bind;
 }
 
 static void take_gid(struct braid_port_addr *local,
@@ -54,15 +94,13 @@ static void take_gid(struct braid_port_addr *local,
 static bool place_roce(struct braid_port_addr *local,
 		       const struct gid_table *table)
 {
-	struct in6_addr ip = braid_addr_ip(&local->addr);
 	const struct ibv_gid_entry *best = NULL;
 
 	for (size_t i = 0; i < table->count; i++) {
 		const struct ibv_gid_entry *entry = &table->entries[i];
 
-		if (entry->gid_type != IBV_GID_TYPE_IB &&
+		if (is_gid_of(entry, &local->addr) &&
 		    entry->ndev_ifindex == local->ifindex &&
-		    !memcmp(entry->gid.raw, ip.s6_addr, sizeof(ip.s6_addr)) &&
 		    (!best || entry->gid_type > best->gid_type))
 			best = entry;
 	}
@@ -144,8 +182,16 @@ static bool describe_netdev(struct braid_port_addr *local,
 	/* "eth0:1" is a label of an address of eth0. */
 	memcpy(local->netdev, ifa->ifa_name,
 	       braid_min(strcspn(ifa->ifa_name, ":"), IF_NAMESIZE - 1));
-	local->ifindex = if_nametoindex(local->netdev);
-	return local->ifindex != 0;
+	return true;
+}
+
+/* Looking an index up takes a socket, so the scan's own are used again. */
+static unsigned int index_of(const struct braid_scan *scan, const char *netdev)
+{
+	for (size_t i = 0; i < scan->local_count; i++)
+		if (!strcmp(scan->locals[i].netdev, netdev))
+			return scan->locals[i].ifindex;
+	return if_nametoindex(netdev);
 }
 
 static int append(struct braid_scan *scan, const struct braid_port_addr *local)
@@ -172,19 +218,18 @@ static int add_device(struct braid_scan *scan,
 		struct braid_port_addr local = { .device = device->id,
 						 .pkey = 0xffff };
 
-		if (!describe_netdev(&local, ifa))
+		if (!describe_netdev(&local, ifa) ||
+		    !may_hold(&table, &local.addr) ||
+		    !(local.ifindex = index_of(scan, local.netdev)))
 			continue;
 		if (!place_roce(&local, &table) &&
 		    !(table.needs_bind &&
 		      place_by_bind(&local, device, &table)))
 			continue;
-		ret = ibv_query_port(device->context, local.port,
-				     &local.port_attr);
-		if (!local.port_attr.max_msg_sz)
-			local.port_attr.max_msg_sz = ASSUMED_MESSAGE_SIZE;
-		if (!ret)
-			ret = append(scan, &local);
+		local.port_attr = table.ports[local.port - 1];
+		ret = append(scan, &local);
 	}
+	free(table.ports);
 	free(table.entries);
 	if (ret)
 		return braid_error_set(
@@ -214,10 +259,8 @@ static int compare_port_addrs(const void *left, const void *right)
 	return order ? order : braid_addr_compare(&a->addr, &b->addr);
 }
 
-static int start(struct braid_scan *scan, struct ifaddrs **addrs,
-		 struct braid_error *error)
+static int list_addrs(struct ifaddrs **addrs, struct braid_error *error)
 {
-	*scan = (struct braid_scan){ 0 };
 	if (getifaddrs(addrs))
 		return braid_error_set(error, errno,
 				       "cannot list the network interfaces: %s",
@@ -240,59 +283,76 @@ int braid_scan_one(struct braid_scan *scan, const struct braid_device *device,
 		   struct braid_error *error)
 {
 	struct ifaddrs *addrs;
-	int ret = start(scan, &addrs, error);
+	int ret = list_addrs(&addrs, error);
 
+	*scan = (struct braid_scan){ 0 };
 	return ret ? ret
 		   : finish(scan, addrs,
 			    add_device(scan, device, addrs, error));
 }
 
 /* A device that fails is kept, with its reason, and hides no other. */
-static int add_devices(struct braid_scan *scan, struct ibv_device **list,
-		       size_t count, const struct ifaddrs *addrs)
+static int open_devices(struct braid_scan *scan, struct ibv_device **list,
+			size_t count)
 {
 	scan->devices = calloc(count, sizeof(*scan->devices));
 	if (!scan->devices)
 		return -FI_ENOMEM;
 	scan->device_count = count;
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < count; i++)
+		braid_device_open(&scan->devices[i].device, list[i],
+				  &scan->devices[i].error);
+	return 0;
+}
+
+int braid_scan_devices(struct braid_scan *scan, struct braid_error *error)
+{
+	int count = 0, ret = 0;
+	struct ibv_device **list = ibv_get_device_list(&count);
+
+	*scan = (struct braid_scan){ 0 };
+	if (!list)
+		return braid_error_set(
+			error, FI_ENODEV,
+			"there is no RDMA device: %s; is the ib_uverbs module loaded?",
+			fi_strerror(errno));
+	if (!count)
+		ret = braid_error_set(error, FI_ENODEV,
+				      "there is no RDMA device");
+	else if (open_devices(scan, list, (size_t)count))
+		ret = braid_error_set(error, FI_ENOMEM,
+				      "no memory for the device list");
+	ibv_free_device_list(list);
+	return ret;
+}
+
+int braid_scan_addresses(struct braid_scan *scan, struct braid_error *error)
+{
+	struct ifaddrs *addrs;
+	int ret = list_addrs(&addrs, error);
+
+	if (ret) {
+		braid_scan_free(scan);
+		return ret;
+	}
+	for (size_t i = 0; i < scan->device_count; i++) {
 		struct braid_scan_device *found = &scan->devices[i];
 		size_t before = scan->local_count;
 
-		if (braid_device_open(&found->device, list[i], &found->error) ||
+		if (found->device.context &&
 		    add_device(scan, &found->device, addrs, &found->error)) {
 			scan->local_count = before;
 			braid_device_close(&found->device);
 		}
 	}
-	return 0;
+	return finish(scan, addrs, 0);
 }
 
 int braid_scan_all(struct braid_scan *scan, struct braid_error *error)
 {
-	struct ibv_device **list;
-	struct ifaddrs *addrs;
-	int count = 0;
-	int ret = start(scan, &addrs, error);
+	int ret = braid_scan_devices(scan, error);
 
-	if (ret)
-		return ret;
-	list = ibv_get_device_list(&count);
-	if (!list)
-		return finish(
-			scan, addrs,
-			braid_error_set(
-				error, FI_ENODEV,
-				"there is no RDMA device: %s; is the ib_uverbs module loaded?",
-				fi_strerror(errno)));
-	if (!count)
-		ret = braid_error_set(error, FI_ENODEV,
-				      "there is no RDMA device");
-	else if (add_devices(scan, list, (size_t)count, addrs))
-		ret = braid_error_set(error, FI_ENOMEM,
-				      "no memory for the device list");
-	ibv_free_device_list(list);
-	return finish(scan, addrs, ret);
+	return ret ? ret : braid_scan_addresses(scan, error);
 }
 
 void braid_scan_free(struct braid_scan *scan)

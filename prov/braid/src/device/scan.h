@@ -32,7 +32,7 @@ struct braid_scan {
 	struct braid_port_addr *locals;
 	size_t local_count;
 
-	/* Only braid_scan_all() fills these. */
+	/* braid_scan_one() leaves these empty. */
 	struct braid_scan_device {
 		struct braid_device device; /* no context if it did not open */
 		struct braid_error error; /* why not */
@@ -40,10 +40,15 @@ struct braid_scan {
 	size_t device_count;
 };
 
-/* Both leave an empty scan when they fail. */
+/* These leave an empty scan when they fail. */
 int braid_scan_all(struct braid_scan *scan, struct braid_error *error);
 int braid_scan_one(struct braid_scan *scan, const struct braid_device *device,
 		   struct braid_error *error);
+
+/* The two halves of braid_scan_all(), for a caller that may stop between. */
+int braid_scan_devices(struct braid_scan *scan, struct braid_error *error);
+int braid_scan_addresses(struct braid_scan *scan, struct braid_error *error);
+
 void braid_scan_free(struct braid_scan *scan);
 
 /* The first port address with this IP, and with its scope if it has one. */

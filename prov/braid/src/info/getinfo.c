@@ -13,6 +13,9 @@
 /* libfabric's private flag on the calls that ofi_rxm and ofi_rxd make. */
 #define FROM_LAYERED_PROVIDER (1ULL << 59)
 
+#define LAYERS_ADVICE                                                          \
+	"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1"
+
 struct listing {
 	uint32_t version;
 	bool layered;
@@ -21,7 +24,7 @@ struct listing {
 	struct braid_scan scan;
 	/* The port address that the route chooses for each destination. */
 	const struct braid_port_addr *routed[BRAID_RESOLVED_MAX];
-	struct fi_info *list, **tail;
+	struct fi_info *list, *last;
 };
 
 static bool leave_out(const struct braid_port_addr *local, const char *reason,
@@ -66,6 +69,39 @@ static bool layers_are_wanted(void)
 		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
 }
 
+/*
+ * Where RDM needs rings, programs have named braid;ofi_rxm in their hints, and
+ * ofi_rxm passes on only the first half of that.
+ */
+static bool is_withheld(const struct listing *listing,
+			const struct braid_device *device)
+{
+	const struct fi_info *hints = listing->hints;
+	bool named = hints && hints->fabric_attr &&
+		     hints->fabric_attr->prov_name &&
+		     strstr(hints->fabric_attr->prov_name, "braid");
+
+	return listing->layered && !layers_are_wanted() &&
+	       !(named && braid_rdm_needs_rings(device));
+}
+
+/* Each layer asks too, in every fi_getinfo(), and seldom gets anything. */
+static int scan_host(struct listing *listing, struct braid_error *error)
+{
+	struct braid_scan *scan = &listing->scan;
+	int ret = braid_scan_devices(scan, error);
+
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < scan->device_count; i++)
+		if (!scan->devices[i].device.context ||
+		    !is_withheld(listing, &scan->devices[i].device))
+			return braid_scan_addresses(scan, error);
+	braid_scan_free(scan);
+	return braid_error_set(error, FI_ENODATA,
+			       "every device is left out: " LAYERS_ADVICE);
+}
+
 static const struct braid_device *device_of(const struct listing *listing,
 					    const struct braid_port_addr *local)
 {
@@ -84,20 +120,9 @@ static bool is_eligible(const struct listing *listing,
 		hints && hints->domain_attr ? hints->domain_attr->name : NULL;
 	const char *fabric =
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
-	bool named = hints && hints->fabric_attr &&
-		     hints->fabric_attr->prov_name &&
-		     strstr(hints->fabric_attr->prov_name, "braid");
 
-	/*
-	 * Where RDM needs rings, programs have named braid;ofi_rxm in their
-	 * hints, and ofi_rxm passes on only the first half of that.
-	 */
-	if (listing->layered && !layers_are_wanted() &&
-	    !(named && braid_rdm_needs_rings(device_of(listing, local))))
-		return leave_out(
-			local,
-			"for ofi_rxm and ofi_rxd, name them in FI_PROVIDER or set FI_BRAID_LAYERED=1",
-			"");
+	if (is_withheld(listing, device_of(listing, local)))
+		return leave_out(local, LAYERS_ADVICE, "");
 	if (!braid_port_addr_active(local))
 		return leave_out(local, "its port is down: ",
 				 ibv_port_state_str(local->port_attr.state));
@@ -194,15 +219,16 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 			"%s is left out for %s endpoints: braid does not offer %s",
 			device->id.name, type->name, reason);
 	else
-		ret = braid_info_locate(info, device, local, source, dest);
+		ret = braid_info_locate(info, device, local, source, dest,
+					listing->last);
 	if (reason || ret) {
 		fi_freeinfo(info);
 		return ret;
 	}
 	if (listing->hints && type->open_passive)
 		info->handle = listing->hints->handle;
-	*listing->tail = info;
-	listing->tail = &info->next;
+	*(listing->last ? &listing->last->next : &listing->list) = info;
+	listing->last = info;
 	return 0;
 }
 
@@ -256,11 +282,10 @@ int braid_getinfo(uint32_t version, const char *node, const char *service,
 	if (braid_params_check() ||
 	    braid_query_read(&listing.query, node, service, flags, hints))
 		return -FI_ENODATA;
-	if (braid_scan_all(&listing.scan, &error)) {
+	if (scan_host(&listing, &error)) {
 		braid_info("%s", error.data);
 		return -FI_ENODATA;
 	}
-	listing.tail = &listing.list;
 	narrow(&listing);
 	for (size_t i = 0; i < listing.scan.local_count && !ret; i++)
 		ret = add_port_addr(&listing, &listing.scan.locals[i]);

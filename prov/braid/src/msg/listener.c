@@ -122,7 +122,8 @@ static struct fi_info *describe_request(struct request *request,
 	if (!info ||
 	    braid_info_locate(info, &device, &call->own,
 			      &(struct braid_name){ .addr = call->local },
-			      &(struct braid_name){ .addr = call->peer })) {
+			      &(struct braid_name){ .addr = call->peer },
+			      NULL)) {
 		fi_freeinfo(info);
 		braid_error_format(error, FI_ENOMEM,
 				   "no memory for a request's info");

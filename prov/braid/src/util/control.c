@@ -18,6 +18,7 @@ static struct {
 
 	pthread_mutex_t lock;
 	struct braid_list timers; /* soonest first */
+	uint64_t wakes_by; /* the thread looks at the timers by then, unasked */
 	bool stopping;
 } control = {
 	.refs_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -71,10 +72,14 @@ static void *run(void *unused)
 		struct epoll_event event;
 		int timeout = run_timers();
 
+		control.wakes_by =
+			timeout < 0 ? BRAID_NEVER
+				    : timer_of(control.timers.next)->deadline;
 		braid_control_unlock();
 		if (poll(fds, count_of(fds), timeout) > 0 && fds[1].revents)
 			braid_signal_clear(control.signal_fd);
 		braid_control_lock();
+		control.wakes_by = 0;
 		if (epoll_wait(control.epoll_fd, &event, 1, 0) == 1) {
 			struct braid_watch *watch = event.data.ptr;
 
@@ -175,8 +180,10 @@ void braid_timer_start(struct braid_timer *timer, size_t delay_ms)
 	       timer_of(pos->prev)->deadline > timer->deadline)
 		pos = pos->prev;
 	braid_list_add(pos, &timer->entry);
-	if (control.timers.next == &timer->entry)
+	if (timer->deadline < control.wakes_by) {
+		control.wakes_by = 0;
 		braid_signal_set(control.signal_fd);
+	}
 }
 
 void braid_timer_stop(struct braid_timer *timer)

@@ -56,6 +56,26 @@ static void timers_expire_soonest_first(void **state)
 	expect_calls("102");
 }
 
+static void start_while_it_sleeps(size_t timer, size_t delay_ms)
+{
+	usleep(20000);
+	braid_control_lock();
+	braid_timer_start(&timers[timer], delay_ms);
+	braid_control_unlock();
+}
+
+static void sooner_timer_wakes_the_thread(void **state)
+{
+	start_while_it_sleeps(0, 1);
+	expect_calls("0");
+	start_while_it_sleeps(2, 600000);
+	start_while_it_sleeps(1, 1);
+	expect_calls("01");
+	braid_control_lock();
+	braid_timer_stop(&timers[2]);
+	braid_control_unlock();
+}
+
 static void ready(struct braid_watch *watch)
 {
 	calls[strlen(calls)] = 'w';
@@ -106,6 +126,8 @@ int main(void)
 {
 	static const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(timers_expire_soonest_first,
+						start_control, stop_control),
+		cmocka_unit_test_setup_teardown(sooner_timer_wakes_the_thread,
 						start_control, stop_control),
 		cmocka_unit_test_setup_teardown(stopped_watch_stays_quiet,
 						start_control, stop_control),
