@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* A device that is deleted while endpoints of each type are using it. */
+/* A device that is deleted while it is in use, or after it has been. */
+#include <unistd.h>
+
 #include "../common/rdm.h"
 
 #define DOOMED_ADDR "203.0.113.1"
@@ -17,6 +19,31 @@ static void add_device(void)
 	      "rdma link add " DOOMED " type %s netdev doomed0",
 	      fx_on_iwarp() ? "siw" : "rxe");
 	fx_await_domain(DOOMED_ADDR, DOOMED);
+}
+
+/* Soft-RoCE and siw unlist the device at once, and then wait for its users. */
+static void start_deleting(void)
+{
+	fx_undo("timeout 20 sh -c 'while [ -e /sys/class/infiniband/" DOOMED
+		" ]; do sleep 0.1; done'");
+	fx_sh("rdma link delete " DOOMED " >&2 &");
+}
+
+static void await_unlisted(void)
+{
+	double since = 0;
+
+	while (fx_sh("rdma dev show | grep -w " DOOMED " | wc -l"))
+		fx_idle(&since, "the deletion to begin");
+}
+
+/* This makes no call of libfabric's. */
+static void await_deleted(void)
+{
+	double since = 0;
+
+	while (!access("/sys/class/infiniband/" DOOMED, F_OK))
+		fx_idle(&since, "the deletion to finish");
 }
 
 /* Whether the operation is outstanding: a dead endpoint may refuse it. */
@@ -66,17 +93,13 @@ static void delete_under_load(struct fx_config config, size_t len)
 	fx_pair_open(&pair, &config);
 	CHECK(window_succeeds(len, seed++));
 
-	/*
-	 * Soft-RoCE waits for the device's users, and librdmacm remains one
-	 * until this process ends.
-	 */
-	fx_undo("timeout 20 sh -c 'while [ -e /sys/class/infiniband/" DOOMED
-		" ]; do sleep 0.1; done'");
-	fx_sh("rdma link delete " DOOMED " >&2 &");
+	start_deleting();
 	while (window_succeeds(len, seed++))
 		fx_idle(&since, "an operation to fail");
 	CHECK(!window_succeeds(len, seed));
+	await_unlisted();
 	fx_rdm_close(&pair);
+	await_deleted();
 
 	config.addr = NULL;
 	fx_pair_open(&pair, &config);
@@ -100,10 +123,78 @@ static void rdm(void)
 			  FX_LARGE);
 }
 
+static void use_device(void)
+{
+	fx_need_braid();
+	add_device();
+	fx_pair_open(&pair, &(struct fx_config){ .addr = DOOMED_ADDR });
+	fx_checked_exchange(a, 8);
+}
+
+/* No id is left to hear of the removal, and a fabric stays open. */
+static void closing_an_idle_domain_lets_go(void)
+{
+	struct fid_fabric *fabric;
+
+	use_device();
+	CHECK_OK(fi_fabric(a->info->fabric_attr, &fabric, NULL));
+	fx_close_ep(a);
+	fx_close_ep(b);
+	CHECK_OK(fi_close(&b->pep->fid));
+	b->pep = NULL;
+	start_deleting();
+	await_unlisted();
+	fx_pair_close(&pair);
+	await_deleted();
+	CHECK_OK(fi_close(&fabric->fid));
+}
+
+static void closing_the_fabric_lets_go(void)
+{
+	struct fid_fabric *fabric;
+
+	use_device();
+	CHECK_OK(fi_fabric(a->info->fabric_attr, &fabric, NULL));
+	fx_pair_close(&pair);
+	start_deleting();
+	await_unlisted();
+	CHECK_OK(fi_close(&fabric->fid));
+	await_deleted();
+}
+
+static void a_later_getinfo_lets_go(void)
+{
+	use_device();
+	fx_pair_close(&pair);
+	start_deleting();
+	await_unlisted();
+	fi_freeinfo(fx_getinfo(&(struct fx_config){ 0 }, NULL, NULL, 0));
+	await_deleted();
+}
+
+/* The endpoints are on another device, which must not bring this one in. */
+static void a_device_without_endpoints_is_not_held(void)
+{
+	fx_need_braid();
+	if (fx_on_iwarp())
+		fx_skip("on iWARP, fi_getinfo needs librdmacm");
+	add_device();
+	fx_open(a, &(struct fx_config){ .addr = DOOMED_ADDR });
+	fx_close(a);
+	fx_pair_open(&pair, &(struct fx_config){ 0 });
+	fx_pair_close(&pair);
+	start_deleting();
+	await_deleted();
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(msg),
 	FX_CASE(dgram),
 	FX_CASE(rdm),
+	FX_CASE(closing_an_idle_domain_lets_go),
+	FX_CASE(closing_the_fabric_lets_go),
+	FX_CASE(a_later_getinfo_lets_go),
+	FX_CASE(a_device_without_endpoints_is_not_held),
 };
 
 FX_MAIN(cases)

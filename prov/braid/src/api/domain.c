@@ -9,6 +9,7 @@
 #include "api/mr.h"
 #include "api/poll.h"
 #include "device/async.h"
+#include "device/held.h"
 #include "mem/cache.h"
 
 static void domain_free(struct braid_domain *domain)
@@ -43,6 +44,7 @@ static int domain_close(struct fid *fid)
 		domain->eq->users--;
 	domain->fabric->users--;
 	domain_free(domain);
+	braid_held_check();
 	return 0;
 }
 

@@ -7,6 +7,7 @@
 #include "api/eq.h"
 #include "api/type.h"
 #include "api/wait_set.h"
+#include "device/held.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -17,6 +18,7 @@ static int fabric_close(struct fid *fid)
 	if (ret)
 		return ret;
 	braid_control_put();
+	braid_held_check();
 	free(fabric);
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include "device/cm_id.h"
 
 #include "device/check.h"
+#include "device/held.h"
 #include "util/control.h"
 #include "util/params.h"
 
@@ -19,6 +20,13 @@ static void channel_put(void)
 	braid_watch_stop(&channel.watch);
 	rdma_destroy_event_channel(channel.events);
 	channel.events = NULL;
+}
+
+static void destroy(struct rdma_cm_id *id)
+{
+	braid_held_note(id);
+	rdma_destroy_id(id);
+	channel_put();
 }
 
 static void dispatch(struct braid_watch *watch)
@@ -102,8 +110,7 @@ void braid_cm_id_adopt(struct braid_cm_id *cm, struct rdma_cm_id *id,
 void braid_cm_id_turn_away(struct rdma_cm_id *id, const void *data, size_t len)
 {
 	rdma_reject(id, data, (uint8_t)len);
-	rdma_destroy_id(id);
-	channel_put();
+	destroy(id);
 }
 
 void braid_cm_id_move(struct braid_cm_id *to, struct braid_cm_id *from,
@@ -117,9 +124,8 @@ void braid_cm_id_close(struct braid_cm_id *cm)
 {
 	if (!cm->id)
 		return;
-	rdma_destroy_id(cm->id);
+	destroy(cm->id);
 	cm->id = NULL;
-	channel_put();
 }
 
 /* librdmacm has one code for an address on no device and for a failed open. */

@@ -4,7 +4,7 @@
 
 #include <ifaddrs.h>
 
-#include <rdma/rdma_cma.h>
+#include "device/held.h"
 
 /* For a port that gives no limit, as mana's does. */
 #define ASSUMED_MESSAGE_SIZE (1U << 30)
@@ -155,6 +155,7 @@ static bool place_by_bind(struct braid_port_addr *local,
 		return false;
 	placed = !rdma_bind_addr(id, &local->addr.sa) && id->verbs &&
 		 take_binding(local, device, table, id);
+	braid_held_note(id);
 	rdma_destroy_id(id);
 	return placed;
 }
@@ -316,6 +317,7 @@ int braid_scan_devices(struct braid_scan *scan, struct braid_error *error)
 			error, FI_ENODEV,
 			"there is no RDMA device: %s; is the ib_uverbs module loaded?",
 			fi_strerror(errno));
+	braid_held_compare(list);
 	if (!count)
 		ret = braid_error_set(error, FI_ENODEV,
 				      "there is no RDMA device");

@@ -79,6 +79,30 @@ static bool covers(const struct sockaddr *bound, const struct sockaddr *addr)
 	return !memcmp(ours.raw, theirs.raw, sizeof(ours.raw));
 }
 
+struct ibv_context **rdma_get_devices(int *num_devices)
+{
+	struct ibv_context **list;
+	int count = 0;
+	SIM_LOCKED;
+
+	if (sim_fails(__func__))
+		return NULL;
+	list = sim_new(SIM_LIST, (SIM_DEVICES + 1) * sizeof(void *));
+	for (int i = 0; i < SIM_DEVICES; i++)
+		if (!sim.devices[i].removed)
+			list[count++] = &sim.devices[i].cm_context;
+	if (num_devices)
+		*num_devices = count;
+	return list;
+}
+
+void rdma_free_devices(struct ibv_context **list)
+{
+	SIM_LOCKED;
+
+	sim_delete(SIM_LIST, list);
+}
+
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
 	struct channel *channel;
