@@ -51,6 +51,22 @@ fi_addr_t braid_av_find(const struct braid_av *av,
 	return FI_ADDR_NOTAVAIL;
 }
 
+void braid_av_attach(struct braid_av *av, struct braid_peers *peers)
+{
+	av->users++;
+	pthread_mutex_lock(&av->tables_lock);
+	braid_list_add(&av->tables, &peers->entry);
+	pthread_mutex_unlock(&av->tables_lock);
+}
+
+void braid_av_detach(struct braid_av *av, struct braid_peers *peers)
+{
+	pthread_mutex_lock(&av->tables_lock);
+	braid_list_del(&peers->entry);
+	pthread_mutex_unlock(&av->tables_lock);
+	av->users--;
+}
+
 int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr)
 {
 	size_t size = addr + addr / 4 + 16;
@@ -143,9 +159,9 @@ static void batch_add(struct batch *batch, size_t i,
 	fi_addr_t addr = FI_ADDR_NOTAVAIL;
 
 	if (status >= 0) {
-		braid_worker_lock(&batch->av->domain->worker);
+		braid_workers_lock(&batch->av->domain->workers);
 		status = add(batch->av, name, &addr);
-		braid_worker_unlock(&batch->av->domain->worker);
+		braid_workers_unlock(&batch->av->domain->workers);
 	}
 	if (batch->addrs)
 		batch->addrs[i] = addr;
@@ -251,11 +267,11 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count,
 	if (flags || (count && !addrs))
 		return braid_refuse(FI_EINVAL,
 				    "a removal takes addresses and no flags");
-	braid_worker_lock(&av->domain->worker);
+	braid_workers_lock(&av->domain->workers);
 	for (size_t i = 0; i < count; i++)
 		if (remove_one(av, addrs[i]))
 			ret = -FI_EINVAL;
-	braid_worker_unlock(&av->domain->worker);
+	braid_workers_unlock(&av->domain->workers);
 	return ret;
 }
 
@@ -265,10 +281,10 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *to, size_t *len)
 	const struct braid_name *name;
 	int ret;
 
-	braid_worker_lock(&av->domain->worker);
+	pthread_mutex_lock(&av->domain->workers.lock);
 	name = braid_av_name(av, addr);
 	ret = name ? braid_name_export(name, to, len) : -FI_EINVAL;
-	braid_worker_unlock(&av->domain->worker);
+	pthread_mutex_unlock(&av->domain->workers.lock);
 	return ret == -FI_ETOOSMALL ? 0 : ret;
 }
 
@@ -340,7 +356,7 @@ int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid.ops = &av_ops;
 	av->domain = braid_domain_of(domain);
 	av->domain->users++;
-
+	av->tables_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&av->tables);
 	*fid = &av->fid;
 	return 0;

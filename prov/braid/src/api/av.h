@@ -14,6 +14,7 @@ struct braid_av {
 	struct fid_av fid;
 	struct braid_domain *domain;
 	atomic_uint users;
+	pthread_mutex_t tables_lock; /* for those who hold only one worker */
 	struct braid_list tables; /* of braid_peers */
 
 	struct braid_av_entry **blocks;
@@ -43,6 +44,10 @@ const struct braid_name *braid_av_name(const struct braid_av *av,
 /* FI_ADDR_NOTAVAIL if the name is not there. */
 fi_addr_t braid_av_find(const struct braid_av *av,
 			const struct braid_name *name);
+
+/* With a worker's lock. */
+void braid_av_attach(struct braid_av *av, struct braid_peers *peers);
+void braid_av_detach(struct braid_av *av, struct braid_peers *peers);
 
 /* Makes room for the slot of a valid address. */
 int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr);

@@ -7,25 +7,43 @@ static struct braid_cntr *cntr_of(struct fid_cntr *fid)
 	return container_of(fid, struct braid_cntr, fid);
 }
 
+void braid_cntr_forward(struct braid_cntr *cntr, uint64_t count, bool failed)
+{
+	*(failed ? &cntr->forwarded_errors : &cntr->forwarded) += count;
+	braid_task_post(cntr->wait.worker, &cntr->wait.collect);
+}
+
+static void collect(struct braid_task *task)
+{
+	struct braid_cntr *cntr =
+		container_of(task, struct braid_cntr, wait.collect);
+
+	cntr->value += atomic_exchange(&cntr->forwarded, 0);
+	cntr->errors += atomic_exchange(&cntr->forwarded_errors, 0);
+	braid_wait_wake(&cntr->wait);
+}
+
 static uint64_t read_word(struct braid_cntr *cntr, const uint64_t *word,
 			  uint64_t *seen)
 {
-	uint64_t value;
+	struct braid_worker *worker = braid_wait_enter(&cntr->wait);
+	uint64_t before = *seen, value;
 
-	braid_worker_enter(cntr->worker);
-	braid_worker_progress(cntr->worker);
+	braid_worker_progress(worker);
 	value = *seen = *word;
-	braid_worker_leave(cntr->worker);
+	braid_worker_leave(worker);
+	braid_worker_polled(worker, value == before);
 	return value;
 }
 
 static int change_word(struct braid_cntr *cntr, uint64_t *word, uint64_t value,
 		       bool add)
 {
-	braid_worker_enter(cntr->worker);
+	struct braid_worker *worker = braid_wait_enter(&cntr->wait);
+
+	collect(&cntr->wait.collect);
 	*word = add ? *word + value : value;
-	braid_wait_wake(&cntr->wait);
-	braid_worker_leave(cntr->worker);
+	braid_worker_leave(worker);
 	return 0;
 }
 
@@ -61,9 +79,9 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 	struct braid_cntr *cntr = cntr_of(fid);
 
 	/* A later wait must not take this for a new error. */
-	braid_worker_enter(cntr->worker);
+	braid_wait_enter(&cntr->wait);
 	cntr->errors_seen = value;
-	braid_worker_leave(cntr->worker);
+	braid_worker_leave(cntr->wait.worker);
 	return change_word(cntr, &cntr->errors, value, false);
 }
 
@@ -79,22 +97,25 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct braid_cntr *cntr = cntr_of(fid);
 	uint64_t deadline = braid_deadline(timeout);
+	struct braid_worker *worker;
 	uint64_t errors;
 	int ret;
 
-	braid_worker_enter(cntr->worker);
+	braid_wait_enter(&cntr->wait);
 	errors = cntr->errors_seen;
-	braid_worker_progress(cntr->worker);
+	braid_worker_progress(cntr->wait.worker);
 	while ((ret = verdict(cntr, threshold, errors)) == -FI_ETIMEDOUT) {
-		braid_wait_arm(&cntr->wait, cntr->worker);
+		braid_wait_arm(&cntr->wait);
 		if (verdict(cntr, threshold, errors) == -FI_ETIMEDOUT &&
-		    !braid_wait_sleep(&cntr->wait, cntr->worker, deadline) &&
+		    !braid_wait_sleep(&cntr->wait, deadline) &&
 		    !braid_time_left(deadline))
 			break;
 	}
 	if (ret == -FI_EAVAIL)
 		cntr->errors_seen = cntr->errors;
-	braid_worker_leave(cntr->worker);
+	worker = cntr->wait.worker;
+	braid_worker_leave(worker);
+	braid_worker_polled(worker, ret != 0);
 	return ret;
 }
 
@@ -114,10 +135,10 @@ static bool has_news(struct braid_wait_member *member)
 		container_of(member, struct braid_cntr, wait.member);
 	bool news;
 
-	braid_worker_lock(cntr->worker);
-	braid_wait_arm(&cntr->wait, cntr->worker);
+	braid_wait_lock(&cntr->wait);
+	braid_wait_arm(&cntr->wait);
 	news = braid_cntr_take_news(cntr);
-	braid_worker_unlock(cntr->worker);
+	braid_worker_unlock(cntr->wait.worker);
 	return news;
 }
 
@@ -173,14 +194,14 @@ int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		return braid_refuse(
 			FI_EINVAL,
 			"a counter counts completions and takes no flags");
-	cntr = calloc(1, sizeof(*cntr));
+	cntr = braid_alloc_apart(sizeof(*cntr));
 	if (!cntr)
 		return braid_refuse(FI_ENOMEM, "no memory for a counter");
 	cntr->domain = braid_domain_of(domain);
-	cntr->worker = &cntr->domain->worker;
-	ret = braid_wait_open(&cntr->wait, cntr->worker,
+	ret = braid_wait_open(&cntr->wait,
+			      braid_workers_first(&cntr->domain->workers),
 			      attr ? attr->wait_obj : FI_WAIT_NONE,
-			      attr ? attr->wait_set : NULL, has_news);
+			      attr ? attr->wait_set : NULL, has_news, collect);
 	if (ret) {
 		free(cntr);
 		return ret;

@@ -7,10 +7,10 @@
 
 struct braid_cntr {
 	struct fid_cntr fid;
-	struct braid_worker *worker;
 	struct braid_domain *domain;
 	uint64_t value, errors;
 	uint64_t value_seen, errors_seen; /* by the last read */
+	_Atomic uint64_t forwarded, forwarded_errors; /* by other workers */
 	atomic_uint users;
 	struct braid_wait wait;
 };
@@ -24,24 +24,21 @@ int braid_cntr_trywait(struct braid_cntr *cntr);
 /* Whether it has changed since it was read, or since the last such call. */
 bool braid_cntr_take_news(struct braid_cntr *cntr);
 
-/* `cntr` may be NULL. */
-static inline void braid_cntr_count(struct braid_cntr *cntr, bool failed)
-{
-	if (!cntr)
-		return;
-	if (failed)
-		cntr->errors++;
-	else
-		cntr->value++;
-	braid_wait_wake(&cntr->wait);
-}
+BRAID_COLD void braid_cntr_forward(struct braid_cntr *cntr, uint64_t count,
+				   bool failed);
 
-static inline void braid_cntr_count_many(struct braid_cntr *cntr,
-					 uint64_t count)
+/* `worker` is the caller's, and `cntr` may be NULL. */
+static inline void braid_cntr_count(const struct braid_worker *worker,
+				    struct braid_cntr *cntr, uint64_t count,
+				    bool failed)
 {
 	if (!cntr || !count)
 		return;
-	cntr->value += count;
+	if (braid_unlikely(cntr->wait.worker != worker)) {
+		braid_cntr_forward(cntr, count, failed);
+		return;
+	}
+	*(failed ? &cntr->errors : &cntr->value) += count;
 	braid_wait_wake(&cntr->wait);
 }
 

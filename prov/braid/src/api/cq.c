@@ -11,6 +11,14 @@ struct braid_cq_failure {
 	size_t overflow;
 };
 
+struct forwarded {
+	struct braid_list link;
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+	bool failed;
+	struct braid_cq_failure failure;
+};
+
 /* Stands for the entries that were dropped for lack of memory. */
 static struct braid_cq_failure overrun;
 
@@ -39,6 +47,14 @@ static bool make_room(struct braid_cq *cq)
 	return true;
 }
 
+static void note_overrun(struct braid_cq *cq)
+{
+	if (cq->tail <= cq->limit)
+		*cq->tail++ =
+			(struct braid_cq_entry){ .source = FI_ADDR_NOTAVAIL,
+						 .failure = &overrun };
+}
+
 void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    fi_addr_t source, const struct braid_error *error,
 		    size_t overflow)
@@ -55,11 +71,54 @@ void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 				(struct braid_cq_failure){ *error, overflow };
 		*cq->tail++ =
 			(struct braid_cq_entry){ *entry, source, failure };
-	} else if (cq->tail <= cq->limit) {
-		*cq->tail++ =
-			(struct braid_cq_entry){ .source = FI_ADDR_NOTAVAIL,
-						 .failure = &overrun };
+	} else {
+		note_overrun(cq);
 	}
+}
+
+void braid_cq_forward(struct braid_cq *cq,
+		      const struct fi_cq_tagged_entry *entry, fi_addr_t source,
+		      const struct braid_error *error, size_t overflow)
+{
+	struct forwarded *item = malloc(sizeof(*item));
+
+	if (item) {
+		item->entry = *entry;
+		item->source = source;
+		item->failed = error != NULL;
+		item->failure.overflow = overflow;
+		if (error)
+			item->failure.error = *error;
+	}
+	pthread_mutex_lock(&cq->inbox_lock);
+	if (item)
+		braid_list_add(&cq->inbox, &item->link);
+	cq->inbox_overrun |= !item;
+	pthread_mutex_unlock(&cq->inbox_lock);
+	braid_task_post(cq->wait.worker, &cq->wait.collect);
+}
+
+static void collect(struct braid_task *task)
+{
+	struct braid_cq *cq = container_of(task, struct braid_cq, wait.collect);
+
+	pthread_mutex_lock(&cq->inbox_lock);
+	braid_list_for_each_safe(pos, &cq->inbox) {
+		struct forwarded *item =
+			container_of(pos, struct forwarded, link);
+
+		braid_cq_queue(cq, &item->entry, item->source,
+			       item->failed ? &item->failure.error : NULL,
+			       item->failure.overflow);
+		free(item);
+	}
+	braid_list_init(&cq->inbox);
+	if (cq->inbox_overrun) {
+		note_overrun(cq);
+		braid_wait_wake(&cq->wait);
+	}
+	cq->inbox_overrun = false;
+	pthread_mutex_unlock(&cq->inbox_lock);
 }
 
 static void advance(struct braid_cq *cq, struct braid_cq_entry *head)
@@ -109,7 +168,7 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 {
 	if (braid_cq_backlog(cq) < count || !count)
 		for (int round = 0;
-		     braid_worker_progress(cq->worker) &&
+		     braid_worker_progress(cq->wait.worker) &&
 		     !braid_cq_backlog(cq) && round < READ_ROUNDS;
 		     round++)
 			;
@@ -136,39 +195,41 @@ static BRAID_INLINE ssize_t read_entered(struct braid_cq *cq,
 	return -FI_EAGAIN;
 }
 
-/* Programs spin on this call, so each kind of lock has its own instance. */
-static ssize_t cq_read_biased(struct fid_cq *fid, void *buf, size_t count)
+static ssize_t cq_read_any(struct fid_cq *fid, void *buf, size_t count)
 {
-	struct braid_worker *worker = cq_of(fid)->worker;
-	ssize_t ret;
+	struct braid_worker *worker = braid_wait_enter(&cq_of(fid)->wait);
+	ssize_t ret = read_entered(cq_of(fid), worker, buf, count);
 
-	if (!braid_lock_try(&worker->lock))
-		braid_lock_restore_bias(&worker->lock);
-	ret = read_entered(cq_of(fid), worker, buf, count);
-	braid_lock_exit(&worker->lock);
+	braid_lock_leave(&worker->lock);
+	braid_worker_polled(worker, ret < 0);
 	return ret;
 }
 
-static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
+/*
+ * Programs spin on this call, so the biased lock has its own instance.  Moving
+ * the queue revokes the bias, so a try that succeeds is on the right worker.
+ */
+static ssize_t cq_read_biased(struct fid_cq *fid, void *buf, size_t count)
 {
-	struct braid_worker *worker = cq_of(fid)->worker;
+	struct braid_worker *worker = cq_of(fid)->wait.worker;
 	ssize_t ret;
 
-	pthread_mutex_lock(&worker->lock.mutex);
+	if (!braid_lock_try(&worker->lock))
+		return cq_read_any(fid, buf, count);
 	ret = read_entered(cq_of(fid), worker, buf, count);
-	pthread_mutex_unlock(&worker->lock.mutex);
+	braid_lock_exit(&worker->lock);
+	braid_worker_polled(worker, ret < 0);
 	return ret;
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count,
 			   fi_addr_t *sources)
 {
-	struct braid_cq *cq = cq_of(fid);
-	ssize_t ret;
+	struct braid_worker *worker = braid_wait_enter(&cq_of(fid)->wait);
+	ssize_t ret = read_queued(cq_of(fid), buf, count, sources);
 
-	braid_worker_enter(cq->worker);
-	ret = read_queued(cq, buf, count, sources);
-	braid_worker_leave(cq->worker);
+	braid_worker_leave(worker);
+	braid_worker_polled(worker, ret <= 0);
 	return ret;
 }
 
@@ -213,13 +274,13 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 	struct braid_cq *cq = cq_of(fid);
 	ssize_t ret = -FI_EAGAIN;
 
-	braid_worker_enter(cq->worker);
+	braid_wait_enter(&cq->wait);
 	if (braid_cq_backlog(cq) && cq->head->failure) {
 		export_error(cq, cq->head, out);
 		drop_first(cq);
 		ret = 1;
 	}
-	braid_worker_leave(cq->worker);
+	braid_worker_leave(cq->wait.worker);
 	return ret;
 }
 
@@ -228,21 +289,24 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 {
 	struct braid_cq *cq = cq_of(fid);
 	uint64_t deadline = braid_deadline(timeout);
+	struct braid_worker *worker;
 	ssize_t ret;
 
 	if (cq->wait.kind == FI_WAIT_NONE)
 		return braid_refuse(
 			FI_EINVAL,
 			"a CQ opened with FI_WAIT_NONE cannot be waited for");
-	braid_worker_enter(cq->worker);
+	braid_wait_enter(&cq->wait);
 	while ((ret = read_queued(cq, buf, count, sources)) == -FI_EAGAIN) {
-		braid_wait_arm(&cq->wait, cq->worker);
+		braid_wait_arm(&cq->wait);
 		if (!braid_cq_backlog(cq) &&
 		    (atomic_exchange(&cq->signalled, false) ||
-		     !braid_wait_sleep(&cq->wait, cq->worker, deadline)))
+		     !braid_wait_sleep(&cq->wait, deadline)))
 			break;
 	}
-	braid_worker_leave(cq->worker);
+	worker = cq->wait.worker;
+	braid_worker_leave(worker);
+	braid_worker_polled(worker, ret < 0);
 	return ret;
 }
 
@@ -276,11 +340,11 @@ static bool has_news(struct braid_wait_member *member)
 		container_of(member, struct braid_cq, wait.member);
 	bool news;
 
-	braid_worker_lock(cq->worker);
+	braid_wait_lock(&cq->wait);
 	if (!braid_cq_backlog(cq))
-		braid_wait_arm(&cq->wait, cq->worker);
+		braid_wait_arm(&cq->wait);
 	news = braid_cq_backlog(cq) || atomic_exchange(&cq->signalled, false);
-	braid_worker_unlock(cq->worker);
+	braid_worker_unlock(cq->wait.worker);
 	return news;
 }
 
@@ -307,6 +371,8 @@ static int cq_close(struct fid *fid)
 	if (ret)
 		return ret;
 	braid_wait_close(&cq->wait);
+	braid_list_for_each_safe(pos, &cq->inbox)
+		free(container_of(pos, struct forwarded, link));
 	while (braid_cq_backlog(cq))
 		drop_first(cq);
 	free(cq->entries);
@@ -339,6 +405,7 @@ static const size_t entry_sizes[] = {
 int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		  struct fid_cq **fid, void *context)
 {
+	struct braid_worker *worker;
 	struct braid_cq *cq;
 	int ret;
 
@@ -349,16 +416,18 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 	if (attr->flags & ~FI_AFFINITY)
 		return braid_refuse(FI_EBADFLAGS,
 				    "a CQ takes no flag but FI_AFFINITY");
-	cq = calloc(1, sizeof(*cq));
+	cq = braid_alloc_apart(sizeof(*cq));
 	if (!cq || !make_room(cq)) {
 		free(cq);
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for a completion queue");
 	}
 	cq->domain = braid_domain_of(domain);
-	cq->worker = &cq->domain->worker;
-	ret = braid_wait_open(&cq->wait, cq->worker, attr->wait_obj,
-			      attr->wait_set, has_news);
+	cq->inbox_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	braid_list_init(&cq->inbox);
+	worker = braid_workers_first(&cq->domain->workers);
+	ret = braid_wait_open(&cq->wait, worker, attr->wait_obj, attr->wait_set,
+			      has_news, collect);
 	if (ret) {
 		free(cq->entries);
 		free(cq);
@@ -366,8 +435,7 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
 	cq->ops = cq_ops;
-	cq->ops.read =
-		cq->worker->lock.biased ? cq_read_biased : cq_read_locked;
+	cq->ops.read = worker->lock.biased ? cq_read_biased : cq_read_any;
 	cq->fid.ops = &cq->ops;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->domain->users++;

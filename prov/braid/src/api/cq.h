@@ -16,7 +16,6 @@ struct braid_cq_entry {
 
 struct braid_cq {
 	struct fid_cq fid;
-	struct braid_worker *worker;
 	struct braid_domain *domain;
 	size_t entry_size;
 	char *out, *end; /* the rest of a reader's array */
@@ -26,6 +25,12 @@ struct braid_cq {
 	atomic_bool signalled;
 	atomic_uint users;
 	struct braid_wait wait;
+
+	/* Entries from the endpoints of other workers. */
+	pthread_mutex_t inbox_lock; /* a leaf */
+	struct braid_list inbox;
+	bool inbox_overrun;
+
 	struct braid_error last_error;
 	struct fi_ops_cq ops;
 };
@@ -40,6 +45,11 @@ int braid_cq_trywait(struct braid_cq *cq);
 void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 		    fi_addr_t source, const struct braid_error *error,
 		    size_t overflow);
+
+/* The same, for a worker that is not the queue's. */
+void braid_cq_forward(struct braid_cq *cq,
+		      const struct fi_cq_tagged_entry *entry, fi_addr_t source,
+		      const struct braid_error *error, size_t overflow);
 
 /* Every format is a prefix of the tagged one. */
 static BRAID_INLINE void braid_cq_store(void *to, size_t size,

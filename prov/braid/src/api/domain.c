@@ -21,7 +21,6 @@ static void domain_free(struct braid_domain *domain)
 	braid_device_close(&domain->device);
 	braid_map_fini(&domain->regions.by_key);
 	braid_map_fini(&domain->regions.by_desc);
-	free(domain->last_closed);
 	fi_freeinfo(domain->info);
 
 	free(domain);
@@ -37,8 +36,7 @@ static int domain_close(struct fid *fid)
 		return ret;
 	braid_pins_close(&domain->regions.pins);
 	braid_async_stop(&domain->device);
-	braid_worker_thread_stop(&domain->worker);
-	braid_worker_close(&domain->worker);
+	braid_workers_close(&domain->workers);
 	braid_cache_close(&domain->cache);
 	if (domain->eq)
 		domain->eq->users--;
@@ -94,21 +92,17 @@ static struct fi_ops_domain domain_ops = {
 	.query_collective = query_collective,
 };
 
-static int start_worker(struct braid_domain *domain,
-			const struct fi_domain_attr *attr)
+static int start_workers(struct braid_domain *domain,
+			 const struct fi_domain_attr *attr)
 {
-	int ret = braid_worker_open(&domain->worker, &domain->device,
-				    attr->data_progress == FI_PROGRESS_AUTO,
-				    attr->threading == FI_THREAD_DOMAIN);
+	struct braid_workers *workers = &domain->workers;
 
-	if (ret)
-		return ret;
-	domain->worker.one_sided = domain->regions.directory &&
-				   !(domain->info->caps & (FI_MSG | FI_TAGGED));
-	ret = braid_worker_thread_start(&domain->worker);
-	if (ret)
-		braid_worker_close(&domain->worker);
-	return ret;
+	workers->device = &domain->device;
+	workers->automatic = attr->data_progress == FI_PROGRESS_AUTO;
+	workers->biased = attr->threading && attr->threading != FI_THREAD_SAFE;
+	workers->one_sided = domain->regions.directory &&
+			     !(domain->info->caps & (FI_MSG | FI_TAGGED));
+	return braid_workers_open(workers);
 }
 
 static int domain_start(struct braid_domain *domain, const struct fi_info *info)
@@ -133,7 +127,7 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 	if (ret)
 		return ret;
 	domain->cache.device = &domain->device;
-	ret = start_worker(domain, info->domain_attr);
+	ret = start_workers(domain, info->domain_attr);
 	if (ret)
 		braid_async_stop(&domain->device);
 	return ret;
@@ -150,7 +144,7 @@ int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		return braid_refuse(
 			FI_EINVAL,
 			"the info names no domain or no endpoint type");
-	domain = calloc(1, sizeof(*domain));
+	domain = braid_alloc_apart(sizeof(*domain));
 	if (!domain)
 		return braid_refuse(FI_ENOMEM, "no memory for a domain");
 

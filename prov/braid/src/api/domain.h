@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * A domain: one verbs device with its keys, and a worker.  Regions, address
- * vectors and the cache are the domain's, and that worker's lock guards them.
+ * A domain: one verbs device with its keys, and its workers.  Regions and
+ * address vectors are changed with all of those locked (worker/workers.h).
  */
 #ifndef BRAID_API_DOMAIN_H
 #define BRAID_API_DOMAIN_H
@@ -11,6 +11,7 @@
 #include "device/loopback.h"
 #include "mem/cache.h"
 #include "mem/region.h"
+#include "worker/help.h"
 #include "worker/thread.h"
 
 struct braid_domain {
@@ -24,10 +25,10 @@ struct braid_domain {
 	struct braid_cache cache;
 	struct braid_task review; /* of the regions' pins */
 	bool posts_atomics; /* its RDM endpoints may give them to the device */
-	struct braid_loopback *loopback; /* made on first use */
+	struct braid_loopback
+		*loopback; /* under regions.lock; made on first use */
 	uint64_t av_generation; /* changes when any address comes or goes */
-	struct braid_worker worker;
-	struct braid_ep *last_closed;
+	struct braid_workers workers;
 };
 
 int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,

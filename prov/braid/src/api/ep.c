@@ -3,6 +3,7 @@
 #include "api/ep.h"
 
 #include "api/eq.h"
+#include "api/place.h"
 #include "device/async.h"
 #include "device/qp.h"
 #include "util/params.h"
@@ -55,6 +56,11 @@ static uint32_t usual_calls(const struct braid_ep *ep,
 	return usual;
 }
 
+static struct braid_cq *fast_cq(const struct braid_ep *ep, struct braid_cq *cq)
+{
+	return cq && cq->wait.worker == ep->worker ? cq : &braid_cq_full;
+}
+
 /* Works out, after any change, what the data calls would look up each time. */
 static void prepare_calls(struct braid_ep *ep)
 {
@@ -85,11 +91,10 @@ static void prepare_calls(struct braid_ep *ep)
 	for (enum braid_counted i = BRAID_COUNT_SEND; i <= BRAID_COUNT_RECV;
 	     i++)
 		ep->usual |= usual_calls(ep, i);
-	ep->tx.fast_cq = ep->tx.cq ? ep->tx.cq : &braid_cq_full;
-	ep->rx.fast_cq = ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV] &&
-					 !(ep->caps & FI_SOURCE_ERR)
-				 ? ep->rx.cq
-				 : &braid_cq_full;
+	ep->tx.fast_cq = fast_cq(ep, ep->tx.cq);
+	ep->rx.fast_cq = ep->cntrs[BRAID_COUNT_RECV] || ep->caps & FI_SOURCE_ERR
+				 ? &braid_cq_full
+				 : fast_cq(ep, ep->rx.cq);
 }
 
 static int check_domain(const struct braid_ep *ep,
@@ -152,9 +157,12 @@ static int bind_cntr(struct braid_ep *ep, struct braid_cntr *cntr,
 			cntr->users++;
 		}
 	}
-	if (flags & FI_REMOTE_READ)
+	if (flags & FI_REMOTE_READ) {
+		pthread_mutex_lock(&ep->domain->regions.lock);
 		braid_pins_add_flag(&ep->domain->regions.pins,
 				    BRAID_LISTED_COUNTS_READS);
+		pthread_mutex_unlock(&ep->domain->regions.lock);
+	}
 	return 0;
 }
 
@@ -163,8 +171,7 @@ static int bind_av(struct braid_ep *ep, struct braid_av *av)
 	if (check_domain(ep, av->domain))
 		return -FI_EDOMAIN;
 	ep->av = av;
-	av->users++;
-	braid_list_add(&av->tables, &ep->peers.entry);
+	braid_av_attach(av, &ep->peers);
 	return 0;
 }
 
@@ -191,6 +198,10 @@ static int bind_srx(struct braid_ep *ep, struct braid_ep *srx)
 			FI_EINVAL,
 			"the receive context is for %s endpoints, as its domain's info was",
 			srx->type->name);
+	if (srx->worker != ep->worker)
+		return braid_refuse(
+			FI_EOPBADSTATE,
+			"an endpoint that could not be enabled takes no receive context");
 	ep->srx = srx;
 	srx->users++;
 	braid_list_add(&srx->sharers, &ep->sharing);
@@ -243,8 +254,10 @@ static bool may_come_late(const struct fid *other)
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
-	int ret;
+	int ret = braid_place_binding(ep, other);
 
+	if (ret)
+		return ret;
 	braid_worker_lock(ep->worker);
 	if (ep->enabled && fid->fclass == FI_CLASS_EP && !may_come_late(other))
 		ret = braid_refuse(
@@ -294,6 +307,7 @@ int braid_ep_enable(struct braid_ep *ep)
 	ep->tx.declined = CHECKED_FLAGS | ep->ops->refused_flags;
 	ep->rx.declined = ep->srx ? UINT64_MAX : ep->tx.declined;
 	ret = check_bindings(ep);
+	ep->rooted |= !ret;
 	if (!ret)
 		ret = ep->ops->enable(ep);
 	if (ret)
@@ -324,13 +338,17 @@ static int access_op_flags(struct braid_ep *ep, int command, uint64_t *flags)
 static int ep_control(struct fid *fid, int command, void *arg)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
-	int ret = -FI_ENOSYS;
+	int ret = command == FI_ENABLE ? braid_place_ep(ep) : 0;
 
+	if (ret)
+		return ret;
 	braid_worker_lock(ep->worker);
 	if (command == FI_ENABLE)
 		ret = braid_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		ret = access_op_flags(ep, command, arg);
+	else
+		ret = -FI_ENOSYS;
 	braid_worker_unlock(ep->worker);
 	return ret;
 }
@@ -355,38 +373,38 @@ static void unbind_rest(struct braid_ep *ep)
 	if (ep->eq)
 		braid_eq_unbind(ep->eq, &ep->fid.fid);
 	if (ep->av)
-		ep->av->users--;
+		braid_av_detach(ep->av, &ep->peers);
 	if (ep->stx)
 		ep->stx->users--;
 	if (ep->srx)
 		ep->srx->users--;
-	braid_list_del(&ep->peers.entry);
 	braid_list_del(&ep->sharing);
 }
 
 /*
  * ofi_rxm reads its CQ after closing a MSG endpoint, and posts each receive
  * that it finds there to that endpoint again.  So the last one to be closed
- * stays in memory, and refuses.
+ * on each worker stays in memory, and refuses.
  */
 static void bury(struct braid_ep *ep)
 {
 	free(ep->peers.slots);
 	ep->enabled = false;
 	braid_ep_decline_all(ep);
-	free(ep->domain->last_closed);
-	ep->domain->last_closed = ep;
+	free(ep->worker->last_closed);
+	ep->worker->last_closed = ep;
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	struct braid_domain *domain = ep->domain;
+	struct braid_worker *worker = ep->worker;
 	int ret = braid_check_unused(&ep->users, "receive context");
 
 	if (ret)
 		return ret;
-	braid_worker_lock(&domain->worker);
+	braid_worker_lock(worker);
 	braid_ep_log_totals(ep);
 
 	/*
@@ -394,7 +412,7 @@ static int ep_close(struct fid *fid)
 	 * closing cancels is discarded; but a shared receive that this endpoint
 	 * has taken is not its own to drop.
 	 */
-	braid_worker_drain(&domain->worker);
+	braid_worker_drain(worker);
 	unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
 	if (!ep->srx)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
@@ -406,8 +424,9 @@ static int ep_close(struct fid *fid)
 			ep->type->name, ep->untold);
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	unbind_rest(ep);
+	worker->users -= ep->placed;
 	bury(ep);
-	braid_worker_unlock(&domain->worker);
+	braid_worker_unlock(worker);
 	domain->users--;
 	return 0;
 }
@@ -446,7 +465,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 				const struct fi_info *info,
 				const struct braid_ep_ops *ops)
 {
-	struct braid_ep *ep = calloc(1, size);
+	struct braid_ep *ep = braid_alloc_apart(size);
 	uint32_t tclass = info->tx_attr->tclass;
 	struct braid_calls *calls;
 
@@ -456,7 +475,8 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	}
 	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &fid_ops, NULL);
 	ep->type = braid_ep_type_of(info);
-	calls = &ep->type->calls[domain->worker.lock.biased];
+	ep->worker = braid_workers_first(&domain->workers);
+	calls = &ep->type->calls[ep->worker->lock.biased];
 	ep->fid.ops = &braid_ep_options;
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
 	ep->fid.msg = &calls->msg;
@@ -465,7 +485,6 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
 	ep->device = &domain->device;
-	ep->worker = &domain->worker;
 	ep->ops = ops;
 	ep->inject_size = ep->type->inject_size;
 	ep->caps = info->caps;
@@ -493,6 +512,7 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 		   size_t fclass, struct fid_ep **fid, void *context)
 {
 	const struct braid_ep_type *type = braid_ep_type_of(info);
+	struct braid_worker *worker = braid_workers_first(&domain->workers);
 	struct braid_ep *ep;
 	int ret;
 
@@ -500,15 +520,20 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 		return braid_refuse(
 			FI_EINVAL,
 			"the info lacks attributes, or its endpoint type is not offered");
-	braid_worker_lock(&domain->worker);
+	braid_worker_lock(worker);
 	ret = (fclass == FI_CLASS_EP ? type->open : type->open_srx)(domain,
 								    info, &ep);
-	braid_worker_unlock(&domain->worker);
+	braid_worker_unlock(worker);
 	if (ret)
 		return ret;
+	if (fclass != FI_CLASS_EP && (ret = braid_place_ep(ep))) {
+		domain->users++;
+		ep_close(&ep->fid.fid);
+		return ret;
+	}
 	ep->fid.fid.fclass = fclass;
 	ep->fid.fid.context = context;
-	ep->enabled = fclass != FI_CLASS_EP;
+	ep->enabled = ep->rooted = fclass != FI_CLASS_EP;
 	domain->users++;
 	*fid = &ep->fid;
 	return 0;

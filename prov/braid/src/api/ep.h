@@ -23,6 +23,13 @@ struct braid_ep_ops {
 		      const union braid_addr *dest);
 	int (*getname)(struct braid_ep *ep, void *to, size_t *len);
 
+	/*
+	 * Gives an endpoint that was never enabled what it needs of another
+	 * worker, and calls braid_ep_switch().  Both workers are locked.  NULL
+	 * if the type stays with the domain's first worker.
+	 */
+	int (*move)(struct braid_ep *ep, struct braid_worker *to);
+
 	/* May add to the flags that the endpoint declines. */
 	int (*enable)(struct braid_ep *ep);
 
@@ -78,6 +85,8 @@ struct braid_ep {
 	struct braid_peers peers;
 	const struct braid_ep_ops *ops;
 	const struct braid_ep_type *type;
+	bool placed; /* see api/place.h */
+	bool rooted; /* enabling it has begun, so it cannot move */
 	bool enabled;
 	bool lanes_fixed;
 
@@ -132,7 +141,7 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,
 
 extern struct fi_ops_cm braid_connectionless_cm;
 
-/* Harmless on an enabled endpoint. */
+/* braid_place_ep() comes first.  Harmless on an enabled endpoint. */
 int braid_ep_enable(struct braid_ep *ep);
 
 /* The endpoint whose CQ hears of a receive that no sender has matched. */
@@ -216,6 +225,22 @@ static BRAID_INLINE uint64_t braid_ep_flags(const struct braid_ep *ep,
 	return kind == (FI_RMA | FI_READ)
 		       ? flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA)
 		       : flags;
+}
+
+/*
+ * Fails if the device is lost, since the endpoint's tasks may then be waiting
+ * at its old worker.  The control thread posts no others before it is enabled.
+ */
+static inline int braid_ep_switch(struct braid_ep *ep, struct braid_worker *to)
+{
+	bool lost;
+
+	braid_control_lock();
+	lost = ep->device->lost;
+	if (!lost)
+		ep->worker = to;
+	braid_control_unlock();
+	return lost ? braid_async_check(ep->device) : 0;
 }
 
 /* Has every request take the checked path, as before fi_enable(). */

@@ -2,6 +2,7 @@
 /* Registering, finding and closing memory regions. */
 #include "api/mr.h"
 
+#include "api/place.h"
 #include "mem/cache.h"
 #include "util/params.h"
 
@@ -38,17 +39,22 @@ static bool has_own_keys(const struct braid_domain *domain)
 
 static void review(struct braid_task *task)
 {
-	braid_pins_review(
-		&container_of(task, struct braid_domain, review)->regions.pins);
+	struct braid_regions *regions =
+		&container_of(task, struct braid_domain, review)->regions;
+
+	pthread_mutex_lock(&regions->lock);
+	braid_pins_review(&regions->pins);
+	pthread_mutex_unlock(&regions->lock);
 }
 
 static void on_alert(struct braid_guard_user *user)
 {
 	struct braid_domain *domain =
 		container_of(user, struct braid_domain, regions.pins.user);
+	struct braid_worker *worker = braid_workers_first(&domain->workers);
 
-	braid_task_post(&domain->worker, &domain->review);
-	braid_worker_insist(&domain->worker);
+	braid_task_post(worker, &domain->review);
+	braid_worker_insist(worker);
 }
 
 int braid_mr_open_directory(struct braid_domain *domain)
@@ -61,6 +67,7 @@ int braid_mr_open_directory(struct braid_domain *domain)
 		braid_params.device_atomics &&
 		domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
 	atomics = domain->posts_atomics && info->caps & FI_ATOMIC;
+	regions->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&regions->atomic);
 	/* A stale listing costs a refused request, which must not be fatal. */
 	if (info->ep_attr->type != FI_EP_RDM || !braid_params.resume ||
@@ -116,41 +123,74 @@ static int deregister(struct braid_mr *mr)
 			fi_strerror(-braid_negate(ret)));
 	if (mr->sink)
 		ibv_dereg_mr(mr->sink);
+	pthread_mutex_lock(&mr->domain->regions.lock);
 	braid_pin_remove(&mr->domain->regions.pins, &mr->pin);
 	braid_list_del(&mr->atomic);
+	pthread_mutex_unlock(&mr->domain->regions.lock);
 	return 0;
 }
 
-static bool is_idle(void *mr)
+static bool is_idle(void *arg)
 {
-	return braid_list_empty(&((struct braid_mr *)mr)->holds);
+	struct braid_mr *mr = arg;
+	bool idle;
+
+	pthread_mutex_lock(&mr->domain->regions.lock);
+	idle = braid_list_empty(&mr->holds);
+	pthread_mutex_unlock(&mr->domain->regions.lock);
+	return idle;
 }
 
-static int mr_close(struct fid *fid)
+/* With all workers locked. */
+static void enlist(struct braid_mr *mr)
 {
-	struct braid_mr *mr = container_of(fid, struct braid_mr, fid.fid);
-	struct braid_domain *domain = mr->domain;
-	bool listed = mr->access & REMOTE_ACCESS;
-	int ret;
+	struct braid_regions *regions = &mr->domain->regions;
 
-	braid_worker_lock(&domain->worker);
-	if (listed)
-		braid_map_del(&domain->regions.by_key, &mr->node);
-	braid_worker_linger(&domain->worker, is_idle, mr, REVOKE_MS);
+	if (mr->access & REMOTE_ACCESS)
+		braid_map_add(&regions->by_key, &mr->node, mr->fid.key);
+	braid_map_add(&regions->by_desc, &mr->descriptor, (uintptr_t)mr);
+}
+
+static void delist(struct braid_mr *mr)
+{
+	struct braid_regions *regions = &mr->domain->regions;
+	struct braid_workers *workers = &mr->domain->workers;
+	struct braid_worker *first = braid_workers_first(workers);
+
+	braid_workers_lock(workers);
+	if (mr->access & REMOTE_ACCESS)
+		braid_map_del(&regions->by_key, &mr->node);
+	if (!is_idle(mr)) {
+		braid_workers_unlock(workers);
+		braid_worker_lock(first);
+		braid_worker_linger(first, is_idle, mr, REVOKE_MS);
+		braid_worker_unlock(first);
+		braid_workers_lock(workers);
+	}
 	while (!is_idle(mr)) {
 		struct braid_mr_hold *hold = container_of(
 			mr->holds.next, struct braid_mr_hold, entry);
 
 		hold->revoke(hold);
 	}
+	braid_map_del(&regions->by_desc, &mr->descriptor);
+	braid_workers_unlock(workers);
+}
+
+static int mr_close(struct fid *fid)
+{
+	struct braid_mr *mr = container_of(fid, struct braid_mr, fid.fid);
+	struct braid_domain *domain = mr->domain;
+	int ret;
+
+	delist(mr);
 	ret = deregister(mr);
-	if (ret && listed)
-		braid_map_add(&domain->regions.by_key, &mr->node, mr->fid.key);
-	if (!ret)
-		braid_map_del(&domain->regions.by_desc, &mr->descriptor);
-	braid_worker_unlock(&domain->worker);
-	if (ret)
+	if (ret) {
+		braid_workers_lock(&domain->workers);
+		enlist(mr);
+		braid_workers_unlock(&domain->workers);
 		return ret;
+	}
 	if (mr->cntr)
 		mr->cntr->users--;
 	domain->users--;
@@ -164,7 +204,10 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct braid_cntr *cntr;
 
 	/* A region serves every endpoint of its domain already. */
-	if (other && other->fclass == FI_CLASS_EP)
+	if (other &&
+	    (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+	     other->fclass == FI_CLASS_TX_CTX ||
+	     other->fclass == FI_CLASS_RX_CTX))
 		return 0;
 	if (!other || other->fclass != FI_CLASS_CNTR ||
 	    flags != FI_REMOTE_WRITE || mr->cntr)
@@ -181,9 +224,10 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			FI_EDOMAIN,
 			"the counter is of another domain than the region");
 	cntr->users++;
-	braid_worker_lock(&mr->domain->worker);
+	braid_workers_lock(&mr->domain->workers);
+	braid_place_here(&cntr->wait);
 	mr->cntr = cntr;
-	braid_worker_unlock(&mr->domain->worker);
+	braid_workers_unlock(&mr->domain->workers);
 	return 0;
 }
 
@@ -269,9 +313,7 @@ static void expose(struct braid_mr *mr)
 	struct braid_regions *regions = &mr->domain->regions;
 	bool atomics = allows_atomics(mr->domain, mr->access);
 
-	braid_map_add(&regions->by_key, &mr->node, mr->fid.key);
-	if (!mr->len)
-		return;
+	pthread_mutex_lock(&regions->lock);
 	if (regions->pins.directory) {
 		mr->pin.buf = mr->buf;
 		mr->pin.key = mr->fid.key;
@@ -291,17 +333,13 @@ static void expose(struct braid_mr *mr)
 	}
 	if (atomics)
 		braid_list_add(&regions->atomic, &mr->atomic);
+	pthread_mutex_unlock(&regions->lock);
 }
 
 static int publish(struct braid_mr *mr, uint64_t requested_key)
 {
 	struct braid_domain *domain = mr->domain;
-	int ret = braid_mr_has_hw_keys(domain) && mr->len
-			  ? register_hardware(mr)
-			  : 0;
 
-	if (ret)
-		return ret;
 	if (mr->hw && !(domain->info->caps & FI_RMA_EVENT))
 		mr->fid.key = mr->hw->rkey;
 	else if (mode_of(domain) & FI_MR_PROV_KEY)
@@ -312,10 +350,28 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 				    (unsigned long long)requested_key);
 	else
 		mr->fid.key = requested_key;
-	if (mr->access & REMOTE_ACCESS)
-		expose(mr);
-	braid_map_add(&domain->regions.by_desc, &mr->descriptor, (uintptr_t)mr);
+	enlist(mr);
 	return 0;
+}
+
+/* The workers stand still only while the tables change. */
+static int start(struct braid_mr *mr, uint64_t requested_key)
+{
+	struct braid_domain *domain = mr->domain;
+	int ret = braid_mr_has_hw_keys(domain) && mr->len
+			  ? register_hardware(mr)
+			  : 0;
+
+	if (ret)
+		return ret;
+	braid_workers_lock(&domain->workers);
+	ret = publish(mr, requested_key);
+	braid_workers_unlock(&domain->workers);
+	if (ret)
+		deregister(mr);
+	else if (mr->access & REMOTE_ACCESS && mr->len)
+		expose(mr);
+	return ret;
 }
 
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
@@ -348,9 +404,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	braid_list_init(&mr->holds);
 	braid_list_init(&mr->atomic);
 
-	braid_worker_lock(&domain->worker);
-	ret = publish(mr, requested_key);
-	braid_worker_unlock(&domain->worker);
+	ret = start(mr, requested_key);
 	if (ret) {
 		free(mr);
 		return ret;

@@ -8,6 +8,7 @@
 struct poll_set {
 	struct fid_poll fid;
 	struct braid_domain *domain;
+	pthread_mutex_t lock; /* taken before any worker's */
 	struct braid_list members;
 };
 
@@ -28,22 +29,49 @@ static atomic_uint *users_of(const struct member *member)
 	return member->cq ? &member->cq->users : &member->cntr->users;
 }
 
+static struct braid_wait *wait_of(const struct member *member)
+{
+	return member->cq ? &member->cq->wait : &member->cntr->wait;
+}
+
+static bool has_news(const struct member *member)
+{
+	return member->cq ? braid_cq_backlog(member->cq) != 0
+			  : braid_cntr_take_news(member->cntr);
+}
+
+/* Each worker that has members makes progress once; with none, the first. */
 static int set_poll(struct fid_poll *fid, void **contexts, int count)
 {
 	struct poll_set *set = set_of(fid);
+	struct braid_worker *worker =
+		braid_workers_first(&set->domain->workers);
+	bool polled[BRAID_MOST_WORKERS] = { false };
 	int found = 0;
 
-	braid_worker_enter(&set->domain->worker);
-	braid_worker_progress(&set->domain->worker);
+	pthread_mutex_lock(&set->lock);
+	if (braid_list_empty(&set->members)) {
+		braid_worker_enter(worker);
+		braid_worker_progress(worker);
+		braid_worker_leave(worker);
+	}
 	braid_list_for_each(pos, &set->members) {
 		struct member *member = container_of(pos, struct member, entry);
+		bool first;
 
-		if (found < count &&
-		    (member->cq ? braid_cq_backlog(member->cq) != 0
-				: braid_cntr_take_news(member->cntr)))
+		worker = braid_wait_enter(wait_of(member));
+		first = !polled[worker->index];
+		polled[worker->index] = true;
+		if (first)
+			braid_worker_progress(worker);
+		if (found < count && has_news(member))
 			contexts[found++] = member->fid->context;
+		braid_worker_leave(worker);
+		if (first)
+			braid_worker_polled(worker, false);
 	}
-	braid_worker_leave(&set->domain->worker);
+	pthread_mutex_unlock(&set->lock);
+	braid_worker_polled(worker, !found);
 	return found;
 }
 
@@ -70,9 +98,9 @@ static int set_add(struct fid_poll *fid, struct fid *other, uint64_t flags)
 				    "no memory for a member of a poll set");
 	*member = wanted;
 	++*users_of(member);
-	braid_worker_lock(&set->domain->worker);
+	pthread_mutex_lock(&set->lock);
 	braid_list_add(&set->members, &member->entry);
-	braid_worker_unlock(&set->domain->worker);
+	pthread_mutex_unlock(&set->lock);
 	return 0;
 }
 
@@ -81,7 +109,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 {
 	bool found = false;
 
-	braid_worker_lock(&set->domain->worker);
+	pthread_mutex_lock(&set->lock);
 	braid_list_for_each_safe(pos, &set->members) {
 		struct member *member = container_of(pos, struct member, entry);
 
@@ -92,7 +120,7 @@ static bool remove_members(struct poll_set *set, const struct fid *fid)
 			found = true;
 		}
 	}
-	braid_worker_unlock(&set->domain->worker);
+	pthread_mutex_unlock(&set->lock);
 	return found;
 }
 
@@ -134,6 +162,7 @@ int braid_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr,
 	set->fid.ops = &poll_ops;
 	set->domain = braid_domain_of(domain);
 	set->domain->users++;
+	set->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&set->members);
 	*fid = &set->fid;
 	return 0;

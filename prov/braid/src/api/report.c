@@ -17,12 +17,17 @@ struct braid_ep *braid_ep_reporter(struct braid_ep *ep)
 	return container_of(ep->sharers.next, struct braid_ep, sharing);
 }
 
-static void write_entry(struct braid_cq *cq,
-			const struct fi_cq_tagged_entry *entry,
-			fi_addr_t source)
+static BRAID_INLINE void write_entry(const struct braid_ep *ep,
+				     struct braid_cq *cq,
+				     const struct fi_cq_tagged_entry *entry,
+				     fi_addr_t source,
+				     const struct braid_error *error,
+				     size_t overflow)
 {
-	if (!braid_cq_try_write(cq, *entry, source))
-		braid_cq_queue(cq, entry, source, NULL, 0);
+	if (braid_unlikely(cq->wait.worker != ep->worker))
+		braid_cq_forward(cq, entry, source, error, overflow);
+	else if (error || !braid_cq_try_write(cq, *entry, source))
+		braid_cq_queue(cq, entry, source, error, overflow);
 }
 
 BRAID_NOINLINE void braid_ep_sent(struct braid_ep *ep, void *context,
@@ -32,15 +37,13 @@ BRAID_NOINLINE void braid_ep_sent(struct braid_ep *ep, void *context,
 	struct fi_cq_tagged_entry entry = { .op_context = context,
 					    .flags = flags & BRAID_KIND_FLAGS };
 
-	if (ep->tx.cq && error)
-		braid_cq_queue(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL, error, 0);
+	if (ep->tx.cq && (error || flags & FI_COMPLETION))
+		write_entry(ep, ep->tx.cq, &entry, FI_ADDR_NOTAVAIL, error, 0);
 	else if (error)
 		ep->untold++;
-	else if (ep->tx.cq && flags & FI_COMPLETION)
-		write_entry(ep->tx.cq, &entry, FI_ADDR_NOTAVAIL);
 	if (flags & BRAID_COUNTED)
-		braid_cntr_count(ep->cntrs[braid_counted_as(flags)],
-				 error != NULL);
+		braid_cntr_count(ep->worker, ep->cntrs[braid_counted_as(flags)],
+				 1, error != NULL);
 }
 
 void braid_ep_succeeded(struct braid_ep *ep, void *context, uint64_t flags)
@@ -48,7 +51,8 @@ void braid_ep_succeeded(struct braid_ep *ep, void *context, uint64_t flags)
 	if (flags & FI_COMPLETION)
 		braid_ep_sent(ep, context, flags, NULL);
 	else if (flags & BRAID_COUNTED)
-		braid_cntr_count(ep->cntrs[braid_counted_as(flags)], false);
+		braid_cntr_count(ep->worker, ep->cntrs[braid_counted_as(flags)],
+				 1, false);
 }
 
 void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
@@ -58,13 +62,11 @@ void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 	uint64_t flags = entry.flags | ep->rx.always;
 
 	entry.flags &= RECEIVE_FLAGS;
-	if (ep->rx.cq && error)
-		braid_cq_queue(ep->rx.cq, &entry, source, error, overflow);
-	else if (ep->rx.cq && flags & ALWAYS_REPORTED)
-		write_entry(ep->rx.cq, &entry, source);
+	if (ep->rx.cq && (error || flags & ALWAYS_REPORTED))
+		write_entry(ep, ep->rx.cq, &entry, source, error, overflow);
 	if (flags & FI_RECV && !(flags & FI_PEEK))
 		braid_cntr_count(
-			ep->cntrs[BRAID_COUNT_RECV],
+			ep->worker, ep->cntrs[BRAID_COUNT_RECV], 1,
 			error && error->cause != FI_BRAID_CAUSE_UNKNOWN_SOURCE);
 }
 

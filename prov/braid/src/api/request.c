@@ -58,7 +58,7 @@ static ssize_t transmit(struct braid_ep *ep,
 	ssize_t ret = ep->ops->transmit(ep, request);
 
 	if (ret != -FI_EAGAIN ||
-	    (ep->tx.cq && braid_cq_backlog(ep->tx.cq) >= ep->tx.size))
+	    braid_cq_backlog(ep->tx.fast_cq) >= ep->tx.size)
 		return ret;
 	braid_worker_run(ep->worker);
 	braid_worker_progress(ep->worker);
@@ -73,5 +73,7 @@ ssize_t braid_request_post(struct braid_ep *ep, struct braid_request *request)
 		ret = request->flags & FI_RECV ? ep->ops->receive(ep, request)
 					       : transmit(ep, request);
 	braid_worker_leave(ep->worker);
+	if (braid_unlikely(ret == -FI_EAGAIN))
+		braid_worker_polled(ep->worker, true);
 	return ret;
 }

@@ -6,8 +6,28 @@
 #include <sched.h>
 #include <sys/epoll.h>
 
-static int open_descriptors(struct braid_wait *wait,
-			    const struct braid_worker *worker)
+static int watch(const struct braid_wait *wait,
+		 const struct braid_worker *worker)
+{
+	int ret = braid_epoll_add(wait->fd, worker->signal_fd, NULL);
+
+	return ret ? ret : braid_epoll_add(wait->fd, worker->channel->fd, NULL);
+}
+
+static void unwatch(const struct braid_wait *wait,
+		    const struct braid_worker *worker)
+{
+	epoll_ctl(wait->fd, EPOLL_CTL_DEL, worker->signal_fd, NULL);
+	epoll_ctl(wait->fd, EPOLL_CTL_DEL, worker->channel->fd, NULL);
+}
+
+static int refuse_descriptor(int code)
+{
+	return braid_refuse(-code, "cannot make a wait descriptor: %s",
+			    fi_strerror(-code));
+}
+
+static int open_descriptors(struct braid_wait *wait)
 {
 	int ret;
 
@@ -18,26 +38,26 @@ static int open_descriptors(struct braid_wait *wait,
 	ret = wait->fd < 0 ? braid_errno()
 			   : braid_epoll_add(wait->fd, wait->signal_fd, NULL);
 	if (!ret)
-		ret = braid_epoll_add(wait->fd, worker->signal_fd, NULL);
-	if (!ret)
-		ret = braid_epoll_add(wait->fd, worker->channel->fd, NULL);
-	return ret ? braid_refuse(-ret, "cannot make a wait descriptor: %s",
-				  fi_strerror(-ret))
-		   : 0;
+		ret = watch(wait, wait->worker);
+	return ret ? refuse_descriptor(ret) : 0;
 }
 
 int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		    enum fi_wait_obj kind, struct fid_wait *set,
-		    bool (*has_news)(struct braid_wait_member *member))
+		    bool (*has_news)(struct braid_wait_member *member),
+		    void (*collect)(struct braid_task *task))
 {
 	int ret = braid_wait_check(kind);
 
 	if (ret)
 		return ret;
-	*wait = (struct braid_wait){ .kind = kind, .signal_fd = -1, .fd = -1 };
+	*wait = (struct braid_wait){
+		.worker = worker, .kind = kind, .signal_fd = -1, .fd = -1
+	};
+	braid_task_init(&wait->collect, collect);
 	braid_cond_init(&wait->followers);
 	if (braid_wait_has_fd(kind))
-		ret = open_descriptors(wait, worker);
+		ret = open_descriptors(wait);
 	if (!ret)
 		ret = braid_wait_set_add(kind, set, &wait->member, wait->fd,
 					 has_news);
@@ -48,7 +68,15 @@ int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 
 void braid_wait_close(struct braid_wait *wait)
 {
+	struct braid_worker *worker = wait->worker;
+
 	braid_wait_set_remove(&wait->member);
+	if (wait->placed) {
+		braid_worker_lock(worker);
+		braid_task_cancel(worker, &wait->collect);
+		braid_worker_unlock(worker);
+		worker->users--;
+	}
 	if (wait->fd >= 0)
 		close(wait->fd);
 	if (wait->signal_fd >= 0)
@@ -56,8 +84,24 @@ void braid_wait_close(struct braid_wait *wait)
 	pthread_cond_destroy(&wait->followers);
 }
 
-void braid_wait_arm(struct braid_wait *wait, struct braid_worker *worker)
+int braid_wait_move(struct braid_wait *wait, struct braid_worker *to)
 {
+	int ret = wait->fd < 0 ? 0 : watch(wait, to);
+
+	if (wait->fd >= 0)
+		unwatch(wait, ret ? to : wait->worker);
+	if (ret)
+		return refuse_descriptor(ret);
+	wait->worker = to;
+	if (wait->armed)
+		braid_worker_arm(to);
+	return 0;
+}
+
+void braid_wait_arm(struct braid_wait *wait)
+{
+	struct braid_worker *worker = wait->worker;
+
 	if (wait->fd < 0) {
 		braid_worker_progress(worker);
 		return;
@@ -69,6 +113,7 @@ void braid_wait_arm(struct braid_wait *wait, struct braid_worker *worker)
 	}
 	braid_worker_arm(worker);
 	wait->armed = true;
+	braid_worker_doze(worker);
 
 	/* The channel of a device that is gone is readable for ever. */
 	if (worker->device->lost)
@@ -88,9 +133,9 @@ static void follow(struct braid_wait *wait, struct braid_worker *worker,
 				       &until);
 }
 
-bool braid_wait_sleep(struct braid_wait *wait, struct braid_worker *worker,
-		      uint64_t deadline)
+bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
 {
+	struct braid_worker *worker = wait->worker;
 	struct pollfd fd = { .fd = wait->fd, .events = POLLIN };
 	int timeout = braid_time_left(deadline);
 	int ret;
@@ -99,12 +144,16 @@ bool braid_wait_sleep(struct braid_wait *wait, struct braid_worker *worker,
 		return false;
 	if (wait->led && !worker->lock.biased) {
 		follow(wait, worker, deadline);
+		braid_worker_leave(worker);
+		braid_wait_enter(wait);
 		return true;
 	}
 	wait->led = true;
 	braid_worker_leave(worker);
+	if (wait->fd < 0)
+		braid_worker_polled(worker, true);
 	ret = wait->fd < 0 ? sched_yield() : poll(&fd, 1, timeout);
-	braid_worker_enter(worker);
+	braid_wait_enter(wait);
 	wait->led = false;
 	pthread_cond_broadcast(&wait->followers);
 	return ret >= 0;

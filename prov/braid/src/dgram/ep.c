@@ -53,18 +53,18 @@ static bool sends_are_back(void *arg)
 /* Completes all that is under way, with dgram->error where it has not ended. */
 static void purge(struct braid_dgram_ep *dgram)
 {
-	struct braid_domain *domain = dgram->ep.domain;
+	struct braid_worker *worker = dgram->ep.worker;
 
 	dgram->stopped = true;
 	braid_ep_decline_all(&dgram->ep);
-	braid_worker_until(&domain->worker, sends_are_back, dgram, LINGER_MS);
+	braid_worker_until(worker, sends_are_back, dgram, LINGER_MS);
 	braid_control_lock();
 	braid_cm_id_close(&dgram->cm);
 	if (dgram->qp)
 		ibv_destroy_qp(dgram->qp);
 	dgram->qp = NULL;
 	braid_control_unlock();
-	braid_worker_drain(&domain->worker);
+	braid_worker_drain(worker);
 	braid_dgram_dests_close(dgram);
 	braid_pool_each_taken(&dgram->sends.pool, fail_send, &dgram->error);
 	if (dgram->queue)
@@ -153,8 +153,8 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 		(dgram->ep.rx.size + GRAIN - 1) / GRAIN * GRAIN + GRAIN, most);
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &dgram->qp_observer,
-		.send_cq = domain->worker.hw_cq,
-		.recv_cq = domain->worker.hw_cq,
+		.send_cq = dgram->ep.worker->hw_cq,
+		.recv_cq = dgram->ep.worker->hw_cq,
 		.qp_type = IBV_QPT_UD,
 		.cap = { (uint32_t)sends, (uint32_t)receives, 1, 1,
 			 INLINE_WISH },

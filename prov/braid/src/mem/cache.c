@@ -14,12 +14,17 @@
 static struct {
 	pthread_mutex_t lock; /* a leaf */
 	struct braid_list all;
+	atomic_bool dropping; /* events are collected, but not acted on yet */
+	pthread_mutex_t spare_lock; /* may be taken under `lock` */
+	pthread_mutex_t open_lock; /* taken before the control lock */
 
 	/* Under the control lock. */
 	size_t count; /* with the users of guards */
 	struct braid_watch news; /* of the unmap monitor */
 } caches = {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
+	.spare_lock = PTHREAD_MUTEX_INITIALIZER,
+	.open_lock = PTHREAD_MUTEX_INITIALIZER,
 	.all = { &caches.all, &caches.all },
 };
 
@@ -40,18 +45,39 @@ static struct braid_range_set *set_of(struct braid_cache *cache,
 	return entry->readable ? &cache->readable : &cache->local;
 }
 
+/* An entry's memory stays its cache's, since a stale look-up may read it. */
+static struct braid_cache_entry *take_spare(struct braid_cache *cache)
+{
+	struct braid_cache_entry *entry;
+
+	pthread_mutex_lock(&caches.spare_lock);
+	entry = cache->spare;
+	if (entry)
+		cache->spare = entry->next_spare;
+	pthread_mutex_unlock(&caches.spare_lock);
+	if (!entry && (entry = braid_alloc_apart(sizeof(*entry))))
+		entry->cache = cache;
+	return entry;
+}
+
+static void put_spare(struct braid_cache_entry *entry)
+{
+	pthread_mutex_lock(&caches.spare_lock);
+	entry->next_spare = entry->cache->spare;
+	entry->cache->spare = entry;
+	pthread_mutex_unlock(&caches.spare_lock);
+}
+
 static BRAID_NOINLINE void entry_free(struct braid_cache_entry *entry)
 {
 	ibv_dereg_mr(entry->mr);
-	free(entry);
+	put_spare(entry);
 }
 
 /* An entry that is in use lasts until it is put. */
 static void evict(struct braid_cache *cache, struct braid_cache_entry *entry)
 {
-	for (size_t i = 0; i < BRAID_CACHE_RECENT; i++)
-		if (cache->recent[i] == entry)
-			cache->recent[i] = NULL;
+	entry->cached = false;
 	braid_range_del(set_of(cache, entry), &entry->range);
 	braid_list_del(&entry->lru);
 	cache->bytes -= braid_range_len(entry->range);
@@ -69,7 +95,7 @@ static bool fits(const struct braid_cache *cache, size_t bytes)
 /* Evicts idle entries down to `bytes`, and returns whether there were any. */
 static bool shrink(struct braid_cache *cache, size_t bytes)
 {
-	size_t before = cache->count;
+	size_t before = cache->count, reprieves = before;
 
 	braid_list_for_each_safe(pos, &cache->entries) {
 		struct braid_cache_entry *entry =
@@ -77,8 +103,14 @@ static bool shrink(struct braid_cache *cache, size_t bytes)
 
 		if (fits(cache, bytes))
 			break;
-		if (entry->refs == 1)
+		if (reprieves && pos->next != &cache->entries &&
+		    atomic_exchange(&entry->used, false)) {
+			reprieves--;
+			braid_list_unlink(pos);
+			braid_list_add(&cache->entries, pos);
+		} else if (entry->refs == 1) {
 			evict(cache, entry);
+		}
 	}
 	cache->over_limit = !fits(cache, braid_params.cache_size);
 	return cache->count != before;
@@ -99,8 +131,10 @@ static void evict_everywhere(struct braid_range lost)
 static BRAID_NOINLINE void drop_stale(void)
 {
 	struct braid_unmap_event events[BRAID_UNMAP_HISTORY];
-	size_t count = braid_unmap_collect(events);
+	size_t count;
 
+	caches.dropping = true;
+	count = braid_unmap_collect(events);
 	for (size_t i = 0; i < count; i++) {
 		evict_everywhere(events[i].lost);
 		if (events[i].moved.end) {
@@ -108,6 +142,7 @@ static BRAID_NOINLINE void drop_stale(void)
 			braid_mapping_release(events[i].moved);
 		}
 	}
+	caches.dropping = false;
 }
 
 /* The control thread unpins unmapped memory, even if no domain is called. */
@@ -262,13 +297,12 @@ static void delist(struct braid_cache *cache)
 	braid_control_unlock();
 }
 
-static BRAID_NOINLINE void cache_open(struct braid_cache *cache)
+static void start(struct braid_cache *cache)
 {
 	size_t cpus = (size_t)sysconf(_SC_NPROCESSORS_ONLN);
 	struct braid_error error;
 
 	braid_list_init(&cache->entries);
-	cache->page_mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
 
 	/* With a rank on each CPU, half of the device's regions stay free. */
 	cache->most_entries = braid_max(
@@ -277,12 +311,24 @@ static BRAID_NOINLINE void cache_open(struct braid_cache *cache)
 	if (!cache->keeps)
 		braid_info("%s has no registration cache: %s",
 			   cache->device->id.name, error.data);
+	cache->page_mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+}
+
+static BRAID_NOINLINE uintptr_t cache_open(struct braid_cache *cache)
+{
+	pthread_mutex_lock(&caches.open_lock);
+	if (!cache->page_mask)
+		start(cache);
+	pthread_mutex_unlock(&caches.open_lock);
+	return cache->page_mask;
 }
 
 void braid_cache_close(struct braid_cache *cache)
 {
 	if (cache->keeps)
 		delist(cache);
+	while (cache->spare)
+		free(take_spare(cache));
 }
 
 static BRAID_NOINLINE struct braid_cache_entry *search(
@@ -295,22 +341,46 @@ static BRAID_NOINLINE struct braid_cache_entry *search(
 			      : braid_range_enclosing(&cache->readable, range));
 }
 
-/* Call this after the check that the range is intact, so no event is missed. */
-static BRAID_INLINE struct braid_cache_entry *find(struct braid_cache *cache,
-						   struct braid_range range,
-						   bool readable)
+/* The hash spreads buffers that are a power of two apart. */
+static BRAID_INLINE size_t recent_index(struct braid_range range)
 {
-	/* The hash spreads buffers that are a power of two apart. */
-	struct braid_cache_entry **recent =
-		&cache->recent[(range.start * 0x9e3779b97f4a7c15ULL) /
-			       (UINT64_MAX / BRAID_CACHE_RECENT + 1)];
+	return (range.start * 0x9e3779b97f4a7c15ULL) /
+	       (UINT64_MAX / BRAID_CACHE_RECENT + 1);
+}
 
-	if (braid_unlikely(braid_unmap_pending))
+/* Call this after the check that the range is intact, so no event is missed. */
+static struct braid_cache_entry *find(struct braid_cache *cache,
+				      struct braid_range range, bool readable)
+{
+	if (braid_unmap_pending)
 		drop_stale();
-	if (braid_unlikely(!*recent || (*recent)->readable < readable ||
-			   !braid_range_encloses((*recent)->range, range)))
-		*recent = search(cache, range, readable);
-	return *recent;
+	return search(cache, range, readable);
+}
+
+/*
+ * The same with no lock.  A reference keeps an entry from beginning anew, so
+ * one is taken before anything else is read.
+ */
+static BRAID_INLINE struct braid_cache_entry *take_recent(
+	struct braid_cache *cache, struct braid_range range, bool readable)
+{
+	struct braid_cache_entry *entry = cache->recent[recent_index(range)];
+	unsigned int refs;
+
+	if (!entry || braid_unmap_pending || caches.dropping)
+		return NULL;
+	refs = entry->refs;
+	if (!refs ||
+	    !atomic_compare_exchange_strong(&entry->refs, &refs, refs + 1))
+		return NULL;
+	if (braid_likely(entry->cached && entry->readable >= readable &&
+			 braid_range_encloses(entry->range, range))) {
+		atomic_store_explicit(&entry->used, true, memory_order_relaxed);
+		return entry;
+	}
+	if (!--entry->refs)
+		entry_free(entry);
+	return NULL;
 }
 
 /* The range spans mappings, has been replaced, or an event is on its way. */
@@ -324,24 +394,37 @@ static BRAID_NOINLINE struct braid_cache_entry *revalidate(
 	return NULL;
 }
 
+static BRAID_NOINLINE struct braid_cache_entry *take_any(
+	struct braid_cache *cache, struct braid_range range, bool readable,
+	bool intact)
+{
+	struct braid_cache_entry *entry;
+
+	pthread_mutex_lock(&caches.lock);
+	entry = find(cache, range, readable);
+	if (entry && !intact)
+		entry = revalidate(cache, entry, range, readable);
+	if (entry) {
+		braid_list_unlink(&entry->lru);
+		braid_list_add(&cache->entries, &entry->lru);
+		entry->refs++;
+		cache->recent[recent_index(range)] = entry;
+	}
+	pthread_mutex_unlock(&caches.lock);
+	return entry;
+}
+
 static BRAID_INLINE struct braid_cache_entry *look_up(struct braid_cache *cache,
 						      struct braid_range range,
 						      bool readable)
 {
 	bool intact = braid_unmap_intact(range);
-	struct braid_cache_entry *entry;
+	struct braid_cache_entry *entry =
+		braid_likely(intact) ? take_recent(cache, range, readable)
+				     : NULL;
 
-	pthread_mutex_lock(&caches.lock);
-	entry = find(cache, range, readable);
-	if (braid_unlikely(entry && !intact))
-		entry = revalidate(cache, entry, range, readable);
-	if (braid_likely(entry)) {
-		braid_list_unlink(&entry->lru);
-		braid_list_add(&cache->entries, &entry->lru);
-		entry->refs++;
-	}
-	pthread_mutex_unlock(&caches.lock);
-	return entry;
+	return braid_likely(entry) ? entry
+				   : take_any(cache, range, readable, intact);
 }
 
 /*
@@ -378,6 +461,7 @@ static bool keep(struct braid_cache *cache, struct braid_cache_entry *entry,
 		return false;
 	entry->mapping = mapping;
 	entry->refs++;
+	entry->cached = true;
 	braid_list_add(&cache->entries, &entry->lru);
 	cache->bytes += braid_range_len(entry->range);
 	cache->count++;
@@ -390,7 +474,7 @@ static struct braid_cache_entry *entry_new(struct braid_cache *cache,
 					   struct braid_range range,
 					   enum braid_use use, bool *writable)
 {
-	struct braid_cache_entry *entry = malloc(sizeof(*entry));
+	struct braid_cache_entry *entry = take_spare(cache);
 	bool readable = use == BRAID_USE_REMOTE_READ;
 	unsigned int access = readable ? IBV_ACCESS_REMOTE_READ : 0;
 	void *start = braid_ptr(range.start);
@@ -407,17 +491,19 @@ static struct braid_cache_entry *entry_new(struct braid_cache *cache,
 	if (!mr && errno == EFAULT && use != BRAID_USE_SINK)
 		mr = braid_cache_register(cache->device, start, len, access);
 	if (mr) {
-		*entry = (struct braid_cache_entry){ .mr = mr,
-						     .range = range,
-						     .readable = readable,
-						     .refs = 1 };
+		entry->mr = mr;
+		entry->range = range;
+		entry->readable = readable;
+		entry->seam = 0;
+		entry->used = false;
+		entry->refs = 1;
 		return entry;
 	}
 	if (!cache->warned)
 		braid_device_refuse(cache->device,
 				    "a registration, and so copies instead,");
 	cache->warned = true;
-	free(entry);
+	put_spare(entry);
 	return NULL;
 }
 
@@ -453,15 +539,16 @@ static BRAID_INLINE struct braid_cache_entry *get(struct braid_cache *cache,
 						  bool only_cached)
 {
 	struct braid_cache_entry *entry = NULL;
+	uintptr_t mask = cache->page_mask;
 	struct braid_range range;
 
 	if (use == BRAID_USE_SINK && cache->device->iwarp)
 		return entry_new(cache, (struct braid_range){ buf, buf + len },
 				 use, &(bool){ false });
-	if (braid_unlikely(!cache->page_mask))
-		cache_open(cache);
-	range.start = buf & ~cache->page_mask;
-	range.end = (buf + len + cache->page_mask) & ~cache->page_mask;
+	if (braid_unlikely(!mask))
+		mask = cache_open(cache);
+	range.start = buf & ~mask;
+	range.end = (buf + len + mask) & ~mask;
 	if (braid_likely(cache->keeps))
 		entry = look_up(cache, range, use == BRAID_USE_REMOTE_READ);
 	return braid_likely(entry) ? entry

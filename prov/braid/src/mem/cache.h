@@ -6,7 +6,7 @@
  * on iWARP, which covers just its buffer and is never kept.
  *
  * Locked memory is the process's, so the caches of all domains share one lock
- * and give way to each other.
+ * and give way to each other.  A hit on a recent entry does without that lock.
  */
 #ifndef BRAID_MEM_CACHE_H
 #define BRAID_MEM_CACHE_H
@@ -21,14 +21,14 @@ enum braid_use {
 	BRAID_USE_REMOTE_READ, /* a peer reads it */
 };
 
-#define BRAID_CACHE_RECENT 64
+#define BRAID_CACHE_RECENT 1024
 
 /* A domain's cache.  Zero it and set `device`; its first use opens it. */
 struct braid_cache {
 	const struct braid_device *device;
-	uintptr_t page_mask; /* 0 until it is open */
+	atomic_uintptr_t page_mask; /* 0 until it is open */
 	bool keeps; /* false if each registration ends with its last use */
-	bool warned;
+	atomic_bool warned;
 	atomic_bool over_limit; /* entries in use have kept it from shrinking */
 	size_t most_entries;
 
@@ -36,8 +36,12 @@ struct braid_cache {
 	struct braid_list entry;
 	size_t bytes, count;
 	struct braid_range_set local, readable; /* peers may read the latter */
-	struct braid_list entries; /* least recently used first */
-	struct braid_cache_entry *recent[BRAID_CACHE_RECENT]; /* by address */
+	struct braid_list entries; /* roughly by their last use */
+
+	/* By address.  These may have ended, or begun anew: see take_recent().
+	 */
+	struct braid_cache_entry *_Atomic recent[BRAID_CACHE_RECENT];
+	struct braid_cache_entry *spare; /* under the lock of the spares */
 };
 
 /* Its users read only `mr`, which may hold more than they asked for. */
@@ -46,6 +50,10 @@ struct braid_cache_entry {
 	struct braid_range range;
 	bool readable; /* by peers */
 	atomic_uint refs; /* its users', and the cache's while it is cached */
+	atomic_bool cached;
+	atomic_bool used; /* since it last went to the back of the list */
+	struct braid_cache *cache;
+	struct braid_cache_entry *next_spare;
 	uintptr_t seam; /* for braid_unmap_all_intact() */
 	struct braid_mapping *mapping;
 	struct braid_list lru;
@@ -54,7 +62,7 @@ struct braid_cache_entry {
 /*
  * Finds or makes a registration of a buffer that is not empty.  NULL if the
  * memory cannot be registered, so that it must be copied.  A hit makes one
- * system call.  The caller serializes the gets of one cache.
+ * system call.  Any thread.
  */
 struct braid_cache_entry *braid_cache_get(struct braid_cache *cache,
 					  const void *buf, size_t len,

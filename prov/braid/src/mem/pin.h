@@ -14,7 +14,7 @@
 #include "mem/directory.h"
 #include "mem/guard.h"
 
-/* A domain's.  Its worker's lock guards it. */
+/* A domain's.  The lock of its regions guards it. */
 struct braid_pins {
 	const struct braid_device *device;
 	struct braid_directory *directory;

@@ -54,15 +54,22 @@ bool braid_regions_have_atomics(const struct braid_regions *regions,
 	return false;
 }
 
-void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr)
+void braid_mr_hold(struct braid_mr_hold *hold, struct braid_regions *regions,
+		   struct braid_mr *mr)
 {
 	hold->mr = mr;
+	hold->regions = regions;
+	pthread_mutex_lock(&regions->lock);
 	braid_list_add(&mr->holds, &hold->entry);
+	pthread_mutex_unlock(&regions->lock);
 }
 
 void braid_mr_release(struct braid_mr_hold *hold)
 {
-	if (hold->mr)
-		braid_list_del(&hold->entry);
+	if (!hold->mr)
+		return;
+	pthread_mutex_lock(&hold->regions->lock);
+	braid_list_del(&hold->entry);
+	pthread_mutex_unlock(&hold->regions->lock);
 	hold->mr = NULL;
 }

@@ -7,6 +7,8 @@
 #ifndef BRAID_MEM_REGION_H
 #define BRAID_MEM_REGION_H
 
+#include <pthread.h>
+
 #include <rdma/fi_domain.h>
 
 #include "mem/pin.h"
@@ -20,8 +22,15 @@ struct braid_regions {
 
 	struct braid_directory *directory; /* NULL if peers need none */
 	struct ibv_mr *directory_mr, *taint_mr;
-	struct braid_pins pins; /* with no directory unless it lists regions */
 	size_t atomic_size; /* of the narrowest that the device takes, or 0 */
+
+	/*
+	 * Guards the rest and the regions' holds, and is held while the CPU is
+	 * in an atomic.  It is taken after a worker's, and before the control
+	 * lock.
+	 */
+	_Alignas(BRAID_CACHE_LINE) pthread_mutex_t lock;
+	struct braid_pins pins; /* with no directory unless it lists regions */
 	struct braid_list atomic; /* the regions that it may take them on */
 };
 
@@ -50,6 +59,7 @@ struct braid_mr {
 struct braid_mr_hold {
 	struct braid_list entry;
 	struct braid_mr *mr; /* NULL while nothing is held */
+	struct braid_regions *regions;
 
 	/* Stops all access to the region, and releases the hold. */
 	void (*revoke)(struct braid_mr_hold *hold);
@@ -91,7 +101,8 @@ bool braid_mr_atomic_key(const struct braid_mr *mr, const char *buf, size_t len,
 bool braid_regions_have_atomics(const struct braid_regions *regions,
 				const char *buf, size_t len);
 
-void braid_mr_hold(struct braid_mr_hold *hold, struct braid_mr *mr);
+void braid_mr_hold(struct braid_mr_hold *hold, struct braid_regions *regions,
+		   struct braid_mr *mr);
 void braid_mr_release(struct braid_mr_hold *hold);
 
 /* NULL if no region that peers may reach has this key. */

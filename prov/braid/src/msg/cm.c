@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* fi_cm(3) on a MSG endpoint, and the events of its connection. */
+#include "api/place.h"
 #include "device/check.h"
 #include "device/route.h"
 #include "msg/msg.h"
@@ -253,6 +254,8 @@ static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
 			  ? braid_addr_import(&dest, to, BRAID_ADDR_UNSIZED)
 			  : 0;
 
+	if (!ret)
+		ret = braid_place_ep(&msg->ep);
 	if (ret)
 		return ret;
 	braid_worker_lock(msg->ep.worker);
@@ -286,8 +289,10 @@ static void answer(struct braid_msg_ep *msg, const void *data, size_t len)
 static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 {
 	struct braid_msg_ep *msg = msg_of(&fid->fid);
-	int ret;
+	int ret = braid_place_ep(&msg->ep);
 
+	if (ret)
+		return ret;
 	braid_worker_lock(msg->ep.worker);
 	ret = start(msg, true, data, len);
 	if (!ret)

@@ -73,6 +73,34 @@ static const struct braid_conn_ops conn_ops = {
 	.announce = braid_rndv_announce,
 };
 
+static int join_worker(struct braid_worker *worker)
+{
+	int ret = braid_transport_get(worker);
+
+	if (!ret && (ret = braid_windows_get(worker)))
+		braid_transport_put(worker->transport);
+	return ret;
+}
+
+static void quit_worker(struct braid_worker *worker)
+{
+	braid_windows_put(worker);
+	braid_transport_put(worker->transport);
+}
+
+static int msg_move(struct braid_ep *ep, struct braid_worker *to)
+{
+	struct braid_worker *from = ep->worker;
+	int ret = join_worker(to);
+
+	if (ret)
+		return ret;
+	ret = braid_ep_switch(ep, to);
+	braid_conn_take_transport(&braid_msg_of(ep)->conn);
+	quit_worker(ret ? to : from);
+	return ret;
+}
+
 static int msg_enable(struct braid_ep *ep)
 {
 	struct braid_msg_ep *msg = braid_msg_of(ep);
@@ -117,8 +145,7 @@ static void msg_close(struct braid_ep *ep)
 	braid_control_unlock();
 	braid_msg_disconnect(msg);
 	braid_bufpool_fini(&msg->own.bufpool);
-	braid_windows_put(ep->worker);
-	braid_transport_put(msg->conn.transport);
+	quit_worker(ep->worker);
 	free(msg->connected);
 	free(msg->ended);
 }
@@ -148,6 +175,7 @@ static const struct braid_ep_ops ep_ops = {
 	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD,
 	.cm_data_size = BRAID_USER_DATA_SIZE,
 	.cm = &braid_msg_cm,
+	.move = msg_move,
 	.enable = msg_enable,
 	.close = msg_close,
 	.transmit = braid_msg_transmit,
@@ -204,9 +232,7 @@ static int msg_open(struct braid_domain *domain, const struct fi_info *info,
 	ep = braid_ep_alloc(sizeof(*msg), domain, info, &ep_ops);
 	if (!ep)
 		return -FI_ENOMEM;
-	ret = braid_transport_get(ep->worker);
-	if (!ret && (ret = braid_windows_get(ep->worker)))
-		braid_transport_put(ep->worker->transport);
+	ret = join_worker(ep->worker);
 	if (ret) {
 		free(ep);
 		return ret;

@@ -444,6 +444,15 @@ static ssize_t shared_receive(struct braid_ep *ep,
 		    request);
 }
 
+static int shared_move(struct braid_ep *ep, struct braid_worker *to)
+{
+	int ret = braid_ep_switch(ep, to);
+
+	container_of(ep, struct shared_context, ep)->queue.bufpool.worker =
+		ep->worker;
+	return ret;
+}
+
 static void shared_close(struct braid_ep *ep)
 {
 	struct shared_context *shared =
@@ -460,6 +469,7 @@ static void shared_close(struct braid_ep *ep)
 static const struct braid_ep_ops shared_ops = {
 	.classes = FI_MSG,
 	.refused_flags = FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD,
+	.move = shared_move,
 	.close = shared_close,
 	.receive = shared_receive,
 };

@@ -219,9 +219,9 @@ static BRAID_NOINLINE bool on_tainted(struct braid_rdm_conn *conn,
 }
 
 /* A narrow element shares its word with others, of any size. */
-bool braid_apply_atomic(struct braid_rdm_conn *conn,
-			const struct braid_packet *packet,
-			const struct braid_mr *mr, char *buf, char *before)
+static bool apply(struct braid_rdm_conn *conn,
+		  const struct braid_packet *packet, const struct braid_mr *mr,
+		  char *buf, char *before)
 {
 	const struct braid_regions *regions = &conn->rdm->ep.domain->regions;
 	size_t size = braid_datatype_size(packet->datatype);
@@ -236,4 +236,18 @@ bool braid_apply_atomic(struct braid_rdm_conn *conn,
 	by_cpu(packet, buf, before);
 	braid_directory_leave(regions->directory);
 	return true;
+}
+
+/* The lock keeps the atomics of different workers apart. */
+bool braid_apply_atomic(struct braid_rdm_conn *conn,
+			const struct braid_packet *packet,
+			const struct braid_mr *mr, char *buf, char *before)
+{
+	struct braid_regions *regions = &conn->rdm->ep.domain->regions;
+	bool done;
+
+	pthread_mutex_lock(&regions->lock);
+	done = apply(conn, packet, mr, buf, before);
+	pthread_mutex_unlock(&regions->lock);
+	return done;
 }

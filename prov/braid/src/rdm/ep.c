@@ -134,6 +134,20 @@ static int rdm_enable(struct braid_ep *ep)
 	return 0;
 }
 
+static int rdm_move(struct braid_ep *ep, struct braid_worker *to)
+{
+	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	int ret = braid_transport_get(to);
+
+	if (ret)
+		return ret;
+	ret = braid_ep_switch(ep, to);
+	braid_transport_put(ret ? to->transport : rdm->transport);
+	rdm->transport = ep->worker->transport;
+	braid_bounces_init(rdm);
+	return ret;
+}
+
 /* On iWARP, giving a call up would block until the peer has answered it. */
 static bool owes(struct braid_rdm_conn *conn)
 {
@@ -254,6 +268,7 @@ static const struct braid_ep_ops ep_ops = {
 	.cm = &braid_connectionless_cm,
 	.locate = locate,
 	.getname = rdm_getname,
+	.move = rdm_move,
 	.enable = rdm_enable,
 	.close = rdm_close,
 	.transmit = braid_rdm_transmit,

@@ -422,6 +422,7 @@ static void shared_close(struct braid_ep *ep)
 
 static const struct braid_ep_ops shared_ops = {
 	.classes = FI_MSG | FI_TAGGED,
+	.move = braid_ep_switch,
 	.close = shared_close,
 	.receive = braid_rdm_receive,
 	.cancel = braid_rdm_cancel,

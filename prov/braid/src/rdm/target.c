@@ -46,12 +46,13 @@ static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
 		braid_ep_received(ep, entry,
 				  braid_peer_reported_source(conn->peer), NULL,
 				  0);
-	braid_cntr_count(ep->cntrs[entry.flags & FI_REMOTE_READ
+	braid_cntr_count(ep->worker,
+			 ep->cntrs[entry.flags & FI_REMOTE_READ
 					   ? BRAID_COUNT_REMOTE_READ
 					   : BRAID_COUNT_REMOTE_WRITE],
-			 false);
+			 1, false);
 	if (mr && entry.flags & FI_REMOTE_WRITE)
-		braid_cntr_count(mr->cntr, false);
+		braid_cntr_count(ep->worker, mr->cntr, 1, false);
 }
 
 static void served(struct braid_transfer *transfer,
@@ -91,7 +92,7 @@ static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 	transfer->len = packet->len;
 	transfer->result = describe(packet, FI_RMA | access);
 	transfer->hold.revoke = revoke_access;
-	braid_mr_hold(&transfer->hold, mr);
+	braid_mr_hold(&transfer->hold, &conn->rdm->ep.domain->regions, mr);
 	return transfer;
 }
 
@@ -128,10 +129,12 @@ void braid_target_count(struct braid_rdm_conn *conn,
 	struct braid_ep *ep = &conn->rdm->ep;
 	struct braid_mr *mr = braid_mr_find(&ep->domain->regions, packet->key);
 
-	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_READ],
-			      packet->reads + packet->data);
-	braid_cntr_count_many(ep->cntrs[BRAID_COUNT_REMOTE_WRITE], packet->len);
-	braid_cntr_count_many(mr ? mr->cntr : NULL, packet->len + packet->data);
+	braid_cntr_count(ep->worker, ep->cntrs[BRAID_COUNT_REMOTE_READ],
+			 packet->reads + packet->data, false);
+	braid_cntr_count(ep->worker, ep->cntrs[BRAID_COUNT_REMOTE_WRITE],
+			 packet->len, false);
+	braid_cntr_count(ep->worker, mr ? mr->cntr : NULL,
+			 packet->len + packet->data, false);
 	if (packet->id)
 		braid_packet_send(conn, &(struct braid_packet){
 						.type = BRAID_PACKET_HEARD,

@@ -193,7 +193,6 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 	memset(conn, 0, sizeof(*conn));
 	conn->ops = ops;
 	conn->ep = ep;
-	conn->transport = ep->worker->transport;
 	conn->size =
 		braid_min(size, braid_send_depth(device) - BRAID_CTRL_DEPTH);
 	conn->room = (int)conn->size;
@@ -218,6 +217,12 @@ void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 
 	braid_cm_init(&conn->cm, &ops->cm, ep, sizeof(struct braid_lane));
 	braid_task_init(&conn->cm.task, on_cm_change);
+	braid_conn_take_transport(conn);
+}
+
+void braid_conn_take_transport(struct braid_conn *conn)
+{
+	conn->transport = conn->ep->worker->transport;
 	conn->cm.local.addr = (uintptr_t)&conn->transport->word;
 	conn->cm.local.key = conn->transport->word_mr->rkey;
 }

@@ -12,6 +12,8 @@ const char *braid_conn_lacks(const struct braid_device *device);
 /* Any thread, once the worker has a transport.  `size` is the queue's. */
 void braid_conn_init(struct braid_conn *conn, const struct braid_conn_ops *ops,
 		     struct braid_ep *ep, size_t size);
+/* Follows an endpoint that has moved, before the connection is opened. */
+void braid_conn_take_transport(struct braid_conn *conn);
 
 /*
  * Makes lane 0, which takes receives from `srq` or holds `receives` itself.

@@ -47,6 +47,18 @@ static inline bool braid_within(uint64_t at, uint64_t len, uint64_t start,
 	return at >= start && len <= size && at - start <= size - len;
 }
 
+#define BRAID_CACHE_LINE 64
+
+/* Zeroed memory that shares no cache line with any other. */
+static inline void *braid_alloc_apart(size_t size)
+{
+	size_t lines = (size + BRAID_CACHE_LINE - 1) / BRAID_CACHE_LINE;
+	void *memory =
+		aligned_alloc(BRAID_CACHE_LINE, lines * BRAID_CACHE_LINE);
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
 /* Verbs and the wire carry addresses as integers. */
 static inline void *braid_ptr(uint64_t addr)
 {

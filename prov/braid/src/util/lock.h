@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A lock with two kinds of user.  Data calls *enter* it, and all others *seize*
- * it.  If the application makes its data calls one at a time, the lock is
- * *biased*: entering is then a store and a load, and whoever seizes pays for
- * both sides with a membarrier(2).  Otherwise it is a plain mutex.
+ * it.  It is a mutex, but can be *biased* to the thread that keeps entering it.
+ * That thread enters with a store and a few loads, and any other pays for both
+ * sides with a membarrier(2).  Threads that take turns are left with the mutex.
  */
 #ifndef BRAID_UTIL_LOCK_H
 #define BRAID_UTIL_LOCK_H
@@ -12,35 +12,80 @@
 
 #include "util/base.h"
 
-struct braid_lock {
-	atomic_bool entered; /* a data call is inside, without the mutex */
-	atomic_bool revoked; /* the next data call must wait for the mutex */
-	bool biased;
-	pthread_mutex_t mutex;
+#define BRAID_BIASES 64
+
+/* It never passes to another thread, as a late store would then mislead. */
+struct braid_bias {
+	uintptr_t thread;
+	atomic_bool entered; /* the thread is inside, without the mutex */
+	atomic_bool revoked;
 };
+
+struct braid_lock {
+	struct braid_bias *_Atomic bias; /* all others are revoked */
+	bool biased; /* it may ever be */
+	bool by_mutex; /* whoever is inside has the mutex */
+	pthread_mutex_t mutex;
+
+	/* Under the mutex. */
+	uintptr_t last; /* the thread of the latest data call */
+	size_t calls_left; /* until that thread gets the bias */
+	size_t patience; /* the calls that the next thread will need */
+	struct braid_bias biases[BRAID_BIASES]; /* the first is nobody's */
+};
+
+/* Differs between live threads, and is a multiple of 8 other than 0. */
+static BRAID_INLINE uintptr_t braid_thread_self(void)
+{
+#if defined(__x86_64__)
+	uintptr_t self;
+
+	__asm__("mov %%fs:0, %0" : "=r"(self));
+	return self;
+#elif defined(__aarch64__)
+	return (uintptr_t)__builtin_thread_pointer();
+#else
+	return (uintptr_t)pthread_self();
+#endif
+}
 
 /* The lock is left unbiased where the kernel has no membarrier(2). */
 void braid_lock_init(struct braid_lock *lock, bool biased);
 
-/* Any thread.  Unlocking the mutex ends it. */
+/* Any thread.  Several locks are taken in order, and share one membarrier. */
 void braid_lock_seize(struct braid_lock *lock);
+void braid_lock_seize_all(struct braid_lock *const *locks, size_t count);
 
-/* Waits out whoever has seized a biased lock, and enters it. */
-BRAID_COLD void braid_lock_restore_bias(struct braid_lock *lock);
+/* Never waits.  Without `revokes`, it also fails if a thread has the bias. */
+bool braid_lock_try_seize(struct braid_lock *lock, bool revokes);
 
-/* For a biased lock.  Whatever it returns, braid_lock_enter() may follow. */
+/* Enters a biased lock for a thread that does not have the bias. */
+BRAID_COLD void braid_lock_contend(struct braid_lock *lock);
+
+/* Enters by the bias.  Whatever it returns, braid_lock_enter() may follow. */
 static BRAID_INLINE bool braid_lock_try(struct braid_lock *lock)
 {
-	atomic_store_explicit(&lock->entered, true, memory_order_relaxed);
+	struct braid_bias *bias =
+		atomic_load_explicit(&lock->bias, memory_order_acquire);
+
+	if (braid_unlikely(bias->thread != braid_thread_self()))
+		return false;
+	atomic_store_explicit(&bias->entered, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	return braid_likely(
-		!atomic_load_explicit(&lock->revoked, memory_order_acquire));
+	if (braid_likely(!atomic_load_explicit(&bias->revoked,
+					       memory_order_acquire)))
+		return true;
+	atomic_store_explicit(&bias->entered, false, memory_order_release);
+	return false;
 }
 
 /* Ends a try that has succeeded. */
 static BRAID_INLINE void braid_lock_exit(struct braid_lock *lock)
 {
-	atomic_store_explicit(&lock->entered, false, memory_order_release);
+	struct braid_bias *bias =
+		atomic_load_explicit(&lock->bias, memory_order_relaxed);
+
+	atomic_store_explicit(&bias->entered, false, memory_order_release);
 }
 
 static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
@@ -48,15 +93,18 @@ static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
 	if (!lock->biased)
 		pthread_mutex_lock(&lock->mutex);
 	else if (!braid_lock_try(lock))
-		braid_lock_restore_bias(lock);
+		braid_lock_contend(lock);
 }
 
+/* Ends any way of taking the lock. */
 static BRAID_INLINE void braid_lock_leave(struct braid_lock *lock)
 {
-	if (lock->biased)
+	if (!lock->by_mutex) {
 		braid_lock_exit(lock);
-	else
-		pthread_mutex_unlock(&lock->mutex);
+		return;
+	}
+	lock->by_mutex = !lock->biased;
+	pthread_mutex_unlock(&lock->mutex);
 }
 
 #endif

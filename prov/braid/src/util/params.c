@@ -17,6 +17,8 @@
 /* A lane's time-out is at most this fraction of the peer's. */
 #define LANE_TIMEOUTS 4
 #define LEAST_PIN_SIZE (1 << 30)
+#define USUAL_WORKERS 16
+#define LOCKED_PER_WORKER (32 << 20)
 
 struct braid_params braid_params;
 
@@ -55,6 +57,10 @@ static struct number {
 	  NULL },
 	{ "layered", "FI_BRAID_LAYERED", &braid_params.layered, 0, 0, 1,
 	  "1 offers ofi_rxm and ofi_rxd over braid although FI_PROVIDER does not name them",
+	  NULL },
+	{ "workers", "FI_BRAID_WORKERS", &braid_params.workers, 0, 1,
+	  BRAID_MOST_WORKERS,
+	  "Sets of a domain's endpoints that threads can use without a common lock",
 	  NULL },
 	{ "cache_size", "FI_BRAID_CACHE_SIZE", &braid_params.cache_size,
 	  1 << 30, 0, SIZE_MAX,
@@ -144,6 +150,18 @@ static size_t default_pin_size(void)
 	return braid_min(braid_max(share, LEAST_PIN_SIZE), locked.rlim_cur / 4);
 }
 
+/* A worker's CQ is locked memory: 2 MiB on most devices. */
+static size_t default_workers(void)
+{
+	size_t wanted =
+		braid_max((size_t)sysconf(_SC_NPROCESSORS_ONLN), USUAL_WORKERS);
+	struct rlimit locked = { RLIM_INFINITY, RLIM_INFINITY };
+
+	getrlimit(RLIMIT_MEMLOCK, &locked);
+	return braid_min(braid_min(wanted, BRAID_MOST_WORKERS),
+			 braid_max(locked.rlim_cur / LOCKED_PER_WORKER, 1));
+}
+
 static bool is_width(const struct number *number)
 {
 	return number->value == &braid_params.device_atomics;
@@ -157,6 +175,8 @@ static void load_number(struct number *number)
 
 	if (number->value == &braid_params.pin_size)
 		number->initial = default_pin_size();
+	if (number->value == &braid_params.workers)
+		number->initial = default_workers();
 	fi_param_define(&braid_provider, number->name, FI_PARAM_STRING,
 			"%s (default: %zu)", number->help, number->initial);
 	text = read_string(number->name);

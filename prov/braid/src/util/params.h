@@ -6,6 +6,7 @@
 #include "util/base.h"
 
 #define BRAID_STRIPE_MIN (256 << 10) /* the default */
+#define BRAID_MOST_WORKERS 64
 
 struct braid_params {
 	size_t lanes;
@@ -20,6 +21,7 @@ struct braid_params {
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;
+	size_t workers;
 	size_t cache_size, pin_size, pin_unwatched;
 	size_t device_atomics; /* the bits of the narrowest, or 0 */
 	size_t unexpected_size;

@@ -2,19 +2,18 @@
 /* Slabs for object pools. */
 #include "util/pool.h"
 
-#define CACHE_LINE 64
-
 struct braid_slab {
 	struct braid_slab *next;
 	void *handle;
-	_Alignas(CACHE_LINE) char objects[];
+	_Alignas(BRAID_CACHE_LINE) char objects[];
 };
 
 void braid_pool_init(struct braid_pool *pool, size_t size, size_t per_slab,
 		     const struct braid_pool_ops *ops)
 {
 	*pool = (struct braid_pool){
-		.size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE,
+		.size = (size + BRAID_CACHE_LINE - 1) / BRAID_CACHE_LINE *
+			BRAID_CACHE_LINE,
 		.per_slab = per_slab,
 		.ops = ops,
 	};
@@ -36,7 +35,7 @@ void braid_pool_fini(struct braid_pool *pool)
 int braid_pool_grow(struct braid_pool *pool)
 {
 	size_t bytes = sizeof(struct braid_slab) + pool->size * pool->per_slab;
-	struct braid_slab *slab = aligned_alloc(CACHE_LINE, bytes);
+	struct braid_slab *slab = aligned_alloc(BRAID_CACHE_LINE, bytes);
 
 	if (!slab)
 		return -FI_ENOMEM;

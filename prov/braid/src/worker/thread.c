@@ -64,12 +64,66 @@ static bool step_in(struct braid_worker *worker)
 	return moved;
 }
 
+/* Takes the worker from a driver that does not poll within the grace. */
+static void await_driver(struct braid_worker *worker, size_t *grace)
+{
+	struct pollfd signal_fd = { .fd = worker->thread.signal_fd,
+				    .events = POLLIN };
+	uintptr_t driver;
+
+	worker->thread.pausing = true;
+	driver = atomic_fetch_or(&worker->driver, BRAID_DRIVER_UNHEARD);
+	if (braid_driver_thread(driver) &&
+	    !poll(&signal_fd, 1, (int)(*grace / 1000))) {
+		driver = worker->driver;
+		if (driver & BRAID_DRIVER_UNHEARD)
+			atomic_compare_exchange_strong(&worker->driver, &driver,
+						       0);
+		*grace = braid_min(2 * *grace, LONGEST_GRACE_US);
+	}
+	worker->thread.pausing = false;
+}
+
+static void stand_in(struct braid_worker *worker, size_t *grace)
+{
+	struct pollfd fds[] = {
+		{ .fd = worker->thread.signal_fd, .events = POLLIN },
+		{ .fd = worker->signal_fd, .events = POLLIN },
+		{ .fd = worker->channel->fd, .events = POLLIN },
+	};
+
+	if (!braid_driver_thread(worker->driver)) {
+		braid_worker_lock(worker);
+		braid_worker_arm(worker);
+		braid_worker_unlock(worker);
+		*grace = SHORTEST_GRACE_US;
+	}
+	if (worker->armed)
+		poll(fds, count_of(fds) - worker->device->lost, -1);
+	if (!fds[0].revents)
+		await_driver(worker, grace);
+}
+
+/* Returns when somebody insists. */
+static void stand_by(struct braid_worker *worker)
+{
+	struct pollfd signal_fd = { .fd = worker->thread.signal_fd,
+				    .events = POLLIN };
+	size_t grace = SHORTEST_GRACE_US;
+
+	while (!worker->thread.insisted && !worker->thread.stopping) {
+		if (worker->accompanied && worker->workers->sleeps)
+			stand_in(worker, &grace);
+		else
+			poll(&signal_fd, 1, -1);
+		braid_signal_clear(signal_fd.fd);
+	}
+}
+
 /* Tasks run in order, so a heartbeat vouches for those posted before it. */
 static void *run_backstop(void *arg)
 {
 	struct braid_worker *worker = arg;
-	struct pollfd signal_fd = { .fd = worker->thread.signal_fd,
-				    .events = POLLIN };
 	struct heartbeat heartbeat;
 	size_t grace = SHORTEST_GRACE_US;
 
@@ -77,11 +131,11 @@ static void *run_backstop(void *arg)
 	for (;;) {
 		worker->thread.watching = false;
 		if (!worker->thread.debts) {
-			poll(&signal_fd, 1, -1);
+			stand_by(worker);
 			grace = SHORTEST_GRACE_US;
 		}
 		worker->thread.watching = true;
-		braid_signal_clear(signal_fd.fd);
+		worker->thread.insisted = false;
 		if (worker->thread.stopping)
 			return NULL;
 
@@ -94,10 +148,16 @@ static void *run_backstop(void *arg)
 	}
 }
 
-void braid_worker_insist(struct braid_worker *worker)
+void braid_worker_nudge(struct braid_worker *worker)
 {
 	if (!worker->automatic)
 		braid_signal_set(worker->thread.signal_fd);
+}
+
+void braid_worker_insist(struct braid_worker *worker)
+{
+	worker->thread.insisted = true;
+	braid_worker_nudge(worker);
 }
 
 void braid_worker_toggle_debt(struct braid_worker *worker, bool *owes)

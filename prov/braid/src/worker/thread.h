@@ -5,12 +5,13 @@
  *
  * With manual progress it is a backstop: it sleeps unless something that the
  * provider has accepted is not in the device yet, and steps in only if the
- * application then makes no progress itself.
+ * application then makes no progress itself.  It also stands in for a missing
+ * driver, once the application sleeps in the domain (worker/help.h).
  */
 #ifndef BRAID_WORKER_THREAD_H
 #define BRAID_WORKER_THREAD_H
 
-#include "worker/worker.h"
+#include "worker/workers.h"
 
 /* Call these two without the worker's lock. */
 int braid_worker_thread_start(struct braid_worker *worker);
@@ -18,6 +19,9 @@ void braid_worker_thread_stop(struct braid_worker *worker);
 
 /* Any thread.  Has the tasks that are waiting run soon, by whomever. */
 void braid_worker_insist(struct braid_worker *worker);
+
+/* Any thread.  Has the thread look again whether it must stand in. */
+void braid_worker_nudge(struct braid_worker *worker);
 
 void braid_worker_toggle_debt(struct braid_worker *worker, bool *owes);
 

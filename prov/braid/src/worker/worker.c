@@ -14,7 +14,6 @@
 
 /* Outside the budgets, for the markers with which queues are drained. */
 #define SPARE_ENTRIES 2
-#define LINGER_PAUSE_US 50
 
 void braid_worker_run_all(struct braid_worker *worker)
 {
@@ -108,21 +107,6 @@ void braid_worker_until(struct braid_worker *worker, bool (*done)(void *arg),
 			sched_yield();
 }
 
-void braid_worker_linger(struct braid_worker *worker, bool (*done)(void *arg),
-			 void *arg, size_t limit_ms)
-{
-	uint64_t deadline = braid_now_ms() + limit_ms;
-
-	while (!done(arg) && !worker->device->lost &&
-	       braid_now_ms() < deadline) {
-		braid_worker_unlock(worker);
-		usleep(LINGER_PAUSE_US);
-		braid_worker_lock(worker);
-		braid_worker_drain(worker);
-		braid_worker_run_tasks(worker);
-	}
-}
-
 void braid_worker_arm(struct braid_worker *worker)
 {
 	struct ibv_cq *cq;
@@ -133,6 +117,8 @@ void braid_worker_arm(struct braid_worker *worker)
 	if (ibv_req_notify_cq(worker->hw_cq, 0))
 		braid_worker_broken(worker,
 				    "its completion queue cannot be armed");
+	if (!worker->armed)
+		worker->armed = true;
 	braid_worker_drain(worker);
 	braid_worker_run_tasks(worker);
 
@@ -179,6 +165,7 @@ void braid_worker_close(struct braid_worker *worker)
 		ibv_destroy_cq(worker->hw_cq);
 	if (worker->channel)
 		ibv_destroy_comp_channel(worker->channel);
+	free(worker->last_closed);
 	close(worker->signal_fd);
 	pthread_mutex_destroy(&worker->task_lock);
 	pthread_mutex_destroy(&worker->lock.mutex);
@@ -208,7 +195,7 @@ static int open_queue(struct braid_worker *worker)
 }
 
 int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
-		      bool automatic, bool serial)
+		      bool automatic, bool biased)
 {
 	int ret;
 
@@ -219,7 +206,7 @@ int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
 				       .task_lock = PTHREAD_MUTEX_INITIALIZER };
 	if (worker->signal_fd < 0)
 		return worker->signal_fd;
-	braid_lock_init(&worker->lock, serial && !automatic);
+	braid_lock_init(&worker->lock, biased && !automatic);
 	braid_list_init(&worker->tasks);
 	braid_list_init(&worker->runnables);
 

@@ -46,13 +46,17 @@ enum braid_budget {
 struct braid_worker {
 	struct ibv_cq *hw_cq;
 	atomic_bool has_tasks;
-	struct braid_lock lock;
+	atomic_bool accompanied; /* the domain has other workers */
 	struct braid_list runnables;
+	struct braid_lock lock;
 	bool automatic; /* its own thread makes all progress */
 	bool one_sided; /* it serves only RMA and atomics */
 	bool needed; /* it has had work since its thread last looked */
 	struct braid_device *device;
+	struct braid_workers *workers;
+	unsigned int index; /* among those */
 	struct ibv_comp_channel *channel;
+	atomic_bool armed; /* from now on, a completion shows on the channel */
 	size_t hw_size;
 	size_t room[BRAID_BUDGETS]; /* entries of the CQ that nothing owns */
 
@@ -67,17 +71,45 @@ struct braid_worker {
 		int signal_fd;
 		atomic_bool stopping;
 		atomic_bool watching; /* it reads `debts` unprompted */
+		atomic_bool insisted;
+		atomic_bool pausing; /* to see whether the driver comes back */
 		atomic_size_t debts;
 	} thread;
+
+	/* Where its pollers are in helping the others (worker/help.h). */
+	struct {
+		atomic_uint polls;
+		atomic_size_t next;
+		_Atomic uint64_t swept_ms;
+	} help;
 
 	/* What the worker's endpoints share; NULL while none uses it. */
 	struct braid_transport *transport;
 	struct braid_windows *windows;
+	void *last_closed; /* an endpoint, for free() */
+
+	/* Other workers' pollers read these two, and nothing else. */
+	_Alignas(BRAID_CACHE_LINE) atomic_uintptr_t driver;
+	atomic_uint users; /* the endpoints, CQs and counters placed here */
 };
 
-/* With `serial`, the application makes its data calls one at a time. */
+/* A driver is braid_thread_self(), or 0, with marks that its next poll clears.
+ */
+enum {
+	BRAID_DRIVER_DOUBTED = 1, /* by another thread that polls */
+	BRAID_DRIVER_UNHEARD = 2, /* by the worker's own thread */
+	BRAID_DRIVER_ASLEEP = 4,
+	BRAID_DRIVER_MARKS = 7,
+};
+
+static inline uintptr_t braid_driver_thread(uintptr_t driver)
+{
+	return driver & ~(uintptr_t)BRAID_DRIVER_MARKS;
+}
+
+/* `biased` is for an application whose threads seldom share an endpoint. */
 int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
-		      bool automatic, bool serial);
+		      bool automatic, bool biased);
 void braid_worker_close(struct braid_worker *worker);
 
 void braid_worker_run_all(struct braid_worker *worker);
@@ -89,7 +121,7 @@ static BRAID_INLINE void braid_worker_run(struct braid_worker *worker)
 		braid_worker_run_all(worker);
 }
 
-/* For data transfer and completion calls, which obey the threading level. */
+/* For data transfer and completion calls, which may earn the lock's bias. */
 static BRAID_INLINE void braid_worker_enter(struct braid_worker *worker)
 {
 	braid_lock_enter(&worker->lock);
@@ -109,8 +141,7 @@ static inline void braid_worker_lock(struct braid_worker *worker)
 
 static inline void braid_worker_unlock(struct braid_worker *worker)
 {
-	braid_worker_run(worker);
-	pthread_mutex_unlock(&worker->lock.mutex);
+	braid_worker_leave(worker);
 }
 
 /* Any thread.  A task that is already waiting runs once. */
@@ -165,13 +196,6 @@ void braid_worker_drain(struct braid_worker *worker);
  */
 void braid_worker_until(struct braid_worker *worker, bool (*done)(void *arg),
 			void *arg, size_t limit_ms);
-
-/*
- * The same, for a control call that waits for a peer.  It runs tasks, and
- * unlocks the worker between polls, so that other threads go on.
- */
-void braid_worker_linger(struct braid_worker *worker, bool (*done)(void *arg),
-			 void *arg, size_t limit_ms);
 
 /*
  * Makes progress, and has the channel or the signal become readable when there
