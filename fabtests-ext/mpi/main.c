@@ -2,7 +2,8 @@
 /*
  * An MPI program, for two or more ranks, that checks every byte it moves. Given
  * a file's name, it repeats its tests, or with "steady" only passes messages
- * round the ring, until that file exists.
+ * round the ring, until that file exists.  Given "threads", it adds a test with
+ * those.
  */
 
 #include <stdio.h>
@@ -84,19 +85,28 @@ static void pass_steadily(const char *file)
 
 int main(int argc, char **argv)
 {
-	MPI_Init(&argc, &argv);
+	int threaded = argc == 2 && !strcmp(argv[1], "threads"), level;
+
+	MPI_Init_thread(&argc, &argv,
+			threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+			&level);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	CHECK(ranks >= 2);
 	left = (rank + ranks - 1) % ranks;
 	right = (rank + 1) % ranks;
 
-	if (argc > 2 && !strcmp(argv[2], "steady"))
+	if (threaded) {
+		CHECK(level == MPI_THREAD_MULTIPLE);
+		test_threads();
+		run_tests();
+	} else if (argc > 2 && !strcmp(argv[2], "steady")) {
 		pass_steadily(argv[1]);
-	else
+	} else {
 		do
 			run_tests();
 		while (argc > 1 && !is_over(argv[1]));
+	}
 	MPI_Finalize();
 	return 0;
 }

@@ -35,4 +35,7 @@ void test_collectives(void);
 void test_put_get(void);
 void test_atomics(void);
 
+/* This one needs MPI_THREAD_MULTIPLE. */
+void test_threads(void);
+
 #endif

@@ -9,7 +9,7 @@ declare -A mpi_built=()
 build_mpi_check() {
 	[[ ! ${mpi_built[$1]-} ]] || return 0
 	mkdir -p "$build/mpi"
-	quietly "${@:2}" -std=gnu11 -O2 -g -Wall -Wextra -Werror \
+	quietly "${@:2}" -std=gnu11 -O2 -g -pthread -Wall -Wextra -Werror \
 		-o "$build/mpi/check-$1" "$root"/fabtests-ext/mpi/*.c ||
 		die "cannot build the MPI test for $1"
 	mpi_built[$1]=1

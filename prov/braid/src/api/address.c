@@ -66,9 +66,10 @@ static int setname(struct fid *fid, void *from, size_t len)
 	if (ret)
 		return ret;
 	braid_worker_lock(ep->worker);
-	ret = ep->enabled
-		      ? braid_refuse(FI_EOPBADSTATE,
-				     "an enabled endpoint keeps its address")
+	ret = ep->enabled || ep->pair
+		      ? braid_refuse(
+				FI_EOPBADSTATE,
+				"a context, or an enabled endpoint, keeps its address")
 		      : ep->ops->locate(ep, &addr, NULL);
 	braid_worker_unlock(ep->worker);
 	return ret;

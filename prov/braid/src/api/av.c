@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #define BLOCK_ENTRIES 256
+#define MOST_CONTEXT_BITS 32
 
 struct braid_av_entry {
 	struct braid_map_node node;
@@ -54,6 +55,11 @@ fi_addr_t braid_av_find(const struct braid_av *av,
 void braid_av_attach(struct braid_av *av, struct braid_peers *peers)
 {
 	av->users++;
+	if (av->context_bits) {
+		peers->context_bits = av->context_bits;
+		peers->context_shift = 64 - av->context_bits;
+		peers->context_mask = UINT64_MAX << peers->context_shift;
+	}
 	pthread_mutex_lock(&av->tables_lock);
 	braid_list_add(&av->tables, &peers->entry);
 	pthread_mutex_unlock(&av->tables_lock);
@@ -67,21 +73,79 @@ void braid_av_detach(struct braid_av *av, struct braid_peers *peers)
 	av->users--;
 }
 
+static int reach(void ***slots, size_t *size, size_t index)
+{
+	size_t larger = index + index / 4 + 16;
+	void **moved;
+
+	if (index < *size)
+		return 0;
+	moved = reallocarray(*slots, larger, sizeof(*moved));
+	if (!moved)
+		return braid_refuse(FI_ENOMEM,
+				    "no memory for a table of %zu peers",
+				    larger);
+	memset(moved + *size, 0, (larger - *size) * sizeof(*moved));
+	*slots = moved;
+	*size = larger;
+	return 0;
+}
+
 int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr)
 {
-	size_t size = addr + addr / 4 + 16;
-	void **slots;
+	size_t context = braid_peers_context(peers, addr);
 
-	if (addr < peers->size)
-		return 0;
-	slots = reallocarray(peers->slots, size, sizeof(*slots));
-	if (!slots)
+	if (!context)
+		return reach(&peers->slots, &peers->size, addr);
+	if (!peers->named)
+		peers->named =
+			calloc(BRAID_MOST_CONTEXTS, sizeof(*peers->named));
+	if (!peers->named)
 		return braid_refuse(FI_ENOMEM,
-				    "no memory for a table of %zu peers", size);
-	memset(slots + peers->size, 0, (size - peers->size) * sizeof(*slots));
-	peers->slots = slots;
-	peers->size = size;
-	return 0;
+				    "no memory for the peers' contexts");
+	peers->named_count = BRAID_MOST_CONTEXTS;
+	return reach(&peers->named[context].slots, &peers->named[context].size,
+		     addr & ~peers->context_mask);
+}
+
+void braid_peers_each(const struct braid_peers *peers,
+		      void (*visit)(void *peer))
+{
+	for (size_t i = 0; i < peers->size; i++)
+		if (peers->slots[i])
+			visit(peers->slots[i]);
+	for (size_t context = 1; context < peers->named_count; context++)
+		for (size_t i = 0; i < peers->named[context].size; i++)
+			if (peers->named[context].slots[i])
+				visit(peers->named[context].slots[i]);
+}
+
+void braid_peers_fini(struct braid_peers *peers)
+{
+	while (peers->named_count)
+		free(peers->named[--peers->named_count].slots);
+	free(peers->named);
+	free(peers->slots);
+}
+
+static void forget(struct braid_peers *peers, fi_addr_t addr,
+		   struct braid_name name)
+{
+	size_t context = 0;
+
+	do {
+		void **slot = braid_peers_slot(
+			peers,
+			addr | (fi_addr_t)context << peers->context_shift);
+		void *peer = slot ? *slot : NULL;
+
+		if (peer)
+			*slot = NULL;
+		if (peers->forget && (peer || !context))
+			peers->forget(peers, peer, &name);
+	} while (++context < peers->named_count &&
+		 !(context >> peers->context_bits) &&
+		 braid_addr_advance(&name.addr, 1));
 }
 
 static bool grow(struct braid_av *av)
@@ -245,16 +309,9 @@ static int remove_one(struct braid_av *av, fi_addr_t addr)
 	braid_map_del(&av->by_name, &entry_at(av, addr)->node);
 	av->lowest_free = braid_min(av->lowest_free, addr);
 	av->domain->av_generation++;
-	braid_list_for_each(pos, &av->tables) {
-		struct braid_peers *peers =
-			container_of(pos, struct braid_peers, entry);
-		void *peer = braid_peers_get(peers, addr);
-
-		if (peer)
-			peers->slots[addr] = NULL;
-		if (peers->forget)
-			peers->forget(peers, peer, &entry_at(av, addr)->name);
-	}
+	braid_list_for_each(pos, &av->tables)
+		forget(container_of(pos, struct braid_peers, entry), addr,
+		       entry_at(av, addr)->name);
 	return 0;
 }
 
@@ -342,10 +399,14 @@ int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 		return braid_refuse(
 			FI_EINVAL,
 			"the AV attributes are NULL or name no type");
-	if (attr->name || attr->rx_ctx_bits || attr->flags & ~FI_SYMMETRIC)
+	if (attr->name || attr->flags & ~FI_SYMMETRIC)
 		return braid_refuse(
 			FI_ENOSYS,
-			"an address vector is private and synchronous, with no receive contexts");
+			"an address vector is private and synchronous");
+	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > MOST_CONTEXT_BITS)
+		return braid_refuse(FI_EINVAL,
+				    "rx_ctx_bits of %d is not from 0 to %d",
+				    attr->rx_ctx_bits, MOST_CONTEXT_BITS);
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return braid_refuse(FI_ENOMEM,
@@ -356,6 +417,7 @@ int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	av->fid.ops = &av_ops;
 	av->domain = braid_domain_of(domain);
 	av->domain->users++;
+	av->context_bits = (unsigned int)attr->rx_ctx_bits;
 	av->tables_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&av->tables);
 	*fid = &av->fid;

@@ -14,6 +14,7 @@ struct braid_av {
 	struct fid_av fid;
 	struct braid_domain *domain;
 	atomic_uint users;
+	unsigned int context_bits; /* of an address, from the top */
 	pthread_mutex_t tables_lock; /* for those who hold only one worker */
 	struct braid_list tables; /* of braid_peers */
 
@@ -27,9 +28,22 @@ struct braid_av {
 struct braid_peers {
 	void **slots;
 	size_t size;
+
+	/* The same for addresses that name a receive context other than 0. */
+	struct braid_slots {
+		void **slots;
+		size_t size;
+	} * named;
+	size_t named_count;
+	unsigned int context_bits, context_shift;
+	fi_addr_t context_mask;
+
 	struct braid_list entry;
 
-	/* The address has been removed, and its slot, `peer`, is NULL now. */
+	/*
+	 * The address has been removed, and its slot, `peer`, is NULL now. Each
+	 * named context that was used follows, with its own port in `name`.
+	 */
 	void (*forget)(struct braid_peers *peers, void *peer,
 		       const struct braid_name *name);
 };
@@ -51,11 +65,47 @@ void braid_av_detach(struct braid_av *av, struct braid_peers *peers);
 
 /* Makes room for the slot of a valid address. */
 int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr);
+void braid_peers_each(const struct braid_peers *peers,
+		      void (*visit)(void *peer));
+void braid_peers_fini(struct braid_peers *peers);
 
-static inline void *braid_peers_get(const struct braid_peers *peers,
-				    fi_addr_t addr)
+static inline size_t braid_peers_context(const struct braid_peers *peers,
+					 fi_addr_t addr)
 {
-	return addr < peers->size ? peers->slots[addr] : NULL;
+	return (addr & peers->context_mask) >> peers->context_shift;
+}
+
+/* All of a scalable endpoint's contexts are one sender. */
+static inline fi_addr_t braid_peers_sender(const struct braid_peers *peers,
+					   fi_addr_t addr)
+{
+	return addr == FI_ADDR_UNSPEC ? addr : addr & ~peers->context_mask;
+}
+
+/* NULL if there is no room for it yet. */
+static BRAID_INLINE void **braid_peers_slot(const struct braid_peers *peers,
+					    fi_addr_t addr)
+{
+	size_t context;
+
+	if (braid_likely(addr < peers->size))
+		return &peers->slots[addr];
+	context = addr >> peers->context_shift;
+	addr &= ~peers->context_mask;
+	return context < peers->named_count && addr < peers->named[context].size
+		       ? &peers->named[context].slots[addr]
+		       : NULL;
+}
+
+static BRAID_INLINE void *braid_peers_get(const struct braid_peers *peers,
+					  fi_addr_t addr)
+{
+	void **slot;
+
+	if (braid_likely(addr < peers->size))
+		return peers->slots[addr];
+	slot = braid_peers_slot(peers, addr);
+	return slot ? *slot : NULL;
 }
 
 #endif

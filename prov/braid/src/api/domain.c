@@ -8,6 +8,7 @@
 #include "api/eq.h"
 #include "api/mr.h"
 #include "api/poll.h"
+#include "api/scalable.h"
 #include "device/async.h"
 #include "device/held.h"
 #include "mem/cache.h"
@@ -63,12 +64,6 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return 0;
 }
 
-static int open_scalable(struct fid_domain *fid, struct fi_info *info,
-			 struct fid_ep **sep, void *context)
-{
-	return braid_refuse(FI_ENOSYS, "there are no scalable endpoints");
-}
-
 static int query_collective(struct fid_domain *fid, enum fi_collective_op op,
 			    struct fi_collective_attr *attr, uint64_t flags)
 {
@@ -83,7 +78,7 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = braid_av_open,
 	.cq_open = braid_cq_open,
 	.endpoint = braid_ep_open,
-	.scalable_ep = open_scalable,
+	.scalable_ep = braid_scalable_open,
 	.cntr_open = braid_cntr_open,
 	.poll_open = braid_poll_open,
 	.stx_ctx = braid_stx_open,

@@ -271,7 +271,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 }
 
 /* Capabilities that name no direction allow both. */
-static int check_bindings(const struct braid_ep *ep)
+int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction)
 {
 	uint64_t caps = ep->caps;
 	bool counted = ep->cntrs[BRAID_COUNT_SEND] ||
@@ -280,11 +280,12 @@ static int check_bindings(const struct braid_ep *ep)
 
 	if (caps & (FI_MSG | FI_TAGGED) && !(caps & (FI_SEND | FI_RECV)))
 		caps |= FI_SEND | FI_RECV;
-	if (caps & FI_SEND && !ep->tx.cq && !counted)
+	if (caps & direction & FI_SEND && !ep->tx.cq && !counted)
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its sends");
-	if (caps & FI_RECV && !ep->rx.cq && !ep->cntrs[BRAID_COUNT_RECV])
+	if (caps & direction & FI_RECV && !ep->rx.cq &&
+	    !ep->cntrs[BRAID_COUNT_RECV])
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its receives");
@@ -306,7 +307,11 @@ int braid_ep_enable(struct braid_ep *ep)
 		bind_eq(ep, ep->domain->eq);
 	ep->tx.declined = CHECKED_FLAGS | ep->ops->refused_flags;
 	ep->rx.declined = ep->srx ? UINT64_MAX : ep->tx.declined;
-	ret = check_bindings(ep);
+
+	/* A receive context strips its calls' addresses itself. */
+	if (ep->caps & FI_DIRECTED_RECV && ep->peers.context_bits && !ep->pair)
+		ep->rx.declined = UINT64_MAX;
+	ret = braid_ep_check_bindings(ep, ep->pair ? 0 : FI_SEND | FI_RECV);
 	ep->rooted |= !ret;
 	if (!ret)
 		ret = ep->ops->enable(ep);
@@ -388,11 +393,19 @@ static void unbind_rest(struct braid_ep *ep)
  */
 static void bury(struct braid_ep *ep)
 {
-	free(ep->peers.slots);
+	braid_peers_fini(&ep->peers);
 	ep->enabled = false;
 	braid_ep_decline_all(ep);
 	free(ep->worker->last_closed);
 	ep->worker->last_closed = ep;
+}
+
+static void warn_of_untold(const struct braid_ep *ep)
+{
+	if (ep->untold)
+		braid_warn(
+			"closing the %s endpoint has dropped %zu transmits that were not known to have arrived",
+			ep->type->name, ep->untold);
 }
 
 static int ep_close(struct fid *fid)
@@ -418,10 +431,7 @@ static int ep_close(struct fid *fid)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	ep->untold = 0;
 	ep->ops->close(ep);
-	if (ep->untold)
-		braid_warn(
-			"closing the %s endpoint has dropped %zu transmits that were not known to have arrived",
-			ep->type->name, ep->untold);
+	warn_of_untold(ep);
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	unbind_rest(ep);
 	worker->users -= ep->placed;
@@ -431,7 +441,21 @@ static int ep_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = {
+void braid_ep_close_half(struct braid_ep *ep, uint64_t direction)
+{
+	braid_worker_lock(ep->worker);
+	braid_worker_drain(ep->worker);
+	if (direction == FI_RECV)
+		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
+	else
+		unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
+	ep->untold = 0;
+	ep->ops->close_half(ep, direction);
+	warn_of_untold(ep);
+	braid_worker_unlock(ep->worker);
+}
+
+struct fi_ops braid_ep_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = ep_close,
 	.bind = ep_bind,
@@ -473,7 +497,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 		braid_warn("no memory for an endpoint");
 		return NULL;
 	}
-	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &fid_ops, NULL);
+	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &braid_ep_fid_ops, NULL);
 	ep->type = braid_ep_type_of(info);
 	ep->worker = braid_workers_first(&domain->workers);
 	calls = &ep->type->calls[ep->worker->lock.biased];

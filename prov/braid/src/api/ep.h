@@ -36,6 +36,9 @@ struct braid_ep_ops {
 	/* Discards what is under way; the caller then frees the endpoint. */
 	void (*close)(struct braid_ep *ep);
 
+	/* The same for FI_SEND or FI_RECV alone, if the type has contexts. */
+	void (*close_half)(struct braid_ep *ep, uint64_t direction);
+
 	ssize_t (*transmit)(struct braid_ep *ep,
 			    const struct braid_request *request);
 	ssize_t (*receive)(struct braid_ep *ep,
@@ -110,6 +113,11 @@ struct braid_ep {
 	struct braid_list sharers; /* on a shared context, its endpoints */
 	struct braid_list sharing;
 	atomic_uint users;
+
+	/* Of a scalable endpoint's contexts (api/context.h); else NULL and 0.
+	 */
+	struct braid_pair *pair;
+	unsigned int index;
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,
@@ -140,6 +148,12 @@ int braid_ep_bind_address(struct braid_ep *ep, struct braid_cm_id *cm,
 			  struct braid_error *error);
 
 extern struct fi_ops_cm braid_connectionless_cm;
+
+extern struct fi_ops braid_ep_fid_ops;
+
+/* These two are for one context.  `direction` is FI_SEND or FI_RECV. */
+int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction);
+void braid_ep_close_half(struct braid_ep *ep, uint64_t direction);
 
 /* braid_place_ep() comes first.  Harmless on an enabled endpoint. */
 int braid_ep_enable(struct braid_ep *ep);

@@ -158,7 +158,10 @@ static struct braid_ep *unwrap(struct fid_ep *fid)
 {
 	void *ep = NULL;
 
-	if (!fid || fid->fid.fclass != FI_CLASS_EP ||
+	if (!fid ||
+	    (fid->fid.fclass != FI_CLASS_EP &&
+	     fid->fid.fclass != FI_CLASS_TX_CTX &&
+	     fid->fid.fclass != FI_CLASS_RX_CTX) ||
 	    !FI_CHECK_OP(fid->fid.ops, struct fi_ops, ops_open) ||
 	    fi_open_ops(&fid->fid, OWN_ENDPOINT, 0, &ep, NULL))
 		braid_warn("the endpoint is not braid's");
@@ -245,7 +248,7 @@ static struct fi_braid_ep_ops extension = {
 int braid_ep_open_extension(struct fid *fid, const char *name, uint64_t flags,
 			    void **ops, void *context)
 {
-	if (fid->fclass != FI_CLASS_EP || !name || !ops)
+	if (fid->fclass == FI_CLASS_SRX_CTX || !name || !ops)
 		return -FI_ENOSYS;
 	if (!strcmp(name, FI_BRAID_EP_OPS_1))
 		*ops = &extension;

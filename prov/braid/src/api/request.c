@@ -31,8 +31,10 @@ static int check(const struct braid_ep *ep, struct braid_request *request)
 			"the vector is NULL, or its %zu elements are over the limit of %zu",
 			request->count, limit);
 	request->len = braid_iov_len(request->iov, request->count);
-	if (receive)
+	if (receive) {
+		request->peer = braid_peers_sender(&ep->peers, request->peer);
 		return 0;
+	}
 	limit = request->flags & FI_INJECT
 			? braid_min(ep->inject_size, ep->max_size)
 			: ep->max_size;

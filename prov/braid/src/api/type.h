@@ -11,6 +11,8 @@
 /* What fits in an operation's own bytes; an endpoint type may offer more. */
 #define BRAID_INJECT_SIZE 192
 
+#define BRAID_MOST_CONTEXTS 64
+
 /* The mr_mode under which keys and addresses are the device's own. */
 #define BRAID_MR_HARDWARE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
@@ -39,6 +41,7 @@ struct braid_ep_type {
 
 	size_t inject_size;
 	size_t queue_size; /* unless the application asks for another */
+	size_t contexts; /* the most in a scalable endpoint, or 0 for none */
 
 	/* Orders that cost speed, and are kept only for those who ask. */
 	uint64_t costly_order;

@@ -27,6 +27,10 @@ struct braid_cm_ops {
 	void (*up)(struct braid_cm_conn *conn);
 	/* down() is the last call, and comes once; conn->error says why. */
 	void (*down)(struct braid_cm_conn *conn, bool was_up);
+	/* Fails if the wrong endpoint has accepted the call.  May be NULL. */
+	int (*check_callee)(struct braid_cm_conn *conn,
+			    const struct braid_cm_data *accept,
+			    struct braid_error *error);
 };
 
 enum braid_cm_state {

@@ -133,6 +133,12 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 			braid_cm_disconnect(conn, &news->error);
 			return true;
 		}
+		if (is_first(lane) && conn->ops->check_callee &&
+		    conn->ops->check_callee(conn, &news->accept,
+					    &news->error)) {
+			braid_cm_disconnect(conn, &news->error);
+			return true;
+		}
 		if (is_first(lane))
 			take_acceptance(conn, &news->accept);
 		else if (!lane->index)

@@ -10,7 +10,9 @@
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define TX_CAPS (BRAID_CLASS_FLAGS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define TX_CAPS                                                                \
+	(BRAID_CLASS_FLAGS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE |         \
+	 FI_NAMED_RX_CTX)
 #define RX_CAPS                                                                \
 	(BRAID_CLASS_FLAGS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |      \
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |        \
@@ -44,15 +46,16 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 	domain->ep_cnt = domain->tx_ctx_cnt = domain->rx_ctx_cnt =
 		(size_t)attr->max_qp;
 	domain->cq_cnt = domain->cntr_cnt = (size_t)attr->max_cq;
-	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx = domain->max_ep_stx_ctx =
-		domain->max_ep_srx_ctx = 1;
+	domain->max_ep_tx_ctx = domain->max_ep_rx_ctx =
+		braid_max(type->contexts, 1);
+	domain->max_ep_stx_ctx = domain->max_ep_srx_ctx = 1;
 	domain->mr_iov_limit = 1;
 	domain->mr_cnt = (size_t)attr->max_mr;
 	domain->caps = COMM_CAPS;
 	domain->max_err_data = BRAID_ERROR_DATA;
 
 	reason = type->describe(offer, device, local);
-	offer->caps |= COMM_CAPS;
+	offer->caps |= COMM_CAPS | (type->contexts ? FI_NAMED_RX_CTX : 0);
 	offer->rx_attr->msg_order = offer->tx_attr->msg_order;
 	if (offer->caps & FI_RMA) {
 		offer->tx_attr->rma_iov_limit = 1;
@@ -189,8 +192,8 @@ static const char *fit_limits(const struct fi_info *offer,
 		  "so many CQs or counters" },
 		{ braid_max(theirs->tx_ctx_cnt, theirs->rx_ctx_cnt),
 		  ours->tx_ctx_cnt, "so many contexts" },
-		{ braid_max(theirs->max_ep_tx_ctx, theirs->max_ep_rx_ctx), 1,
-		  "scalable endpoints" },
+		{ braid_max(theirs->max_ep_tx_ctx, theirs->max_ep_rx_ctx),
+		  ours->max_ep_tx_ctx, "so many contexts in an endpoint" },
 	};
 
 	for (size_t i = 0; i < count_of(limits); i++)
@@ -232,12 +235,15 @@ static const char *fit_endpoint(struct fi_info *offer,
 				const struct fi_ep_attr *hints)
 {
 	struct fi_ep_attr *ep = offer->ep_attr;
+	size_t most = offer->domain_attr->max_ep_tx_ctx;
 
 	if (hints->protocol && hints->protocol != ep->protocol)
 		return "that protocol";
-	if ((hints->tx_ctx_cnt > 1 && hints->tx_ctx_cnt != FI_SHARED_CONTEXT) ||
-	    (hints->rx_ctx_cnt > 1 && hints->rx_ctx_cnt != FI_SHARED_CONTEXT))
-		return "scalable endpoints";
+	if ((hints->tx_ctx_cnt > most &&
+	     hints->tx_ctx_cnt != FI_SHARED_CONTEXT) ||
+	    (hints->rx_ctx_cnt > most &&
+	     hints->rx_ctx_cnt != FI_SHARED_CONTEXT))
+		return "so many contexts in an endpoint";
 	if (hints->rx_ctx_cnt == FI_SHARED_CONTEXT &&
 	    !offer->domain_attr->max_ep_srx_ctx)
 		return "shared receive contexts";

@@ -61,7 +61,7 @@ static bool drained(struct braid_conn *conn)
 }
 
 static const struct braid_conn_ops conn_ops = {
-	.cm = { BRAID_CM_DATA_MSG, braid_msg_up, braid_msg_down },
+	.cm = { BRAID_CM_DATA_MSG, braid_msg_up, braid_msg_down, NULL },
 	.user_receives = true,
 	.progress = braid_rndv_progress,
 	.stopped = braid_rndv_close,

@@ -11,7 +11,8 @@
 #include "transport/credit.h"
 
 static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
-			bool limited, struct braid_rdm_conn **out);
+			unsigned int context, bool limited,
+			struct braid_rdm_conn **out);
 
 /* Whether it has deferred requests only because it was about to be parked. */
 static bool bequeaths(const struct braid_rdm_conn *conn)
@@ -25,6 +26,10 @@ static void adopt(struct braid_rdm_conn *conn)
 
 	if (!conn->control.to_self)
 		conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
+	if (conn->peer->context != conn->control.context) {
+		conn->peer->context = conn->control.context;
+		braid_peer_find_source(conn->peer);
+	}
 	if (bequeaths(conn->peer->conn))
 		braid_deferred_move(conn->peer->conn, conn);
 	conn->peer->conn = conn;
@@ -120,7 +125,8 @@ static void on_stopped(struct braid_conn *base)
 	struct braid_rdm_ep *rdm = conn->rdm;
 	struct braid_error error;
 	int ret = bequeaths(conn) && rdm->listener.id
-			  ? connect_with(rdm, &conn->peer->addr, false, &next)
+			  ? connect_with(rdm, &conn->peer->addr,
+					 conn->control.context, false, &next)
 			  : 0;
 
 	if (ret)
@@ -223,8 +229,29 @@ static void on_down(struct braid_cm_conn *cm, bool was_up)
 		braid_map_del(&conn->rdm->by_name, &conn->control.by_name);
 }
 
+int braid_rdm_check_context(const struct braid_rdm_conn *conn,
+			    unsigned int context, struct braid_error *error)
+{
+	if (context == conn->control.context)
+		return 0;
+	return braid_error_set(
+		error, FI_EADDRNOTAVAIL,
+		"the peer has no such receive context: %s is not both context %u and context %u",
+		braid_addr_text(&conn->control.peer).s, conn->control.context,
+		context);
+}
+
+static int check_callee(struct braid_cm_conn *cm,
+			const struct braid_cm_data *accept,
+			struct braid_error *error)
+{
+	return braid_rdm_check_context(
+		container_of(cm, struct braid_rdm_conn, base.cm),
+		braid_rdm_context(accept), error);
+}
+
 static const struct braid_conn_ops conn_ops = {
-	.cm = { BRAID_CM_DATA_RDM, on_up, on_down },
+	.cm = { BRAID_CM_DATA_RDM, on_up, on_down, check_callee },
 	.progress = on_progress,
 	.stopped = on_stopped,
 	.closed = on_closed,
@@ -319,6 +346,8 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 		return NULL;
 	}
 
+	if (rdm->ep.index)
+		conn->base.cm.local.features |= BRAID_FEATURE_CONTEXT;
 	conn->rdm = rdm;
 	conn->bounces_left = conn->spare_bounces = BRAID_CONN_BOUNCES;
 	conn->control.peer = addr;
@@ -366,7 +395,8 @@ static void dial(struct braid_rdm_conn *conn)
 
 /* Finds or starts the connection, and adopts it. */
 static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
-			bool limited, struct braid_rdm_conn **out)
+			unsigned int context, bool limited,
+			struct braid_rdm_conn **out)
 {
 	struct braid_error error;
 	bool admitted;
@@ -377,9 +407,13 @@ static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
 	if (admitted)
 		braid_limit_expedite(&rdm->limit, peer);
 	*out = braid_rdm_conn_find(rdm, peer);
-	if (!*out && admitted &&
-	    (*out = braid_rdm_conn_create(rdm, peer, false, &error)))
+	if (*out && braid_rdm_check_context(*out, context, &error)) {
+		*out = NULL;
+	} else if (!*out && admitted &&
+		   (*out = braid_rdm_conn_create(rdm, peer, false, &error))) {
+		(*out)->control.context = context;
 		dial(*out);
+	}
 	braid_control_unlock();
 	if (!*out)
 		return admitted ? braid_error_refuse(&error) : -FI_EAGAIN;
@@ -395,20 +429,29 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 {
 	struct braid_peer *peer = braid_peers_get(&rdm->ep.peers, addr);
 	struct braid_rdm_conn *conn = *out = peer ? peer->conn : NULL;
+	size_t context = braid_peers_context(&rdm->ep.peers, addr);
 	const struct braid_name *name;
+	union braid_addr to;
 	int ret;
 
 	if (conn && braid_conn_sync(&conn->base))
 		return 0;
 	if (braid_async_check(rdm->ep.device))
 		return -FI_ENODEV;
-	name = braid_av_name(rdm->ep.av, addr);
+	name = braid_av_name(rdm->ep.av,
+			     braid_peers_sender(&rdm->ep.peers, addr));
 	if (!name)
 		return -FI_EINVAL;
+	to = name->addr;
+	if (context && (context >= BRAID_MOST_CONTEXTS ||
+			!braid_addr_advance(&to, (int)context)))
+		return braid_refuse(FI_EINVAL,
+				    "%s can have no receive context %zu",
+				    braid_addr_text(&to).s, context);
 	if (braid_peers_reach(&rdm->ep.peers, addr))
 		return -FI_ENOMEM;
 
-	ret = connect_with(rdm, &name->addr, true, out);
+	ret = connect_with(rdm, &to, (unsigned int)context, true, out);
 	if (ret == -FI_EAGAIN)
 		braid_worker_progress(rdm->ep.worker);
 	conn = *out;
@@ -416,7 +459,7 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 		return ret;
 	conn->removed = false;
 	conn->peer->users += !peer;
-	rdm->ep.peers.slots[addr] = conn->peer;
+	*braid_peers_slot(&rdm->ep.peers, addr) = conn->peer;
 	return 0;
 }
 

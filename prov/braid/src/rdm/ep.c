@@ -5,6 +5,7 @@
 
 #include "rdm/ack.h"
 #include "rdm/arith.h"
+#include "rdm/half.h"
 #include "rdm/lanes.h"
 #include "rdm/ring.h"
 #include "rdm/transfer.h"
@@ -119,6 +120,7 @@ static int rdm_enable(struct braid_ep *ep)
 	braid_control_lock();
 	braid_limit_start(&rdm->limit);
 	rdm->local.port = braid_addr_port(&rdm->addr);
+	rdm->local.incarnation = rdm->local.incarnation << 8 | ep->index;
 	ret = braid_cm_id_listen(&rdm->listener, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)
@@ -178,6 +180,11 @@ static bool awaits_resume(const struct braid_rdm_ep *rdm)
 	return false;
 }
 
+static void put_peer(void *peer)
+{
+	braid_peer_put(peer);
+}
+
 /* Nobody can wait for injects and answers, so closing gives them time. */
 static void rdm_close(struct braid_ep *ep)
 {
@@ -203,9 +210,7 @@ static void rdm_close(struct braid_ep *ep)
 	braid_alarm_stop(&rdm->review);
 	braid_unexpected_drop(rdm);
 	braid_rx_pool_close(rdm);
-	for (size_t i = 0; i < ep->peers.size; i++)
-		if (ep->peers.slots[i])
-			braid_peer_put(ep->peers.slots[i]);
+	braid_peers_each(&ep->peers, put_peer);
 	braid_map_fini(&rdm->peers);
 	braid_rdm_queue_fini(&rdm->own);
 	braid_bufpool_fini(&rdm->bounces);
@@ -257,10 +262,10 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 
 static int rdm_getname(struct braid_ep *ep, void *to, size_t *len)
 {
-	const struct braid_rdm_ep *rdm = braid_rdm_of(ep);
+	union braid_addr name = braid_rdm_of(ep)->addr;
 
-	return braid_addr_export(&rdm->addr, braid_addr_size(&rdm->addr), to,
-				 len);
+	braid_addr_advance(&name, -(int)ep->index);
+	return braid_addr_export(&name, braid_addr_size(&name), to, len);
 }
 
 static const struct braid_ep_ops ep_ops = {
@@ -271,6 +276,7 @@ static const struct braid_ep_ops ep_ops = {
 	.move = rdm_move,
 	.enable = rdm_enable,
 	.close = rdm_close,
+	.close_half = braid_rdm_close_half,
 	.transmit = braid_rdm_transmit,
 	.receive = braid_rdm_receive,
 	.cancel = braid_rdm_cancel,
@@ -345,6 +351,7 @@ const struct braid_ep_type braid_rdm_type = {
 	.describe = describe,
 	.inject_size = INJECT_SIZE,
 	.queue_size = 512,
+	.contexts = BRAID_MOST_CONTEXTS,
 	.costly_order = BRAID_RDM_RMA_ORDER,
 	.open = rdm_open,
 	.open_srx = braid_rdm_open_srx,

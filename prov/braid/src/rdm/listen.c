@@ -33,6 +33,7 @@ static bool wins_tie(const struct braid_rdm_conn *conn,
 static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
 				       const union braid_addr *peer,
 				       const struct braid_rdm_cm_data *caller,
+				       unsigned int context,
 				       enum braid_reject_reason *reason,
 				       struct braid_error *error)
 {
@@ -41,6 +42,11 @@ static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
 		self ? NULL : braid_rdm_conn_find(rdm, peer);
 
 	*reason = BRAID_REJECT_BUSY;
+	if (conn && conn->base.cm.state <= BRAID_CM_AWAITING &&
+	    braid_rdm_check_context(conn, context, error)) {
+		braid_cm_disconnect(&conn->base.cm, error);
+		conn = NULL;
+	}
 	if (conn && wins_tie(conn, caller)) {
 		*reason = BRAID_REJECT_CROSSED;
 		braid_error_format(error, FI_EALREADY,
@@ -79,8 +85,9 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
 	uint8_t bytes[BRAID_RDM_CM_DATA_SIZE];
 	enum braid_reject_reason reason;
 	struct braid_error error;
-	struct braid_rdm_conn *conn =
-		conn_for(rdm, &call->peer, &call->caller, &reason, &error);
+	unsigned int context = braid_rdm_context(&call->cm_data);
+	struct braid_rdm_conn *conn = conn_for(rdm, &call->peer, &call->caller,
+					       context, &reason, &error);
 
 	if (!conn) {
 		braid_turn_away(call->request.id, reason, &error);
@@ -90,6 +97,7 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
 	if (!braid_list_linked(&conn->control.fresh))
 		braid_list_add(&rdm->fresh, &conn->control.fresh);
 	conn->control.remote = call->caller;
+	conn->control.context = context;
 	conn->control.answering = true;
 	rdm->answering++;
 	braid_rdm_cm_data_encode(&rdm->local, bytes);

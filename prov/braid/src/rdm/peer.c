@@ -51,7 +51,8 @@ void braid_peer_find_source(struct braid_peer *peer)
 {
 	peer->generation = peer->ep->domain->av_generation;
 	peer->source = braid_av_find(
-		peer->ep->av, &(struct braid_name){ .addr = peer->addr });
+		peer->ep->av,
+		&(struct braid_name){ .addr = braid_peer_name(peer) });
 	if (peer->ep->caps & FI_SOURCE)
 		peer->reported = peer->source;
 }

@@ -19,6 +19,7 @@ struct braid_peer {
 	uint32_t serial; /* of its latest connection */
 	int last_error; /* with which a connection last closed */
 	unsigned int users;
+	unsigned int context; /* its index in a scalable endpoint, or 0 */
 	struct braid_map *table; /* that it is in, or NULL */
 	struct braid_map_node node;
 	union braid_addr addr;
@@ -34,6 +35,15 @@ struct braid_peer *braid_peer_new(struct braid_ep *ep,
 struct braid_peer *braid_peer_intern(struct braid_map *table,
 				     struct braid_peer *peer);
 void braid_peer_put(struct braid_peer *peer);
+
+/* What the application knows it by: for a context, its scalable endpoint's. */
+static inline union braid_addr braid_peer_name(const struct braid_peer *peer)
+{
+	union braid_addr name = peer->addr;
+
+	braid_addr_advance(&name, -(int)peer->context);
+	return name;
+}
 
 BRAID_COLD void braid_peer_find_source(struct braid_peer *peer);
 

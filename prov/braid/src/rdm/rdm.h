@@ -140,6 +140,7 @@ struct braid_rdm_conn {
 	/* Under the control lock. */
 	struct {
 		union braid_addr peer;
+		unsigned int context; /* that the peer is, or must be */
 		struct braid_map_node by_name;
 		struct braid_list fresh; /* in the endpoint's list */
 		bool to_self; /* it has accepted the endpoint's own call */
@@ -219,6 +220,18 @@ static inline struct braid_rdm_ep *braid_rdm_of(struct braid_ep *ep)
 static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 {
 	return container_of(base, struct braid_rdm_conn, base);
+}
+
+/* The index of a peer among its scalable endpoint's contexts, or 0. */
+static inline unsigned int braid_rdm_context(const struct braid_cm_data *data)
+{
+	struct braid_rdm_cm_data remote;
+
+	return data->features & BRAID_FEATURE_CONTEXT &&
+			       braid_rdm_cm_data_decode(&remote, data->data,
+							data->data_len)
+		       ? (uint8_t)remote.incarnation
+		       : 0;
 }
 
 /* The longest device RMA on one buffer that is always one request. */
@@ -317,6 +330,10 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 					     bool to_self,
 					     struct braid_error *error);
 
+/* Fails unless the connection's peer is, or must be, this context. */
+int braid_rdm_check_context(const struct braid_rdm_conn *conn,
+			    unsigned int context, struct braid_error *error);
+
 /* listen.c: the handler of the endpoint's listener, and the limit's. */
 void braid_rdm_listen(struct braid_cm_id *cm,
 		      const struct rdma_cm_event *event);
@@ -333,6 +350,8 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 bool braid_rdm_cancel(struct braid_ep *ep, void *context);
 int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx);
+void braid_rdm_withdraw_receives(struct braid_rdm_ep *rdm,
+				 const struct braid_error *error);
 void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 			     const struct braid_error *error);
 struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep);

@@ -80,8 +80,9 @@ static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
 		braid_ep_received(ep, entry, source, error, 0);
 	else if (ep->caps & FI_SOURCE_ERR && source == FI_ADDR_NOTAVAIL &&
 		 sent == entry.len)
-		braid_ep_stranger(ep, entry,
-				  &(struct braid_name){ .addr = peer->addr });
+		braid_ep_stranger(
+			ep, entry,
+			&(struct braid_name){ .addr = braid_peer_name(peer) });
 	else
 		braid_ep_delivered(ep, entry, source, sent);
 }
@@ -402,10 +403,9 @@ bool braid_rdm_cancel(struct braid_ep *ep, void *context)
 	return true;
 }
 
-void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
-			     const struct braid_error *error)
+void braid_rdm_withdraw_receives(struct braid_rdm_ep *rdm,
+				 const struct braid_error *error)
 {
-	braid_ep_decline_all(&rdm->ep);
 	for (int tagged = 1; tagged >= 0; tagged--)
 		braid_list_for_each_safe(
 			pos, &matcher_for(rdm->queue, tagged)->posted)
@@ -413,6 +413,13 @@ void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
 				 container_of(pos, struct braid_rdm_receive,
 					      posted.entry.in_order),
 				 error);
+}
+
+void braid_rdm_fail_receives(struct braid_rdm_ep *rdm,
+			     const struct braid_error *error)
+{
+	braid_ep_decline_all(&rdm->ep);
+	braid_rdm_withdraw_receives(rdm, error);
 }
 
 static void shared_close(struct braid_ep *ep)

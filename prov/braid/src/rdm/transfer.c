@@ -58,6 +58,7 @@ struct braid_transfer *braid_transfer_new(
 	transfer->len = transfer->moved = 0;
 	transfer->large = false;
 	transfer->injected = NULL;
+	transfer->receive = NULL;
 	return transfer;
 }
 

@@ -214,6 +214,16 @@ uint16_t braid_addr_port(const union braid_addr *addr)
 	return ntohs(addr->in6.sin6_port);
 }
 
+bool braid_addr_advance(union braid_addr *addr, int ports)
+{
+	int port = braid_addr_port(addr) + ports;
+
+	if (port <= 0 || port > UINT16_MAX)
+		return false;
+	braid_addr_set_port(addr, (uint16_t)port);
+	return true;
+}
+
 void braid_addr_set_port(union braid_addr *addr, uint16_t port)
 {
 	addr->in6.sin6_port = htons(port);

@@ -49,6 +49,8 @@ int braid_addr_resolve(const char *node, const char *service, int family,
 size_t braid_addr_size(const union braid_addr *addr);
 uint32_t braid_addr_format(const union braid_addr *addr);
 uint16_t braid_addr_port(const union braid_addr *addr);
+/* Adds to the port.  False, with no change, if the sum is not a port. */
+bool braid_addr_advance(union braid_addr *addr, int ports);
 void braid_addr_set_port(union braid_addr *addr, uint16_t port);
 
 /* As 16 bytes, IPv4 mapped into IPv6: the form of a RoCE GID. */
