@@ -136,6 +136,15 @@ static int rdm_enable(struct braid_ep *ep)
 	return 0;
 }
 
+/* Prepares all that refers to the worker, none of which is in use yet. */
+static void follow_worker(struct braid_rdm_ep *rdm)
+{
+	if (rdm->rings)
+		braid_rings_open(rdm);
+	braid_bounces_init(rdm);
+	braid_lanes_init(rdm);
+}
+
 static int rdm_move(struct braid_ep *ep, struct braid_worker *to)
 {
 	struct braid_rdm_ep *rdm = braid_rdm_of(ep);
@@ -146,7 +155,7 @@ static int rdm_move(struct braid_ep *ep, struct braid_worker *to)
 	ret = braid_ep_switch(ep, to);
 	braid_transport_put(ret ? to->transport : rdm->transport);
 	rdm->transport = ep->worker->transport;
-	braid_bounces_init(rdm);
+	follow_worker(rdm);
 	return ret;
 }
 
@@ -292,10 +301,7 @@ static void init(struct braid_rdm_ep *rdm)
 	rdm->queue = &rdm->own;
 	braid_rdm_queue_init(&rdm->own);
 	rdm->rings = braid_rdm_needs_rings(rdm->ep.device);
-	if (rdm->rings)
-		braid_rings_open(rdm);
-	braid_bounces_init(rdm);
-	braid_lanes_init(rdm);
+	follow_worker(rdm);
 	braid_pool_init(&rdm->transfer_pool, sizeof(struct braid_transfer), 16,
 			NULL);
 	braid_pool_init(&rdm->unacked_pool, sizeof(struct braid_unacked), 128,
