@@ -210,8 +210,9 @@ static void rdm_close_says_what_it_drops(void)
 	CHECK(!strstr(fx_log_take(), "dropped"));
 
 	leave_out_b();
-	while (!fi_tinject(a->ep, "", 1, 1, 7))
-		;
+	for (double since = 0; fx_linger(&since);)
+		while (!fi_tinject(a->ep, "", 1, 1, 7))
+			since = 0;
 	fx_close_ep(a);
 	CHECK_TEXT(fx_log_take(),
 		   "transmits that were not known to have arrived");

@@ -8,8 +8,9 @@
 #include "util/iov.h"
 
 #define FIRST_BUFFERS 32
-#define FOR_KEEPING 96 /* so that a burst of unexpected packets needs no copy  \
-			*/
+#define FOR_KEEPING                                                            \
+	96 /* so that a burst of unexpected packets needs no copy              \
+	    */
 #define PLENTY 256 /* however little memory may be locked */
 #define MOST_BUFFERS 4080
 #define LEAST_GRANT 32

@@ -9,6 +9,12 @@
 #include "util/log.h"
 #include "util/thread.h"
 
+/*
+ * Timers are spread over lists by their delay.  Those of one delay expire in
+ * the order of their starts, so a start seldom has to pass another.
+ */
+#define TIMER_LISTS 31
+
 static struct {
 	pthread_mutex_t refs_lock;
 	unsigned int refs;
@@ -17,13 +23,12 @@ static struct {
 	int signal_fd;
 
 	pthread_mutex_t lock;
-	struct braid_list timers; /* soonest first */
+	struct braid_list timers[TIMER_LISTS]; /* each has its soonest first */
 	uint64_t wakes_by; /* the thread looks at the timers by then, unasked */
 	bool stopping;
 } control = {
 	.refs_lock = PTHREAD_MUTEX_INITIALIZER,
 	.lock = PTHREAD_MUTEX_INITIALIZER,
-	.timers = { &control.timers, &control.timers },
 };
 
 void braid_control_lock(void)
@@ -41,19 +46,31 @@ static struct braid_timer *timer_of(struct braid_list *entry)
 	return container_of(entry, struct braid_timer, entry);
 }
 
-/* Returns how long the thread may sleep. */
-static int run_timers(void)
+static struct braid_timer *soonest_timer(void)
 {
-	while (!braid_list_empty(&control.timers)) {
-		struct braid_timer *timer = timer_of(control.timers.next);
-		int left = braid_time_left(timer->deadline);
+	struct braid_timer *soonest = NULL;
 
-		if (left)
-			return left;
+	for (size_t i = 0; i < TIMER_LISTS; i++) {
+		const struct braid_list *list = &control.timers[i];
+
+		if (!braid_list_empty(list) &&
+		    (!soonest ||
+		     timer_of(list->next)->deadline < soonest->deadline))
+			soonest = timer_of(list->next);
+	}
+	return soonest;
+}
+
+/* Returns the deadline of the next. */
+static uint64_t run_timers(void)
+{
+	struct braid_timer *timer;
+
+	while ((timer = soonest_timer()) && !braid_time_left(timer->deadline)) {
 		braid_list_del(&timer->entry);
 		timer->expired(timer);
 	}
-	return -1;
+	return timer ? timer->deadline : BRAID_NEVER;
 }
 
 /*
@@ -70,11 +87,10 @@ static void *run(void *unused)
 	braid_control_lock();
 	while (!control.stopping) {
 		struct epoll_event event;
-		int timeout = run_timers();
+		int timeout;
 
-		control.wakes_by =
-			timeout < 0 ? BRAID_NEVER
-				    : timer_of(control.timers.next)->deadline;
+		control.wakes_by = run_timers();
+		timeout = braid_time_left(control.wakes_by);
 		braid_control_unlock();
 		if (poll(fds, count_of(fds), timeout) > 0 && fds[1].revents)
 			braid_signal_clear(control.signal_fd);
@@ -104,6 +120,8 @@ static int start(void)
 			   fi_strerror(-ret));
 		goto close_signal;
 	}
+	for (size_t i = 0; i < TIMER_LISTS; i++)
+		braid_list_init(&control.timers[i]);
 	control.stopping = false;
 	ret = braid_thread_start(&control.thread, "braid-control", run, NULL);
 	if (!ret)
@@ -172,11 +190,12 @@ void braid_timer_init(struct braid_timer *timer,
 
 void braid_timer_start(struct braid_timer *timer, size_t delay_ms)
 {
-	struct braid_list *pos = &control.timers;
+	struct braid_list *list = &control.timers[delay_ms % TIMER_LISTS];
+	struct braid_list *pos = list;
 
 	braid_list_del(&timer->entry);
 	timer->deadline = braid_now_ms() + delay_ms;
-	while (pos->prev != &control.timers &&
+	while (pos->prev != list &&
 	       timer_of(pos->prev)->deadline > timer->deadline)
 		pos = pos->prev;
 	braid_list_add(pos, &timer->entry);
