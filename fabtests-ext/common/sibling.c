@@ -62,7 +62,7 @@ void fx_in_threads(void *(*run)(void *object), void *objects, size_t size,
 		CHECK_OK(pthread_join(threads[i], NULL));
 }
 
-size_t fx_count_workers(void)
+static size_t count_workers(void)
 {
 	size_t count = 0;
 	glob_t tasks;
@@ -80,4 +80,12 @@ size_t fx_count_workers(void)
 	}
 	globfree(&tasks);
 	return count;
+}
+
+/* A thread that has been joined stays in /proc for a moment. */
+void fx_expect_workers(size_t count)
+{
+	for (double since = 0; count_workers() > count;)
+		fx_idle(&since, "fewer workers");
+	CHECK_EQ(count_workers(), count);
 }

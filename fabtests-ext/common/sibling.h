@@ -19,7 +19,7 @@ void fx_sibling_aim(struct fx_side *side, const struct fx_side *peer);
 void fx_in_threads(void *(*run)(void *object), void *objects, size_t size,
 		   size_t count);
 
-/* The process's workers, as the names of their threads show them. */
-size_t fx_count_workers(void);
+/* Checks how many workers the process has, by the names of their threads. */
+void fx_expect_workers(size_t count);
 
 #endif /* FX_SIBLING_H */

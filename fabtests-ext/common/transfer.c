@@ -3,7 +3,7 @@
 #include "transfer.h"
 
 /* Far from the small seeds that cases choose. */
-static uint64_t last_seed = 1ULL << 32;
+static _Thread_local uint64_t last_seed = 1ULL << 32;
 
 static ssize_t try_rma(struct fx_side *side, const struct fx_request *request,
 		       const struct fi_msg *local)
