@@ -149,7 +149,7 @@ static void each_context_reaches_each(void)
 	fi_addr_t self;
 
 	open_hosts(0);
-	CHECK_EQ(fx_count_workers(), 2 * CONTEXTS);
+	fx_expect_workers(2 * CONTEXTS);
 	self = fx_insert(&a->elder, a->sep);
 	for (int from = 0; from < CONTEXTS; from++) {
 		for (int to = 0; to < CONTEXTS; to++) {
@@ -262,16 +262,52 @@ static void no_such_context(void)
 	fx_tsend(tx, 0, 8, 0, 1);
 	entry = fx_expect(tx, tx->tx_cq, tx->buf, FI_EADDRNOTAVAIL);
 	CHECK_TEXT(fx_error_text(tx->tx_cq, &entry), "no such receive context");
-	close_host(a);
 
-	open_host(a, 0);
-	a->peer = fx_insert(&a->elder, b->sep);
 	other->peer = tx;
 	checked_send(tx, fx_insert(tx, other->ep), other, 8);
 	CHECK_REFUSED(fi_tinject(tx->ep, "", 1, beyond, 0), -FI_EADDRNOTAVAIL);
 	CHECK_REFUSED(
 		fi_tinject(tx->ep, "", 1, fi_rx_addr(a->peer, 64, BITS), 0),
 		-FI_EINVAL);
+	close_hosts();
+}
+
+/* Whichever end has called, nothing is left with a context that only sends. */
+static void more_senders_than_receivers(void)
+{
+	struct fx_side *tx = &a->tx[0];
+	struct fi_cq_err_entry entry;
+	struct fi_info *info;
+
+	open_host(a, FI_SOURCE);
+	open_domain(&b->elder, 0);
+	info = b->elder.info;
+	info->ep_attr->tx_ctx_cnt = CONTEXTS;
+	CHECK_OK(fi_scalable_ep(b->elder.domain, info, &b->sep, NULL));
+	CHECK_OK(fi_scalable_ep_bind(b->sep, &b->elder.av->fid, 0));
+	for (int i = 0; i < CONTEXTS; i++) {
+		fx_sibling_open(&b->tx[i], &b->elder);
+		open_tx(b, i);
+		b->tx[i].peer = &a->elder;
+	}
+	tx->peer = a->rx[0].peer = &b->elder;
+	a->peer = fx_insert(&a->elder, b->sep);
+
+	tx->peer_addr = fi_rx_addr(a->peer, 2, BITS);
+	fx_tsend(tx, 0, 8, 0, 1);
+	entry = fx_expect(tx, tx->tx_cq, tx->buf, FI_EADDRNOTAVAIL);
+	CHECK_TEXT(fx_error_text(tx->tx_cq, &entry), "only transmits");
+
+	for (int i = 1; i < CONTEXTS; i++) {
+		b->tx[i].peer_addr = fx_insert(&b->elder, a->sep);
+		fx_trecv(&a->rx[0], 0, 8, 1);
+		fx_tsend(&b->tx[i], 0, 8, 1, i);
+		CHECK_EQ(fx_expect_from(&a->rx[0]), a->peer);
+		CHECK_PAYLOAD(a->rx[0].buf, 8, i);
+		CHECK_REFUSED(fi_tinject(tx->ep, "", 1,
+					 fi_rx_addr(a->peer, i, BITS), 0),
+			      -FI_EADDRNOTAVAIL);
+	}
 	close_hosts();
 }
 
@@ -417,6 +453,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(one_sided_calls),
 	FX_CASE(with_an_ordinary_endpoint),
 	FX_CASE(no_such_context),
+	FX_CASE(more_senders_than_receivers),
 	FX_CASE(contexts_close_alone),
 	FX_CASE(a_thread_for_each_context),
 	FX_CASE(named_port),

@@ -48,6 +48,7 @@ int braid_pair_start(struct braid_pair *pair)
 	pair->ep = braid_ep_of(fid);
 	pair->ep->pair = pair;
 	pair->ep->index = (unsigned int)index;
+	pair->ep->sends_only = index >= scalable->counts[1];
 	pair->ep->lanes = scalable->shell.lanes;
 	pair->ep->min_multi_recv = scalable->shell.min_multi_recv;
 	pair->ep->fid.fid.fclass = FI_CLASS_TX_CTX;

@@ -26,8 +26,7 @@ struct braid_scalable {
 	struct braid_pair pairs[];
 };
 
-/* With an object of `size` bytes, which free() ends.  NULL for lack of memory.
- */
+/* An object of `size` bytes, which free() ends; NULL for lack of memory. */
 struct braid_ep *braid_shell_alloc(size_t size, struct braid_domain *domain,
 				   const struct fi_info *info);
 

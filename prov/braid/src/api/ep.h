@@ -26,7 +26,7 @@ struct braid_ep_ops {
 	/*
 	 * Gives an endpoint that was never enabled what it needs of another
 	 * worker, and calls braid_ep_switch().  Both workers are locked.  NULL
-	 * if the type stays with the domain's first worker.
+	 * if it stays with the domain's first worker.
 	 */
 	int (*move)(struct braid_ep *ep, struct braid_worker *to);
 
@@ -89,7 +89,7 @@ struct braid_ep {
 	const struct braid_ep_ops *ops;
 	const struct braid_ep_type *type;
 	bool placed; /* see api/place.h */
-	bool rooted; /* enabling it has begun, so it cannot move */
+	atomic_bool rooted; /* it can no longer move to another worker */
 	bool enabled;
 	bool lanes_fixed;
 
@@ -114,10 +114,10 @@ struct braid_ep {
 	struct braid_list sharing;
 	atomic_uint users;
 
-	/* Of a scalable endpoint's contexts (api/context.h); else NULL and 0.
-	 */
+	/* These are zero but in a scalable endpoint (api/context.h). */
 	struct braid_pair *pair;
 	unsigned int index;
+	bool sends_only; /* no receive context has that index */
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,

@@ -12,8 +12,7 @@ static void stop_pairs(struct braid_scalable *scalable)
 		braid_pair_stop(&scalable->pairs[i]);
 }
 
-/* With port 0 the first port is a free one, but those that follow may not be.
- */
+/* Port 0 gives a free port, but those that follow it may be taken. */
 static int start_pairs(struct braid_scalable *scalable,
 		       const union braid_addr *source)
 {

@@ -24,12 +24,9 @@ static void adopt(struct braid_rdm_conn *conn)
 {
 	struct braid_rdm_ep *rdm = conn->rdm;
 
+	conn->peer->context = conn->control.context;
 	if (!conn->control.to_self)
 		conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
-	if (conn->peer->context != conn->control.context) {
-		conn->peer->context = conn->control.context;
-		braid_peer_find_source(conn->peer);
-	}
 	if (bequeaths(conn->peer->conn))
 		braid_deferred_move(conn->peer->conn, conn);
 	conn->peer->conn = conn;
@@ -234,11 +231,17 @@ int braid_rdm_check_context(const struct braid_rdm_conn *conn,
 {
 	if (context == conn->control.context)
 		return 0;
+	if ((context ^ conn->control.context) == BRAID_CONTEXT_SENDS_ONLY)
+		return braid_error_set(
+			error, FI_EADDRNOTAVAIL,
+			"the peer has no such receive context: %s only transmits",
+			braid_addr_text(&conn->control.peer).s);
 	return braid_error_set(
 		error, FI_EADDRNOTAVAIL,
 		"the peer has no such receive context: %s is not both context %u and context %u",
-		braid_addr_text(&conn->control.peer).s, conn->control.context,
-		context);
+		braid_addr_text(&conn->control.peer).s,
+		braid_context_index(conn->control.context),
+		braid_context_index(context));
 }
 
 static int check_callee(struct braid_cm_conn *cm,

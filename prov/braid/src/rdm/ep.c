@@ -120,7 +120,9 @@ static int rdm_enable(struct braid_ep *ep)
 	braid_control_lock();
 	braid_limit_start(&rdm->limit);
 	rdm->local.port = braid_addr_port(&rdm->addr);
-	rdm->local.incarnation = rdm->local.incarnation << 8 | ep->index;
+	rdm->local.incarnation =
+		rdm->local.incarnation << 8 | ep->index |
+		(ep->sends_only ? BRAID_CONTEXT_SENDS_ONLY : 0);
 	ret = braid_cm_id_listen(&rdm->listener, BACKLOG, &error);
 	braid_control_unlock();
 	if (ret)

@@ -27,7 +27,8 @@ struct braid_peer *braid_peer_intern(struct braid_map *table,
 		struct braid_peer *known =
 			container_of(node, struct braid_peer, node);
 
-		if (!braid_addr_compare(&known->addr, &peer->addr)) {
+		if (!braid_addr_compare(&known->addr, &peer->addr) &&
+		    known->context == peer->context) {
 			free(peer);
 			known->users++;
 			return known;

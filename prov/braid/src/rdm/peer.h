@@ -19,7 +19,7 @@ struct braid_peer {
 	uint32_t serial; /* of its latest connection */
 	int last_error; /* with which a connection last closed */
 	unsigned int users;
-	unsigned int context; /* its index in a scalable endpoint, or 0 */
+	unsigned int context; /* as below; with the address, its identity */
 	struct braid_map *table; /* that it is in, or NULL */
 	struct braid_map_node node;
 	union braid_addr addr;
@@ -36,12 +36,23 @@ struct braid_peer *braid_peer_intern(struct braid_map *table,
 				     struct braid_peer *peer);
 void braid_peer_put(struct braid_peer *peer);
 
+/*
+ * A peer's `context` is its index in a scalable endpoint, or 0.  It has this
+ * bit too if there is no receive context of that index.
+ */
+#define BRAID_CONTEXT_SENDS_ONLY 0x80U
+
+static inline unsigned int braid_context_index(unsigned int context)
+{
+	return context & ~BRAID_CONTEXT_SENDS_ONLY;
+}
+
 /* What the application knows it by: for a context, its scalable endpoint's. */
 static inline union braid_addr braid_peer_name(const struct braid_peer *peer)
 {
 	union braid_addr name = peer->addr;
 
-	braid_addr_advance(&name, -(int)peer->context);
+	braid_addr_advance(&name, -(int)braid_context_index(peer->context));
 	return name;
 }
 

@@ -222,7 +222,7 @@ static inline struct braid_rdm_conn *braid_rdm_conn_of(struct braid_conn *base)
 	return container_of(base, struct braid_rdm_conn, base);
 }
 
-/* The index of a peer among its scalable endpoint's contexts, or 0. */
+/* Which context of a scalable endpoint a peer is, as in rdm/peer.h. */
 static inline unsigned int braid_rdm_context(const struct braid_cm_data *data)
 {
 	struct braid_rdm_cm_data remote;
