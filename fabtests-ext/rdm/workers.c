@@ -26,7 +26,7 @@ static void open_domain(const char *workers, struct fx_config config)
 	CHECK_OK(setenv("FI_BRAID_WORKERS", workers, 1));
 	if (!config.threading)
 		config.threading = FI_THREAD_DOMAIN;
-	if (config.type != FI_EP_MSG) {
+	if (config.type != FI_EP_MSG && config.type != FI_EP_DGRAM) {
 		config.caps |= FI_RMA | FI_ATOMIC;
 		config.no_desc = true;
 		config = fx_rdm(config);
@@ -52,7 +52,7 @@ static void close_sides(void)
 	for (size_t i = 0; i < SIDES; i++)
 		fx_sibling_close(&sides[i]);
 	fx_close(&elder);
-	CHECK_EQ(fx_count_workers(), 0);
+	fx_expect_workers(0);
 }
 
 static struct fid_cntr *open_counter(enum fi_wait_obj wait)
@@ -118,7 +118,7 @@ static void run_threads(const char *workers, struct fx_config config)
 	pthread_t thread;
 
 	open_sides(workers, config);
-	CHECK_EQ(fx_count_workers(), strtoul(workers, NULL, 10));
+	fx_expect_workers(strtoul(workers, NULL, 10));
 	CHECK_OK(pthread_create(&thread, NULL, churn, NULL));
 	fx_in_threads(exchange, sides, sizeof(*sides), SIDES);
 	CHECK_OK(pthread_join(thread, NULL));
@@ -263,11 +263,11 @@ static void sharing_a_cq_shares_a_worker(void)
 	open_domain("4", (struct fx_config){ 0 });
 	for (size_t i = 0; i < FX_COUNT(eps); i++)
 		eps[i] = fx_endpoint(&elder, elder.info);
-	CHECK_EQ(fx_count_workers(), 1);
+	fx_expect_workers(1);
 	for (int i = 0; i < 3; i++) {
 		fx_sibling_open(a, &elder);
 		a->ep = fx_endpoint(a, elder.info);
-		CHECK_EQ(fx_count_workers(), 2);
+		fx_expect_workers(2);
 		fx_sibling_close(a);
 	}
 	for (size_t i = 0; i < FX_COUNT(eps); i++)
@@ -498,7 +498,7 @@ static void connect_many(size_t count, bool shared, size_t workers)
 		fx_accept(served, event.info);
 		fx_checked_exchange(client, 8);
 	}
-	CHECK_EQ(fx_count_workers(), 2 * workers);
+	fx_expect_workers(2 * workers);
 	fx_in_threads(ping, ends, sizeof(*ends), SIDES);
 	for (size_t i = 0; i < 2 * count; i++) {
 		fx_close_ep(&ends[i]);
@@ -523,6 +523,48 @@ static void msg_receive_contexts(void)
 	connect_many(SIDES, true, SIDES);
 }
 
+/* Two receives are posted, as the peer may be one datagram ahead. */
+static void *swap_datagrams(void *object)
+{
+	const size_t index = (struct fx_side *)object - sides;
+	struct fx_side *side = object;
+
+	fx_recv(side, 64, 8);
+	for (size_t i = 1; i <= rounds(); i++) {
+		fx_recv(side, 64 + 8 * (i % 2), 8);
+		fx_send(side, 0, 8, SIDES * i + index);
+		fx_received(side, 64 + 8 * !(i % 2), 8,
+			    SIDES * i + (index ^ 1));
+		fx_expect_tx(side, side->buf);
+	}
+	return NULL;
+}
+
+/* A QP whose number has been given out cannot follow to another worker. */
+static void datagrams(void)
+{
+	struct fx_side *early = &sides[SIDES - 1];
+	struct fx_name name;
+
+	open_domain("8", (struct fx_config){ .type = FI_EP_DGRAM });
+	for (size_t i = 0; i < SIDES; i++)
+		fx_sibling_open(&sides[i], &elder);
+	for (size_t i = 0; i < SIDES - 1; i++)
+		sides[i].ep = fx_endpoint(&sides[i], elder.info);
+	CHECK_OK(fi_endpoint(elder.domain, elder.info, &early->ep, NULL));
+	name = fx_name_of(early->ep);
+	CHECK_OK(fi_ep_bind(early->ep, &elder.av->fid, 0));
+	CHECK_OK(fi_ep_bind(early->ep, &early->tx_cq->fid, FI_TRANSMIT));
+	CHECK_OK(fi_ep_bind(early->ep, &early->rx_cq->fid, FI_RECV));
+	CHECK_OK(fi_enable(early->ep));
+	CHECK(!memcmp(name.bytes, fx_name_of(early->ep).bytes, name.len));
+	fx_expect_workers(SIDES - 1);
+	for (size_t i = 0; i < SIDES; i++)
+		fx_sibling_aim(&sides[i], &sides[i ^ 1]);
+	fx_in_threads(swap_datagrams, sides, sizeof(*sides), SIDES);
+	close_sides();
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(threads_at_level_domain),
 	FX_CASE(threads_at_level_completion),
@@ -542,6 +584,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(closing_serves_a_sibling),
 	FX_CASE(msg_workers_are_bounded),
 	FX_CASE(msg_receive_contexts),
+	FX_CASE(datagrams),
 };
 
 FX_MAIN(cases)

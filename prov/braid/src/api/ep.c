@@ -312,9 +312,10 @@ int braid_ep_enable(struct braid_ep *ep)
 	if (ep->caps & FI_DIRECTED_RECV && ep->peers.context_bits && !ep->pair)
 		ep->rx.declined = UINT64_MAX;
 	ret = braid_ep_check_bindings(ep, ep->pair ? 0 : FI_SEND | FI_RECV);
-	ep->rooted |= !ret;
-	if (!ret)
+	if (!ret) {
+		ep->rooted = true;
 		ret = ep->ops->enable(ep);
+	}
 	if (ret)
 		braid_ep_decline_all(ep);
 	prepare_calls(ep);

@@ -56,7 +56,7 @@ static struct braid_worker *choose(const struct braid_ep *ep)
 	struct braid_wait *bound[MOST_BOUND];
 	size_t count = list_bound(ep, bound);
 
-	if (ep->placed || !ep->ops->move)
+	if (ep->placed || ep->rooted || !ep->ops->move)
 		return ep->worker;
 	for (size_t i = 0; i < count; i++)
 		if (bound[i]->placed)

@@ -142,8 +142,11 @@ static int start_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 			       IBV_QP_STATE | IBV_QP_SQ_PSN, error);
 }
 
-/* The QP is made at once, because its number is part of the name. */
-static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
+/*
+ * The QP is made at once, because its number is part of the name.  It is made
+ * anew for another worker, whose CQ it must have.
+ */
+static int open_qp(struct braid_dgram_ep *dgram, struct braid_worker *worker)
 {
 	struct braid_domain *domain = dgram->ep.domain;
 	size_t most = braid_send_depth(&domain->device) / GRAIN * GRAIN;
@@ -151,25 +154,53 @@ static int open_qp(struct braid_dgram_ep *dgram, struct braid_error *error)
 		(dgram->ep.tx.size + GRAIN - 1) / GRAIN * GRAIN, most);
 	size_t receives = braid_min(
 		(dgram->ep.rx.size + GRAIN - 1) / GRAIN * GRAIN + GRAIN, most);
+	struct braid_error error;
+	struct ibv_qp *qp;
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &dgram->qp_observer,
-		.send_cq = dgram->ep.worker->hw_cq,
-		.recv_cq = dgram->ep.worker->hw_cq,
+		.send_cq = worker->hw_cq,
+		.recv_cq = worker->hw_cq,
 		.qp_type = IBV_QPT_UD,
 		.cap = { (uint32_t)sends, (uint32_t)receives, 1, 1,
 			 INLINE_WISH },
 	};
 
+	do
+		qp = braid_qp_create(&domain->device, &attr, &error);
+	while (!qp && braid_cache_give_way());
+	if (!qp)
+		return braid_error_refuse(&error);
+	if (dgram->qp && braid_ep_switch(&dgram->ep, worker)) {
+		ibv_destroy_qp(qp);
+		return -FI_ENODEV;
+	}
+	braid_control_lock();
+	if (dgram->qp)
+		ibv_destroy_qp(dgram->qp);
+	dgram->qp = qp;
+	braid_control_unlock();
 	braid_dgram_sends_init(dgram, sends);
 	braid_dgram_ring_init(dgram, receives);
-	do
-		dgram->qp = braid_qp_create(&domain->device, &attr, error);
-	while (!dgram->qp && braid_cache_give_way());
-	if (!dgram->qp)
-		return -error->code;
 	dgram->inline_size = attr.cap.max_inline_data;
-	dgram->name.qp_num = dgram->qp->qp_num;
+	dgram->name.qp_num = qp->qp_num;
 	return 0;
+}
+
+/* Events are not heard during the move, so it counts as one itself. */
+static int dgram_move(struct braid_ep *ep, struct braid_worker *to)
+{
+	struct braid_dgram_ep *dgram = braid_dgram_of(ep);
+	int ret;
+
+	if (dgram->stopped)
+		return braid_refuse(FI_EOPBADSTATE, "the endpoint has failed");
+	braid_async_ignore(&dgram->device_observer);
+	braid_task_cancel(ep->worker, &dgram->refresh);
+	dgram->stale = true;
+	ret = open_qp(dgram, to);
+	braid_async_observe(ep->device, &dgram->device_observer,
+			    on_device_event);
+	return ret;
 }
 
 static int locate(struct braid_ep *ep, const union braid_addr *source,
@@ -254,8 +285,10 @@ static void dgram_lane_stats(struct braid_ep *ep, unsigned int lane,
 	stats->qp_num = dgram->qp ? dgram->qp->qp_num : 0;
 }
 
+/* Once its number has been given out, the QP must stay. */
 static int dgram_getname(struct braid_ep *ep, void *to, size_t *len)
 {
+	ep->rooted = true;
 	return braid_name_export(&braid_dgram_of(ep)->name, to, len);
 }
 
@@ -266,6 +299,7 @@ static const struct braid_ep_ops ep_ops = {
 	.cm = &braid_connectionless_cm,
 	.locate = locate,
 	.getname = dgram_getname,
+	.move = dgram_move,
 	.enable = dgram_enable,
 	.close = dgram_close,
 	.transmit = braid_dgram_transmit,
@@ -279,7 +313,6 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 {
 	union braid_addr source, dest;
 	struct braid_dgram_ep *dgram;
-	struct braid_error error;
 	struct braid_ep *ep;
 	int ret = braid_info_addresses(info, &source, &dest);
 
@@ -302,8 +335,8 @@ static int dgram_open(struct braid_domain *domain, const struct fi_info *info,
 	braid_async_observe(&domain->device, &dgram->device_observer,
 			    on_device_event);
 	ret = locate(ep, &source, &dest);
-	if (!ret && open_qp(dgram, &error))
-		ret = braid_error_refuse(&error);
+	if (!ret)
+		ret = open_qp(dgram, ep->worker);
 	if (ret) {
 		dgram_close(ep);
 		free(ep);

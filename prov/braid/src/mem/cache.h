@@ -38,8 +38,7 @@ struct braid_cache {
 	struct braid_range_set local, readable; /* peers may read the latter */
 	struct braid_list entries; /* roughly by their last use */
 
-	/* By address.  These may have ended, or begun anew: see take_recent().
-	 */
+	/* By address.  Any may have ended, or begun anew, since it was put. */
 	struct braid_cache_entry *_Atomic recent[BRAID_CACHE_RECENT];
 	struct braid_cache_entry *spare; /* under the lock of the spares */
 };

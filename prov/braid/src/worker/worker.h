@@ -93,8 +93,7 @@ struct braid_worker {
 	atomic_uint users; /* the endpoints, CQs and counters placed here */
 };
 
-/* A driver is braid_thread_self(), or 0, with marks that its next poll clears.
- */
+/* A driver is braid_thread_self() or 0, with marks that its poll clears. */
 enum {
 	BRAID_DRIVER_DOUBTED = 1, /* by another thread that polls */
 	BRAID_DRIVER_UNHEARD = 2, /* by the worker's own thread */
