@@ -44,6 +44,9 @@ enum fi_braid_cause {
 	FI_BRAID_CAUSE_RESULT_LOST = 9, /* of an atomic that was carried out */
 };
 
+/* The prov_version of a provider "verbs" that is braid: fi_braid_verbs(7). */
+#define FI_BRAID_STAND_IN_VERSION FI_VERSION(999, 0)
+
 struct fi_braid_ep_info {
 	char device[64];
 	char netdev[16]; /* empty until the endpoint has an address */

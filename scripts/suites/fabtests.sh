@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # The fabtests suite: upstream's tests, from the lists in its runfabtests.sh,
-# over the provider itself and under ofi_rxm and ofi_rxd.
+# over the provider itself and under ofi_rxm and ofi_rxd; then the same over
+# the stand-in for verbs.
 # shellcheck disable=SC2154
 
 # upstream_list NAME: prints the commands in one of runfabtests.sh's arrays.
@@ -59,13 +60,40 @@ add_fabtest() {
 	add_case "$when" one "$stack/$3" "$command"
 }
 
+# add_stand_in core|rxm|rxd KIND TEST
+add_stand_in() {
+	local bytes command reason stack=verbs
+
+	[[ $1 == core ]] || stack+=";ofi_$1"
+	! { rule omit "$1" "$3" || rule native "$1" "$3"; } >/dev/null || return 0
+	if reason=$(rule exclude "$1" "$3"); then
+		skip_case full "stand-in/$stack/$3" "$reason"
+		return
+	fi
+	bytes=$(rule bytes "$1" "$3") || bytes=0
+	command="stand-in-case carries $bytes env $(fabtest_command "$1" "$stack" "$2" "$3")"
+	if rule siw "$1" "$3" >/dev/null; then
+		add_case full siw "stand-in/siw/$stack/$3" "$command || exit 1"
+	fi
+	if { rule quick "$1" "$3" || { rule require "$1" "$3" && ! rule optional "$1" "$3"; }; } >/dev/null; then
+		command+=" || exit 1"
+	fi
+	add_case full one "stand-in/$stack/$3" "$command"
+}
+
+# add_test LAYER KIND TEST
+add_test() {
+	add_fabtest "$@"
+	[[ $provider != braid || $level != full ]] || add_stand_in "$@"
+}
+
 # add_list LAYER KIND LIST
 add_list() {
 	local test tests
 
 	tests=$(upstream_list "$3") || die "runfabtests.sh has no list '$3'"
 	while read -r test; do
-		add_fabtest "$1" "$2" "$test"
+		add_test "$1" "$2" "$test"
 	done <<<"$tests"
 }
 
@@ -83,6 +111,7 @@ add_ubertest() {
 
 suite_fabtests() {
 	local layer rules
+	local PATH=$root/prov/braid/verbs/test:$PATH
 
 	if ! need_upstream; then
 		record SKIP fabtests "cannot download libfabric's source"
@@ -95,7 +124,9 @@ suite_fabtests() {
 		add_list "$layer" unit unit
 		add_list "$layer" negative neg_unit
 	done
-	add_fabtest rxd pair "fi_rdm_tagged_pingpong -I 5 -v"
+	add_test rxd pair "fi_rdm_tagged_pingpong -I 5 -v"
 	add_ubertest core verbs/quick.test
 	add_ubertest rxm ofi_rxm/verbs.test
+	[[ $provider != braid ]] || read_cases "$root/prov/braid/verbs/test/cases.txt" add_case
+	run_queued
 }

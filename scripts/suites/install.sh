@@ -17,8 +17,11 @@ host_case() {
 }
 
 check_exports() {
-	diff <(echo fi_prov_ini) \
-		<(nm -D --defined-only --format=just-symbols "$FI_PROVIDER_PATH/libbraid-fi.so")
+	local module
+
+	for module in "$FI_PROVIDER_PATH/libbraid-fi.so" "$build/prov/braid/verbs/.libs/libbraid-verbs-fi.so"; do
+		diff <(echo fi_prov_ini) <(nm -D --defined-only --format=just-symbols "$module") || return
+	done
 }
 
 # Prints "USER DEFINER" for each pair of the provider's source files, provider.c

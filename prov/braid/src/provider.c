@@ -26,7 +26,10 @@ struct fi_provider braid_provider = {
 	.cleanup = cleanup,
 };
 
-__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void);
+/* Weak, since the stand-in for verbs links all this with an entry of its own.
+ */
+__attribute__((visibility("default"), weak)) struct fi_provider *fi_prov_ini(
+	void);
 
 /* libfabric skips a provider that claims less than the application asks for. */
 struct fi_provider *fi_prov_ini(void)

@@ -162,6 +162,7 @@ static enum braid_cm_outcome on_response(struct braid_cm_lane *lane,
 	const struct rdma_conn_param *theirs = &news->event->param.conn;
 	struct rdma_conn_param depths = parameters(lane, theirs);
 
+	braid_note_stranger(news->event);
 	if (braid_cm_data_decode(&news->accept, theirs->private_data,
 				 theirs->private_data_len, &news->error))
 		return BRAID_OUTCOME_FAILED;
@@ -191,6 +192,7 @@ static enum braid_cm_outcome on_rejected(struct braid_cm_lane *lane,
 	struct braid_error *error = &news->error;
 	struct braid_cm_data reject;
 
+	braid_note_stranger(news->event);
 	if (braid_cm_data_decode(&reject, theirs->private_data,
 				 theirs->private_data_len, error) ||
 	    reject.kind != BRAID_CM_DATA_REJECT) {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Rejections, with their reason in the CM data. */
 #include "cm/reject.h"
+#include "util/guise.h"
 #include "util/log.h"
 
 static size_t encode(uint8_t to[BRAID_CM_DATA_MAX],
@@ -46,12 +47,29 @@ void braid_turn_away(struct rdma_cm_id *id, enum braid_reject_reason reason,
 			      encode(bytes, reason, text, strlen(text)));
 }
 
+void braid_note_stranger(const struct rdma_cm_event *event)
+{
+	const uint8_t *data = event->param.conn.private_data;
+	size_t len = event->param.conn.private_data_len;
+	union braid_addr peer;
+
+	if (!braid_guise || braid_cm_data_is_braid(data, len))
+		return;
+
+	/* The kernel's own rejections have no data, or only zeros. */
+	if (event->event == RDMA_CM_EVENT_REJECTED && (!len || !data[0]))
+		return;
+	peer = braid_cm_id_peer(event->id);
+	braid_guise->met_stranger(&peer);
+}
+
 bool braid_request_read(const struct rdma_cm_event *event,
 			enum braid_cm_data_kind kind,
 			struct braid_cm_data *cm_data)
 {
 	struct braid_error error;
 
+	braid_note_stranger(event);
 	if (!braid_cm_data_decode(cm_data, event->param.conn.private_data,
 				  event->param.conn.private_data_len, &error)) {
 		if (cm_data->kind == kind)

@@ -21,4 +21,7 @@ bool braid_request_read(const struct rdma_cm_event *event,
 			enum braid_cm_data_kind kind,
 			struct braid_cm_data *cm_data);
 
+/* Tells the guise, if there is one, of CM data that is not braid's. */
+void braid_note_stranger(const struct rdma_cm_event *event);
+
 #endif

@@ -112,13 +112,18 @@ size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,
 	return OTHER_AT + sizeof(*cm_data->others);
 }
 
+bool braid_cm_data_is_braid(const void *from, size_t len)
+{
+	return len >= sizeof(struct header) &&
+	       !memcmp(from, magic, sizeof(magic));
+}
+
 static int check_header(const struct header *header, size_t len,
 			struct braid_error *error)
 {
 	unsigned int kind = header->kind;
 
-	if (len < sizeof(*header) ||
-	    memcmp(header->magic, magic, sizeof(magic)) != 0)
+	if (!braid_cm_data_is_braid(header, len))
 		return braid_error_set(error, EPROTO,
 				       "the other end is not a braid endpoint");
 

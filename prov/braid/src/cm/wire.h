@@ -82,6 +82,9 @@ struct braid_cm_data {
 size_t braid_cm_data_encode(const struct braid_cm_data *cm_data,
 			    uint8_t to[BRAID_CM_DATA_MAX]);
 
+/* Whether some version of braid has sent this. */
+bool braid_cm_data_is_braid(const void *from, size_t len);
+
 /* `len` may include padding.  -EPROTO, with the reason in `error`. */
 int braid_cm_data_decode(struct braid_cm_data *cm_data, const void *from,
 			 size_t len, struct braid_error *error);

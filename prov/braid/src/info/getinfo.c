@@ -7,6 +7,7 @@
 #include "device/route.h"
 #include "info/info.h"
 #include "rdm/rdm.h"
+#include "util/guise.h"
 #include "util/log.h"
 #include "util/params.h"
 
@@ -64,7 +65,7 @@ static bool layers_are_wanted(void)
 {
 	const char *names = getenv("FI_PROVIDER");
 
-	return braid_params.layered ||
+	return braid_params.layered || braid_guise ||
 	       (names && *names != '^' &&
 		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
 }
@@ -132,6 +133,8 @@ static bool is_eligible(const struct listing *listing,
 	if (!braid_list_allows(braid_params.iface, local->netdev))
 		return leave_out(local, "FI_BRAID_IFACE is ",
 				 braid_params.iface);
+	if (braid_guise && braid_guise->leave_out(local))
+		return leave_out(local, braid_guise->leave_out(local), "");
 	if (domain && strcmp(domain, local->device.name) != 0)
 		return leave_out(local, "the hints name the domain ", domain);
 	if (fabric && strcmp(fabric, braid_fabric_name(local).s) != 0)
@@ -210,7 +213,9 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 
 	if (!info)
 		return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
-	if ((reason = braid_offer(info, type, device, local)))
+	if ((reason = braid_offer(info, type, device, local)) ||
+	    (braid_guise &&
+	     (reason = braid_guise->adapt(info, device, listing->layered))))
 		braid_info("%s has no %s endpoints: %s", device->id.name,
 			   type->name, reason);
 	else if ((reason = braid_offer_fit(info, type, listing->hints,
