@@ -161,6 +161,48 @@ static void many_addresses_all_appear(void)
 	fx_await_domain("203.0.113.1", "rxe1");
 }
 
+static bool is_first(const char *addr)
+{
+	struct fi_info *info =
+		fx_getinfo(&(struct fx_config){ 0 }, NULL, NULL, 0);
+	bool first = fx_same_host(info->src_addr, addr);
+
+	fi_freeinfo(info);
+	return first;
+}
+
+/* Both are numerically lower than the primary address. */
+static void add_aliases(void)
+{
+	fx_need_braid();
+	fx_undo("ip address flush dev d0 to 10.9.0.0/16");
+	fx_sh("ip address add 10.9.8.1/24 dev d0; "
+	      "ip address add 10.9.9.1/24 dev d0 label d0:1");
+	fx_await_domain("10.9.9.1", "rxe0");
+}
+
+static void primary_address_comes_first(void)
+{
+	add_aliases();
+	CHECK(is_first(fx_env("BRAID_ADDR")));
+}
+
+static void label_selects_its_address(void)
+{
+	set("FI_BRAID_IFACE", "d0:1");
+	add_aliases();
+	CHECK(is_first("10.9.9.1"));
+	CHECK_EQ(devices_for(fx_env("BRAID_ADDR"), FI_SOURCE, NULL), NEITHER);
+}
+
+static void zone_is_kept(void)
+{
+	CHECK_EQ(devices_for("fe80::99%d1", 0, NULL), RXE1);
+	CHECK_EQ(devices_for("fe80::99%d0", 0, NULL), RXE0);
+	CHECK_EQ(devices_for("fe80::99%d1", 0, "rxe0"), NEITHER);
+	CHECK_EQ(devices_for("fe80::99%lo", 0, NULL), NEITHER);
+}
+
 /* A third device, so that the first two stay as they are. */
 static void add_bare_device(const char *setup)
 {
@@ -213,6 +255,9 @@ static const struct fx_case cases[] = {
 	FX_CASE(order_is_stable_and_routable_first),
 	FX_CASE(new_address_appears),
 	FX_CASE(many_addresses_all_appear),
+	FX_CASE(primary_address_comes_first),
+	FX_CASE(label_selects_its_address),
+	FX_CASE(zone_is_kept),
 	FX_CASE(no_address_is_explained),
 	FX_CASE(port_down_is_explained),
 	FX_CASE(memlock_limit_is_named),

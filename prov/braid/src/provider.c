@@ -36,5 +36,6 @@ struct fi_provider *fi_prov_ini(void)
 {
 	braid_provider.fi_version = fi_version();
 	braid_params_load();
+	braid_params_review_provider(NULL);
 	return &braid_provider;
 }

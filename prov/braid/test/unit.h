@@ -13,7 +13,7 @@
 #include <cmocka.h>
 
 #include "sim/sim.h"
-#include "util/addr.h"
+#include "util/resolve.h"
 
 #define assert_contains(text, part)                                            \
 	do {                                                                   \

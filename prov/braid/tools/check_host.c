@@ -151,11 +151,9 @@ static void report_no_cache(struct doctor_report *report, const char *cause,
 /* With no device, the kernel may not say how fork(2) treats pinned pages. */
 void doctor_check_cache(struct doctor_report *report)
 {
-	const char *setting = getenv("FI_BRAID_CACHE_SIZE");
 	struct braid_error error;
-	size_t size;
 
-	if (setting && braid_parse_size(setting, &size) && !size)
+	if (!braid_params.cache_size)
 		report_no_cache(report, "FI_BRAID_CACHE_SIZE is 0",
 				"unset FI_BRAID_CACHE_SIZE");
 	else if (report->scan.device_count && braid_cache_probe(&error))

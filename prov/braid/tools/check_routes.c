@@ -173,6 +173,10 @@ void doctor_check_peer(struct doctor_report *report)
 		scan->local_count ? scan->locals[0].netdev : "NETDEV";
 
 	report->way = braid_route_choose(scan, &report->peer);
+	if (report->way && braid_addr_is_link_local(&report->peer) &&
+	    report->peer.in6.sin6_scope_id &&
+	    report->peer.in6.sin6_scope_id != report->way->ifindex)
+		report->way = NULL;
 	if (!report->way)
 		doctor_problem(
 			report, "peer-unreachable",

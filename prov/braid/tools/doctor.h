@@ -58,10 +58,13 @@ const struct braid_port_addr *doctor_next_port_addr(
 	const struct doctor_report *report, const struct doctor_port *port,
 	const struct braid_port_addr *local);
 
-/* scan.c: finds the ports and addresses that the FI_BRAID_* lists allow. */
+/* scan.c: finds all addresses; then the ports that the FI_BRAID_* lists allow.
+ */
 int doctor_scan(struct doctor_report *report, struct braid_error *error);
+void doctor_select(struct doctor_report *report);
 
 /* check_*.c: each adds its findings. */
+void doctor_check_settings(struct doctor_report *report);
 void doctor_check_kernel(struct doctor_report *report);
 void doctor_check_memlock(struct doctor_report *report);
 void doctor_check_cache(struct doctor_report *report);

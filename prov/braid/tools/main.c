@@ -5,7 +5,8 @@
 #include <err.h>
 #include <getopt.h>
 
-#include "util/log.h"
+#include "util/params.h"
+#include "util/resolve.h"
 
 /* The shared code logs in this name; the provider itself is not linked in. */
 struct fi_provider braid_provider = { .name = "braid" };
@@ -62,6 +63,21 @@ static bool parse_options(int argc, char **argv)
 	return json;
 }
 
+static void resolve_peer(struct doctor_report *report)
+{
+	struct braid_error error = { .data = "it names no host" };
+	struct braid_node node;
+
+	if (braid_node_parse(&node, report->peer_name, NULL, &error) ||
+	    !*node.host ||
+	    braid_node_resolve(&node, AF_UNSPEC, 0, &report->peer, 1, &error) <
+		    0 ||
+	    braid_addr_is_any(&report->peer))
+		errx(DOCTOR_CANNOT_RUN,
+		     "'%s' is not the IP address or name of a host: %s",
+		     report->peer_name, error.data);
+}
+
 int main(int argc, char **argv)
 {
 	bool json = parse_options(argc, argv);
@@ -69,16 +85,14 @@ int main(int argc, char **argv)
 	struct braid_error error;
 	bool healthy;
 
-	if (report.peer_name &&
-	    (braid_addr_resolve(report.peer_name, NULL, AF_UNSPEC, 0,
-				&report.peer, 1) < 0 ||
-	     braid_addr_is_any(&report.peer)))
-		errx(DOCTOR_CANNOT_RUN,
-		     "'%s' is not the IP address or name of a host",
-		     report.peer_name);
+	if (report.peer_name)
+		resolve_peer(&report);
 	if (doctor_scan(&report, &error))
 		errx(DOCTOR_CANNOT_RUN, "%s", braid_error_text(&error));
 
+	braid_params_load_environment();
+	doctor_check_settings(&report);
+	doctor_select(&report);
 	doctor_check_kernel(&report);
 	doctor_check_ports(&report);
 	doctor_check_provider(&report);

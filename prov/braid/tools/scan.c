@@ -7,26 +7,15 @@
 
 #include <glob.h>
 
+#include "device/select.h"
 #include "sysfs.h"
-#include "util/params.h"
-
-static bool allows_device(const char *name)
-{
-	return braid_list_allows(getenv("FI_BRAID_DEVICE"), name);
-}
-
-static bool allows_netdev(const char *name)
-{
-	return braid_list_allows(getenv("FI_BRAID_IFACE"), name);
-}
 
 static void drop_unlisted_addrs(struct braid_scan *scan)
 {
 	size_t kept = 0;
 
 	for (size_t i = 0; i < scan->local_count; i++)
-		if (allows_device(scan->locals[i].device.name) &&
-		    allows_netdev(scan->locals[i].netdev))
+		if (braid_select_allows(&scan->locals[i]))
 			scan->locals[kept++] = scan->locals[i];
 	scan->local_count = kept;
 }
@@ -71,6 +60,26 @@ static void find_bond(struct doctor_port *port)
 		if_indextoname((unsigned int)index, port->bond);
 }
 
+/* A port goes by its addresses or, if its own netdev has none, by its names. */
+static bool is_listed(const struct doctor_report *report,
+		      const struct doctor_port *port)
+{
+	struct braid_port_addr bare = { .device = port->device->id,
+					.port = port->number };
+	const struct braid_port_addr *local = NULL;
+	bool addressed = false;
+
+	while ((local = doctor_next_port_addr(report, port, local))) {
+		if (braid_select_allows(local))
+			return true;
+		addressed |= !strcmp(local->netdev, port->netdev) ||
+			     !strcmp(local->netdev, port->bond);
+	}
+	memcpy(bare.netdev, port->netdev, sizeof(bare.netdev));
+	memcpy(bare.label, port->bond, sizeof(bare.label));
+	return !addressed && braid_select_allows(&bare);
+}
+
 static void add_ports(struct doctor_report *report,
 		      const struct braid_device *device)
 {
@@ -82,8 +91,7 @@ static void add_ports(struct doctor_report *report,
 			port.attr.state = IBV_PORT_DOWN;
 		find_netdev(&port);
 		find_bond(&port);
-		if (allows_netdev(port.netdev) || allows_netdev(port.bond) ||
-		    doctor_next_port_addr(report, &port, NULL))
+		if (is_listed(report, &port))
 			doctor_add_port(report, &port);
 	}
 }
@@ -97,22 +105,26 @@ static int compare_devices(const void *left, const void *right)
 
 int doctor_scan(struct doctor_report *report, struct braid_error *error)
 {
-	struct braid_scan *scan = &report->scan;
-	int ret = braid_scan_all(scan, error);
+	int ret = braid_scan_all(&report->scan, error);
 
-	if (ret)
-		return ret == -FI_ENODEV ? 0 : ret;
-	drop_unlisted_addrs(scan);
+	return ret == -FI_ENODEV ? 0 : ret;
+}
+
+void doctor_select(struct doctor_report *report)
+{
+	struct braid_scan *scan = &report->scan;
+
+	if (!scan->devices)
+		return;
 	qsort(scan->devices, scan->device_count, sizeof(*scan->devices),
 	      compare_devices);
 	for (size_t i = 0; i < scan->device_count; i++) {
 		const struct braid_scan_device *found = &scan->devices[i];
 
-		if (!allows_device(found->device.id.name))
-			continue;
 		if (found->device.context)
 			add_ports(report, &found->device);
-		else
+		else if (braid_select_allows_device(&(struct braid_port_addr){
+				 .device = found->device.id }))
 			doctor_problem(
 				report, "device-unusable",
 				doctor_format(
@@ -121,5 +133,5 @@ int doctor_scan(struct doctor_report *report, struct braid_error *error)
 				doctor_format(
 					"chmod a+rw /dev/infiniband/uverbs*"));
 	}
-	return 0;
+	drop_unlisted_addrs(scan);
 }

@@ -4,6 +4,8 @@
 
 #include <limits.h>
 
+#include "util/resolve.h"
+
 #define BLOCK_ENTRIES 256
 #define MOST_CONTEXT_BITS 32
 

@@ -3,6 +3,7 @@
 #include "api/locate.h"
 
 #include "api/fid.h"
+#include "util/params.h"
 
 /*
  * libfabric's layers copy a fid_nic part by part and keep its operations, so
@@ -198,8 +199,10 @@ struct braid_fabric_name braid_fabric_name(const struct braid_port_addr *local)
 {
 	union braid_addr subnet =
 		braid_addr_subnet(&local->addr, local->prefix);
-	struct braid_fabric_name name;
+	struct braid_fabric_name name = { "braid" };
 
+	if (braid_params.one_fabric)
+		return name;
 	snprintf(name.s, sizeof(name.s), "%s/%u", braid_addr_text(&subnet).s,
 		 local->prefix);
 	return name;

@@ -10,7 +10,10 @@ struct braid_fabric_name {
 	char s[INET6_ADDRSTRLEN + 48];
 };
 
-/* A port address's subnet: endpoints that share this name reach each other. */
+/*
+ * A port address's subnet, since endpoints that share this name must reach each
+ * other; with FI_BRAID_ONE_FABRIC, one name for all.
+ */
 struct braid_fabric_name braid_fabric_name(const struct braid_port_addr *local);
 
 /*

@@ -32,6 +32,7 @@ static size_t marker_offset(const union braid_addr *addr)
 int braid_name_import(struct braid_name *name, const void *from, size_t len)
 {
 	struct wire_name wire;
+	union braid_addr raw; /* a mapped IPv4 address is still IPv6 here */
 	const uint8_t *mark;
 	int ret;
 
@@ -39,9 +40,10 @@ int braid_name_import(struct braid_name *name, const void *from, size_t len)
 	ret = braid_addr_import(&name->addr, from, len);
 	if (ret)
 		return ret;
-	mark = (const uint8_t *)from + marker_offset(&name->addr);
+	memcpy(&raw, from, sizeof(raw.sa.sa_family));
+	mark = (const uint8_t *)from + marker_offset(&raw);
 	if (len < sizeof(wire) || memcmp(mark, marker, sizeof(marker) - 1) != 0)
-		return (int)braid_addr_size(&name->addr);
+		return (int)braid_addr_size(&raw);
 	memcpy(&wire, from, sizeof(wire));
 	if (mark[3] != NAME_VERSION ||
 	    memcmp(wire.marker, marker, sizeof(marker)) != 0)

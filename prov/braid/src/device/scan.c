@@ -181,6 +181,7 @@ static bool describe_netdev(struct braid_port_addr *local,
 			(unsigned int)__builtin_popcount(bits.s6_addr[i]);
 
 	/* "eth0:1" is a label of an address of eth0. */
+	snprintf(local->label, sizeof(local->label), "%s", ifa->ifa_name);
 	memcpy(local->netdev, ifa->ifa_name,
 	       braid_min(strcspn(ifa->ifa_name, ":"), IF_NAMESIZE - 1));
 	return true;
@@ -212,11 +213,13 @@ static int add_device(struct braid_scan *scan,
 		      const struct ifaddrs *addrs, struct braid_error *error)
 {
 	struct gid_table table = { 0 };
+	unsigned int position = 0;
 	int ret = read_gids(device, &table);
 
 	for (const struct ifaddrs *ifa = addrs; ifa && !ret;
 	     ifa = ifa->ifa_next) {
 		struct braid_port_addr local = { .device = device->id,
+						 .position = position++,
 						 .pkey = 0xffff };
 
 		if (!describe_netdev(&local, ifa) ||
@@ -257,6 +260,12 @@ static int compare_port_addrs(const void *left, const void *right)
 		order = a->port - b->port;
 	if (!order)
 		order = strverscmp(a->netdev, b->netdev);
+	if (!order)
+		order = !!strchr(a->label, ':') - !!strchr(b->label, ':');
+
+	/* The kernel lists IPv4 addresses oldest first, but not IPv6 ones. */
+	if (!order && a->addr.sa.sa_family == AF_INET)
+		order = (int)a->position - (int)b->position;
 	return order ? order : braid_addr_compare(&a->addr, &b->addr);
 }
 

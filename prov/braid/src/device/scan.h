@@ -18,6 +18,8 @@ struct braid_port_addr {
 	struct ibv_port_attr port_attr;
 	unsigned int ifindex;
 	char netdev[IF_NAMESIZE];
+	char label[IF_NAMESIZE]; /* as "eth0:1"; mostly the netdev's name */
+	unsigned int position; /* in the kernel's list of addresses */
 	union braid_addr addr; /* port 0 */
 	unsigned int prefix;
 	union ibv_gid gid;
@@ -27,7 +29,10 @@ struct braid_port_addr {
 	uint16_t pkey;
 };
 
-/* Active ports, routable addresses and IPv4 come first; then by name. */
+/*
+ * Active ports, routable addresses and IPv4 come first; then by name, and a
+ * netdev's primary address before its others.
+ */
 struct braid_scan {
 	struct braid_port_addr *locals;
 	size_t local_count;

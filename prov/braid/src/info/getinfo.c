@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Chooses the port addresses that a call asks for, and lists their endpoint
- * types. Whatever is left out is explained at FI_LOG_LEVEL=info.
+ * types. Whatever is left out is explained at FI_LOG_LEVEL=info.  If what the
+ * user has typed leaves nothing, the user is told.
  */
 #include "api/locate.h"
 #include "device/route.h"
+#include "device/select.h"
 #include "info/info.h"
 #include "rdm/rdm.h"
 #include "util/guise.h"
 #include "util/log.h"
-#include "util/params.h"
+#include "util/parse.h"
 
 /* libfabric's private flag on the calls that ofi_rxm and ofi_rxd make. */
 #define FROM_LAYERED_PROVIDER (1ULL << 59)
@@ -25,6 +27,8 @@ struct listing {
 	struct braid_scan scan;
 	/* The port address that the route chooses for each destination. */
 	const struct braid_port_addr *routed[BRAID_RESOLVED_MAX];
+	/* The port addresses that have passed each of the user's choices. */
+	size_t usable, selected, in_domain, at_source, on_route;
 	struct fi_info *list, *last;
 };
 
@@ -67,7 +71,39 @@ static bool layers_are_wanted(void)
 
 	return braid_params.layered || braid_guise ||
 	       (names && *names != '^' &&
-		(strstr(names, "ofi_rxm") || strstr(names, "ofi_rxd")));
+		(strcasestr(names, "ofi_rxm") || strcasestr(names, "ofi_rxd")));
+}
+
+static bool names_braid(const char *names)
+{
+	return names && *names != '^' && strcasestr(names, braid_provider.name);
+}
+
+static bool hints_name_braid(const struct fi_info *hints)
+{
+	return hints && hints->fabric_attr &&
+	       names_braid(hints->fabric_attr->prov_name);
+}
+
+/* A call that names no provider may be meant for another. */
+static void report(const struct listing *listing,
+		   const struct braid_error *error)
+{
+	if (hints_name_braid(listing->hints) ||
+	    names_braid(getenv("FI_PROVIDER")))
+		braid_tell("%s", error->data);
+	else
+		braid_info("%s", error->data);
+}
+
+static const char *domain_named(const struct listing *listing)
+{
+	const struct fi_info *hints = listing->hints;
+
+	return hints && hints->domain_attr &&
+			       !braid_is_blank(hints->domain_attr->name)
+		       ? hints->domain_attr->name
+		       : NULL;
 }
 
 /*
@@ -77,13 +113,9 @@ static bool layers_are_wanted(void)
 static bool is_withheld(const struct listing *listing,
 			const struct braid_device *device)
 {
-	const struct fi_info *hints = listing->hints;
-	bool named = hints && hints->fabric_attr &&
-		     hints->fabric_attr->prov_name &&
-		     strstr(hints->fabric_attr->prov_name, "braid");
-
 	return listing->layered && !layers_are_wanted() &&
-	       !(named && braid_rdm_needs_rings(device));
+	       !(hints_name_braid(listing->hints) &&
+		 braid_rdm_needs_rings(device));
 }
 
 /* Each layer asks too, in every fi_getinfo(), and seldom gets anything. */
@@ -113,12 +145,11 @@ static const struct braid_device *device_of(const struct listing *listing,
 	return &found->device;
 }
 
-static bool is_eligible(const struct listing *listing,
+static bool is_eligible(struct listing *listing,
 			const struct braid_port_addr *local)
 {
 	const struct fi_info *hints = listing->hints;
-	const char *domain =
-		hints && hints->domain_attr ? hints->domain_attr->name : NULL;
+	const char *domain = domain_named(listing);
 	const char *fabric =
 		hints && hints->fabric_attr ? hints->fabric_attr->name : NULL;
 
@@ -127,17 +158,21 @@ static bool is_eligible(const struct listing *listing,
 	if (!braid_port_addr_active(local))
 		return leave_out(local, "its port is down: ",
 				 ibv_port_state_str(local->port_attr.state));
-	if (!braid_list_allows(braid_params.device, local->device.name))
+	listing->usable++;
+	if (!braid_select_allows_device(local))
 		return leave_out(local, "FI_BRAID_DEVICE is ",
 				 braid_params.device);
-	if (!braid_list_allows(braid_params.iface, local->netdev))
+	if (!braid_select_allows(local))
 		return leave_out(local, "FI_BRAID_IFACE is ",
 				 braid_params.iface);
+	listing->selected++;
 	if (braid_guise && braid_guise->leave_out(local))
 		return leave_out(local, braid_guise->leave_out(local), "");
-	if (domain && strcmp(domain, local->device.name) != 0)
+	if (domain && !braid_select_is_domain(domain, local))
 		return leave_out(local, "the hints name the domain ", domain);
-	if (fabric && strcmp(fabric, braid_fabric_name(local).s) != 0)
+	listing->in_domain++;
+	if (!braid_is_blank(fabric) &&
+	    strcmp(fabric, braid_fabric_name(local).s) != 0)
 		return leave_out(local, "the hints name the fabric ", fabric);
 	if (listing->query.family &&
 	    listing->query.family != local->addr.sa.sa_family)
@@ -188,6 +223,9 @@ static bool match_dest(const struct listing *listing,
 {
 	const struct braid_query *query = &listing->query;
 
+	if (query->zone && query->zone != local->ifindex)
+		return leave_out(local, "it is not the zone of ",
+				 braid_addr_text(&query->dests[0].addr).s);
 	for (size_t i = 0; i < query->dest_count; i++) {
 		if (pinned ? braid_route_reaches(local, &query->dests[i].addr)
 			   : listing->routed[i] == local) {
@@ -247,10 +285,13 @@ static int add_port_addr(struct listing *listing,
 	struct braid_name dest;
 	int ret = 0;
 
-	if (!match_source(&listing->query, local, &asked) ||
-	    !match_dest(listing, local, asked && !braid_addr_is_any(asked),
+	if (!match_source(&listing->query, local, &asked))
+		return 0;
+	listing->at_source++;
+	if (!match_dest(listing, local, asked && !braid_addr_is_any(asked),
 			&dest))
 		return 0;
+	listing->on_route++;
 	if (wanted && !braid_ep_type_of(hints))
 		leave_out(local, "the hints ask for another endpoint type", "");
 	for (size_t i = 0; braid_ep_types[i] && !ret; i++) {
@@ -273,6 +314,53 @@ static int add_port_addr(struct listing *listing,
 	return ret;
 }
 
+/* Says which of the user's choices has left no port address, if one has. */
+static void explain_nothing(const struct listing *listing)
+{
+	const struct braid_query *query = &listing->query;
+	const char *also =
+		listing->scan.local_count < listing->usable
+			? " that the hints, FI_BRAID_DEVICE and FI_BRAID_IFACE allow"
+			: "";
+	struct braid_error error;
+
+	if (!listing->usable || listing->on_route)
+		return;
+	if (!listing->selected) {
+		braid_tell(
+			"FI_BRAID_DEVICE=%.100s and FI_BRAID_IFACE=%.100s leave no active port with an IP address",
+			braid_params.device ? braid_params.device : "all",
+			braid_params.iface ? braid_params.iface : "all");
+		return;
+	}
+	if (!listing->in_domain)
+		braid_error_format(
+			&error, FI_ENODATA,
+			"the hints name the domain \"%.80s\", which is no RDMA device that braid may use",
+			domain_named(listing));
+	else if (!listing->scan.local_count)
+		return;
+	else if (!listing->at_source)
+		braid_error_format(
+			&error, FI_ENODATA,
+			"the source address is %s, which is on no active RDMA port%s",
+			braid_addr_text(&query->sources[0].addr).s, also);
+	else
+		braid_error_format(&error, FI_ENODATA,
+				   "%s is reached from no active RDMA port%s",
+				   braid_addr_text(&query->dests[0].addr).s,
+				   also);
+	report(listing, &error);
+}
+
+static void review_settings(const struct listing *listing)
+{
+	braid_params_review(NULL);
+	if (!braid_guise)
+		braid_params_review_verbs(NULL);
+	braid_select_review(&listing->scan, NULL);
+}
+
 int braid_getinfo(uint32_t version, const char *node, const char *service,
 		  uint64_t flags, const struct fi_info *hints,
 		  struct fi_info **list)
@@ -284,16 +372,23 @@ int braid_getinfo(uint32_t version, const char *node, const char *service,
 	int ret = 0;
 
 	*list = NULL;
-	if (braid_params_check() ||
-	    braid_query_read(&listing.query, node, service, flags, hints))
+	if (braid_params_check(NULL))
 		return -FI_ENODATA;
+	if (braid_query_read(&listing.query, node, service, flags, hints,
+			     &error)) {
+		report(&listing, &error);
+		return -FI_ENODATA;
+	}
 	if (scan_host(&listing, &error)) {
 		braid_info("%s", error.data);
 		return -FI_ENODATA;
 	}
+	review_settings(&listing);
 	narrow(&listing);
 	for (size_t i = 0; i < listing.scan.local_count && !ret; i++)
 		ret = add_port_addr(&listing, &listing.scan.locals[i]);
+	if (!ret)
+		explain_nothing(&listing);
 	braid_scan_free(&listing.scan);
 	if (ret) {
 		fi_freeinfo(listing.list);

@@ -5,8 +5,7 @@
 
 #include "api/name.h"
 #include "api/type.h"
-
-#define BRAID_RESOLVED_MAX 8
+#include "util/resolve.h"
 
 /* The addresses that a call names.  A host name may stand for several. */
 struct braid_query {
@@ -14,16 +13,19 @@ struct braid_query {
 		dests[BRAID_RESOLVED_MAX];
 	size_t source_count, dest_count;
 	int family; /* AF_UNSPEC: both */
+
+	/* The netdev that a node names with %, or 0.  A hint's may be a peer's.
+	 */
+	unsigned int zone;
 };
 
 int braid_getinfo(uint32_t version, const char *node, const char *service,
 		  uint64_t flags, const struct fi_info *hints,
 		  struct fi_info **list);
 
-/* Logs the reason when it fails. */
 int braid_query_read(struct braid_query *query, const char *node,
 		     const char *service, uint64_t flags,
-		     const struct fi_info *hints);
+		     const struct fi_info *hints, struct braid_error *error);
 
 /* Fills a new fi_info with all that a type offers, or says why it cannot. */
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,

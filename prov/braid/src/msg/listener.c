@@ -6,6 +6,7 @@
 #include "api/locate.h"
 #include "cm/reject.h"
 #include "device/check.h"
+#include "device/select.h"
 #include "msg/msg.h"
 #include "util/params.h"
 
@@ -97,8 +98,7 @@ static int find_port_addr(struct braid_msg_call *call,
 	if (braid_device_view(device, id->verbs, error) ||
 	    braid_check_source(device, &call->local, &call->own, error))
 		return -error->code;
-	if (!braid_list_allows(braid_params.device, local->device.name) ||
-	    !braid_list_allows(braid_params.iface, local->netdev))
+	if (!braid_select_allows(local))
 		return braid_error_set(
 			error, FI_EACCES,
 			"FI_BRAID_DEVICE or FI_BRAID_IFACE leaves out %s on %s",

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Checking, comparing, printing and resolving socket addresses. */
+/* Checking, comparing and printing socket addresses. */
 #include "util/addr.h"
 
 #include <arpa/inet.h>
-#include <netdb.h>
 
 #include "util/log.h"
 #include "util/map.h"
@@ -34,6 +33,11 @@ int braid_addr_import(union braid_addr *addr, const void *from, size_t len)
 		copy.in6.sin6_flowinfo = 0;
 	}
 	*addr = copy;
+	if (copy.sa.sa_family == AF_INET6 &&
+	    IN6_IS_ADDR_V4MAPPED(&copy.in6.sin6_addr)) {
+		braid_addr_from_ip(addr, &copy.in6.sin6_addr);
+		addr->in.sin_port = copy.in6.sin6_port;
+	}
 	return 0;
 }
 
@@ -95,104 +99,6 @@ size_t braid_addr_uri(const union braid_addr *addr, char *buf, size_t len)
 	else
 		size = snprintf(buf, len, "fi_sockaddr_in://%s:%u", ip, port);
 	return (size_t)size + 1;
-}
-
-/* Cuts "host:port" or "[host]:port", in place.  Either part may be empty. */
-static int split_authority(char *text, const char **host, const char **port)
-{
-	char *rest = text;
-
-	text[strcspn(text, "/?")] = '\0';
-	if (*text == '[') {
-		rest = strchr(++text, ']');
-		if (!rest || (rest[1] && rest[1] != ':'))
-			return -FI_EINVAL;
-		*rest++ = '\0';
-	}
-	rest = strchr(rest, ':');
-	if (rest)
-		*rest++ = '\0';
-	*host = *text ? text : NULL;
-	*port = rest && *rest ? rest : NULL;
-	return 0;
-}
-
-/* getaddrinfo() would wrap a larger number round to another port. */
-static bool port_too_large(const char *service)
-{
-	size_t digits;
-
-	service += strspn(service, "0");
-	digits = strspn(service, "0123456789");
-	return !service[digits] &&
-	       (digits > 5 || (digits == 5 && strcmp(service, "65535") > 0));
-}
-
-static int resolve_host(const char *node, const char *service, int family,
-			uint64_t flags, union braid_addr *addrs, size_t max)
-{
-	struct addrinfo hints = {
-		.ai_family = family,
-		.ai_socktype = SOCK_STREAM,
-		.ai_flags = (flags & FI_SOURCE ? AI_PASSIVE : 0) |
-			    (flags & FI_NUMERICHOST ? AI_NUMERICHOST : 0),
-	};
-	struct addrinfo *list;
-	size_t count = 0;
-	int ret;
-
-	if (!service)
-		service = "0";
-	if (port_too_large(service))
-		return braid_refuse(FI_EINVAL, "port %s is above 65535",
-				    service);
-	ret = getaddrinfo(node, service, &hints, &list);
-	if (ret) {
-		braid_info("cannot resolve node %s, service %s: %s",
-			   node ? node : "(none)", service, gai_strerror(ret));
-		return -FI_EADDRNOTAVAIL;
-	}
-	for (struct addrinfo *ai = list; ai && count < max; ai = ai->ai_next)
-		if (!braid_addr_import(&addrs[count], ai->ai_addr,
-				       ai->ai_addrlen))
-			count++;
-	freeaddrinfo(list);
-	return count ? (int)count : -FI_EADDRNOTAVAIL;
-}
-
-int braid_addr_resolve(const char *node, const char *service, int family,
-		       uint64_t flags, union braid_addr *addrs, size_t max)
-{
-	static const struct {
-		const char *prefix;
-		int family;
-	} schemes[] = {
-		{ "fi_sockaddr://", AF_UNSPEC },
-		{ "fi_sockaddr_in://", AF_INET },
-		{ "fi_sockaddr_in6://", AF_INET6 },
-	};
-	const char *host, *port;
-	char text[256];
-
-	if (!node || !strstr(node, "://"))
-		return resolve_host(node, service, family, flags, addrs, max);
-	for (size_t i = 0; i < count_of(schemes); i++) {
-		size_t skip = strlen(schemes[i].prefix);
-
-		if (strncmp(node, schemes[i].prefix, skip) != 0)
-			continue;
-		if ((size_t)snprintf(text, sizeof(text), "%s", node + skip) >=
-			    sizeof(text) ||
-		    split_authority(text, &host, &port))
-			break;
-		return resolve_host(host, port ? port : service,
-				    schemes[i].family ? schemes[i].family
-						      : family,
-				    flags, addrs, max);
-	}
-	return braid_refuse(FI_EINVAL,
-			    "\"%s\" is not an IPv4 or IPv6 address string",
-			    node);
 }
 
 size_t braid_addr_size(const union braid_addr *addr)

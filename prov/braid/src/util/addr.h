@@ -25,7 +25,8 @@ struct braid_addr_text {
 
 /*
  * Copies an address that came from outside, at any alignment.  -FI_EINVAL,
- * with the reason logged, if it is NULL, short or of another family.
+ * with the reason logged, if it is NULL, short or of another family.  An IPv4
+ * address that is mapped into IPv6 becomes a plain one.
  */
 int braid_addr_import(union braid_addr *addr, const void *from, size_t len);
 
@@ -37,14 +38,6 @@ struct braid_addr_text braid_addr_text(const union braid_addr *addr);
 
 /* The FI_ADDR_STR form.  Returns the size needed, as snprintf() plus one. */
 size_t braid_addr_uri(const union braid_addr *addr, char *buf, size_t len);
-
-/*
- * Resolves a host name, an IP address or an FI_ADDR_STR string, and a service.
- * Either may be NULL.  `flags` may have FI_SOURCE and FI_NUMERICHOST.  Returns
- * how many of `max` addresses it stored, at least one, or a negative code.
- */
-int braid_addr_resolve(const char *node, const char *service, int family,
-		       uint64_t flags, union braid_addr *addrs, size_t max);
 
 size_t braid_addr_size(const union braid_addr *addr);
 uint32_t braid_addr_format(const union braid_addr *addr);

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* The table of FI_BRAID_* variables, and their parsing. */
+/* The table of FI_BRAID_* variables, and what can be wrong with them. */
 #include "util/params.h"
 
-#include <ctype.h>
+#include <stdarg.h>
 #include <sys/resource.h>
 
 #include <rdma/fi_ext_braid.h>
 
 #include "util/log.h"
+#include "util/parse.h"
 
-#define SEPARATORS ", \t"
+#define PREFIX "FI_BRAID_"
 /* Unless FI_BRAID_TIMEOUT is set.  rdma_cm gives one request about 70 s. */
 #define CONNECT_MS 120000
 #define ACCEPT_TIMEOUTS 6
@@ -22,28 +23,38 @@
 
 struct braid_params braid_params;
 
+static const struct kind {
+	bool (*parse)(const char *text, size_t *value);
+	const char *noun, *forms; /* of what is expected */
+} counted = { braid_parse_count, "a number", "" },
+  sized = { braid_parse_size, "a size",
+	    " bytes, such as 65536, 64K or 1.5GiB" },
+  timed = { braid_parse_ms, "a time", " ms, such as 500ms, 30s or 2min" },
+  switched = { braid_parse_switch, "a switch", ": yes, no, on or off" };
+
 static struct number {
 	const char *name;
 	const char *variable;
 	size_t *value;
 	size_t initial, min, max;
 	const char *help;
-	const char *rejected;
+	const struct kind
+		*kind; /* NULL: a switch if `max` is 1, else a count */
 } numbers[] = {
 	{ "lanes", "FI_BRAID_LANES", &braid_params.lanes, 2, 1,
 	  FI_BRAID_MAX_LANES, "RC queue pairs in one connection", NULL },
 	{ "stripe_min", "FI_BRAID_STRIPE_MIN", &braid_params.stripe_min,
 	  BRAID_STRIPE_MIN, 1024, SIZE_MAX,
 	  "Bytes from which a transfer is spread over all lanes; unless this is set, RMA and MSG sends need more on a fast port",
-	  NULL },
+	  &sized },
 	{ "timeout", "FI_BRAID_TIMEOUT", &braid_params.timeout_ms, 10000, 100,
 	  3600000,
 	  "Milliseconds after which a silent peer is given up; unless this is set, connecting and resuming have two minutes",
-	  NULL },
+	  &timed },
 	{ "lane_timeout", "FI_BRAID_LANE_TIMEOUT",
 	  &braid_params.lane_timeout_ms, 1000, 10, 3600000,
 	  "Milliseconds after which a silent lane is replaced; at most a quarter of the time that its peer has",
-	  NULL },
+	  &timed },
 	{ "resume", "FI_BRAID_RESUME", &braid_params.resume, 1, 0, 1,
 	  "0 lets the loss of lane 0, or one refused operation, end a connection",
 	  NULL },
@@ -58,6 +69,10 @@ static struct number {
 	{ "layered", "FI_BRAID_LAYERED", &braid_params.layered, 0, 0, 1,
 	  "1 offers ofi_rxm and ofi_rxd over braid although FI_PROVIDER does not name them",
 	  NULL },
+	{ "one_fabric", "FI_BRAID_ONE_FABRIC", &braid_params.one_fabric, 0, 0,
+	  1,
+	  "1 gives all devices one fabric name, where 0 gives each its subnet's",
+	  NULL },
 	{ "workers", "FI_BRAID_WORKERS", &braid_params.workers, 0, 1,
 	  BRAID_MOST_WORKERS,
 	  "Sets of a domain's endpoints that threads can use without a common lock",
@@ -65,11 +80,11 @@ static struct number {
 	{ "cache_size", "FI_BRAID_CACHE_SIZE", &braid_params.cache_size,
 	  1 << 30, 0, SIZE_MAX,
 	  "Bytes of idle registrations that a domain keeps for RDM endpoints; 0 keeps none",
-	  NULL },
+	  &sized },
 	{ "pin_size", "FI_BRAID_PIN_SIZE", &braid_params.pin_size, 0, 0,
 	  SIZE_MAX,
 	  "Bytes of regions with the application's keys, or with FI_RMA_EVENT, that a domain gives to the device; 0 leaves all to software",
-	  NULL },
+	  &sized },
 	{ "pin_unwatched", "FI_BRAID_PIN_UNWATCHED",
 	  &braid_params.pin_unwatched, 0, 0, 1,
 	  "1 gives such a region to the device even where a change of its pages would go unnoticed",
@@ -81,7 +96,7 @@ static struct number {
 	{ "unexpected_size", "FI_BRAID_UNEXPECTED_SIZE",
 	  &braid_params.unexpected_size, 64 << 20, 0, SIZE_MAX,
 	  "Bytes of unmatched messages from which an RDM endpoint holds its senders back",
-	  NULL },
+	  &sized },
 	{ "queue_depth", "FI_BRAID_QUEUE_DEPTH", &braid_params.queue_depth, 47,
 	  1, 4080,
 	  "Operations that an RDM connection gives to the device at a time; more wait in software",
@@ -92,51 +107,22 @@ static struct number {
 	  NULL },
 };
 
-bool braid_parse_size(const char *text, size_t *value)
-{
-	static const char units[] = "KMG";
-	unsigned long long number;
-	unsigned int shift = 0;
-	char *end;
+static const struct list {
+	const char *name, *variable;
+	const char **value;
+	const char *help;
+	const char *in_verbs; /* the verbs provider's variable for the same */
+} lists[] = {
+	{ "iface", "FI_BRAID_IFACE", &braid_params.iface,
+	  "Network interfaces or subnets to offer, parted by commas or spaces; a leading ^ offers all others",
+	  "FI_VERBS_IFACE" },
+	{ "device", "FI_BRAID_DEVICE", &braid_params.device,
+	  "RDMA devices or DEVICE:PORT to offer, parted by commas or spaces; a leading ^ offers all others",
+	  "FI_VERBS_DEVICE_NAME" },
+};
 
-	if (!isdigit((unsigned char)*text))
-		return false;
-	errno = 0;
-	number = strtoull(text, &end, 10);
-	if (*end) {
-		const char *unit = strchr(units, toupper((unsigned char)*end));
-
-		if (!unit || end[1])
-			return false;
-		shift = 10 * (unsigned int)(unit - units + 1);
-	}
-	if (errno || number > SIZE_MAX >> shift)
-		return false;
-	*value = (size_t)number << shift;
-	return true;
-}
-
-bool braid_list_allows(const char *list, const char *name)
-{
-	bool empty = true;
-
-	while (list && *(list += strspn(list, SEPARATORS))) {
-		size_t len = strcspn(list, SEPARATORS);
-
-		if (len == strlen(name) && !strncmp(list, name, len))
-			return true;
-		empty = false;
-		list += len;
-	}
-	return empty;
-}
-
-static const char *read_string(const char *name)
-{
-	char *text = NULL;
-
-	return fi_param_get_str(&braid_provider, name, &text) ? NULL : text;
-}
+/* What the user has typed for each of `numbers`, or NULL. */
+static const char *typed[count_of(numbers)];
 
 /* With a rank on each CPU, half of the memory stays unpinned. */
 static size_t default_pin_size(void)
@@ -167,38 +153,34 @@ static bool is_width(const struct number *number)
 	return number->value == &braid_params.device_atomics;
 }
 
-/* Numbers are read as strings: libfabric would take "two" for 0. */
-static void load_number(struct number *number)
+static const struct kind *kind_of(const struct number *number)
 {
-	const char *text;
-	size_t value;
-
-	if (number->value == &braid_params.pin_size)
-		number->initial = default_pin_size();
-	if (number->value == &braid_params.workers)
-		number->initial = default_workers();
-	fi_param_define(&braid_provider, number->name, FI_PARAM_STRING,
-			"%s (default: %zu)", number->help, number->initial);
-	text = read_string(number->name);
-	*number->value = number->initial;
-	number->rejected = NULL;
-	if (!text)
-		return;
-	if (braid_parse_size(text, &value) && value >= number->min &&
-	    value <= number->max && (!is_width(number) || value % 32 == 0))
-		*number->value = value;
-	else
-		number->rejected = text;
+	if (number->kind)
+		return number->kind;
+	return number->max == 1 ? &switched : &counted;
 }
 
-void braid_params_load(void)
+static bool parse(const struct number *number, const char *text, size_t *value)
 {
-	for (size_t i = 0; i < count_of(numbers); i++)
-		load_number(&numbers[i]);
-	braid_params.stripe_min_is_set = read_string("stripe_min") != NULL;
+	return kind_of(number)->parse(text, value) && *value >= number->min &&
+	       *value <= number->max && (!is_width(number) || *value % 32 == 0);
+}
+
+static bool is_set(const size_t *value)
+{
+	size_t i = 0;
+
+	while (numbers[i].value != value)
+		i++;
+	return typed[i] != NULL;
+}
+
+static void derive(void)
+{
+	braid_params.stripe_min_is_set = is_set(&braid_params.stripe_min);
 	braid_params.connect_ms = braid_params.accept_ms = CONNECT_MS;
 	braid_params.resume_ms = RESUME_MS;
-	if (read_string("timeout")) {
+	if (is_set(&braid_params.timeout_ms)) {
 		braid_params.connect_ms = braid_params.resume_ms =
 			braid_params.timeout_ms;
 		braid_params.accept_ms =
@@ -208,31 +190,166 @@ void braid_params_load(void)
 		braid_min(braid_params.lane_timeout_ms,
 			  braid_params.resume_ms / LANE_TIMEOUTS);
 	braid_params.resume_ms -= braid_params.lane_timeout_ms;
-	fi_param_define(
-		&braid_provider, "iface", FI_PARAM_STRING,
-		"Network interfaces to offer, parted by commas or spaces (default: all)");
-	fi_param_define(
-		&braid_provider, "device", FI_PARAM_STRING,
-		"RDMA devices to offer, parted by commas or spaces (default: all)");
-	braid_params.iface = read_string("iface");
-	braid_params.device = read_string("device");
 }
 
-int braid_params_check(void)
+/* A variable that is blank counts as not set. */
+static const char *read_text(const char *name, const char *variable,
+			     bool from_libfabric)
+{
+	char *text = NULL;
+
+	if (!from_libfabric)
+		text = getenv(variable);
+	else if (fi_param_get_str(&braid_provider, name, &text))
+		text = NULL;
+	return braid_is_blank(text) ? NULL : text;
+}
+
+/* Numbers are read as strings: libfabric would take "two" for 0. */
+static void load(bool from_libfabric)
 {
 	for (size_t i = 0; i < count_of(numbers); i++) {
-		const struct number *number = &numbers[i];
+		struct number *number = &numbers[i];
 
-		if (number->rejected && is_width(number))
-			return braid_refuse(FI_EINVAL,
-					    "%s=%s is not 0, 32 or 64",
-					    number->variable, number->rejected);
-		if (number->rejected)
-			return braid_refuse(
-				FI_EINVAL,
-				"%s=%s is not a number from %zu to %zu",
-				number->variable, number->rejected, number->min,
-				number->max);
+		if (number->value == &braid_params.pin_size)
+			number->initial = default_pin_size();
+		if (number->value == &braid_params.workers)
+			number->initial = default_workers();
+		if (from_libfabric)
+			fi_param_define(&braid_provider, number->name,
+					FI_PARAM_STRING, "%s (default: %zu)",
+					number->help, number->initial);
+		typed[i] = read_text(number->name, number->variable,
+				     from_libfabric);
+		if (!typed[i] || !parse(number, typed[i], number->value))
+			*number->value = number->initial;
 	}
-	return 0;
+	derive();
+	for (size_t i = 0; i < count_of(lists); i++) {
+		if (from_libfabric)
+			fi_param_define(&braid_provider, lists[i].name,
+					FI_PARAM_STRING, "%s (default: all)",
+					lists[i].help);
+		*lists[i].value = read_text(lists[i].name, lists[i].variable,
+					    from_libfabric);
+	}
+}
+
+void braid_params_load(void)
+{
+	load(true);
+}
+
+void braid_params_load_environment(void)
+{
+	load(false);
+}
+
+void braid_remark(const struct braid_review *review, const char *variable,
+		  const char *fmt, ...)
+{
+	char text[400];
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(text, sizeof(text), fmt, args);
+	va_end(args);
+	if (review)
+		review->note(review, variable, text);
+	else
+		braid_tell("%s", text);
+}
+
+int braid_params_check(const struct braid_review *review)
+{
+	int ret = 0;
+
+	for (size_t i = 0; i < count_of(numbers); i++) {
+		const struct number *number = &numbers[i];
+		const struct kind *kind = kind_of(number);
+		size_t value;
+
+		if (!typed[i] || parse(number, typed[i], &value))
+			continue;
+		ret = -FI_EINVAL;
+		if (is_width(number))
+			braid_remark(review, number->variable,
+				     "%s=%.80s is not 0, 32 or 64",
+				     number->variable, typed[i]);
+		else
+			braid_remark(review, number->variable,
+				     "%s=%.80s is not %s from %zu to %zu%s",
+				     number->variable, typed[i], kind->noun,
+				     number->min, number->max, kind->forms);
+	}
+	return ret;
+}
+
+static bool is_known(const char *variable)
+{
+	for (size_t i = 0; i < count_of(numbers); i++)
+		if (!strcmp(variable, numbers[i].variable))
+			return true;
+	for (size_t i = 0; i < count_of(lists); i++)
+		if (!strcmp(variable, lists[i].variable))
+			return true;
+	return false;
+}
+
+static bool is_in_mebi(const struct number *number, const char *text)
+{
+	size_t value;
+
+	return number->kind == &timed && text && strchr(text, 'M') &&
+	       braid_parse_count(text, &value);
+}
+
+void braid_params_review(const struct braid_review *review)
+{
+	for (size_t i = 0; i < count_of(numbers); i++)
+		if (is_in_mebi(&numbers[i], typed[i]))
+			braid_remark(
+				review, numbers[i].variable,
+				"%s=%s counts in units of 1048576 ms; for minutes, write min",
+				numbers[i].variable, typed[i]);
+	for (char **entry = environ; entry && *entry; entry++) {
+		char name[80];
+
+		if (strncasecmp(*entry, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="),
+			 *entry);
+		if (!is_known(name))
+			braid_remark(
+				review, name,
+				"%s is ignored: braid has no such setting, see fi_braid(7)",
+				name);
+	}
+}
+
+void braid_params_review_verbs(const struct braid_review *review)
+{
+	for (size_t i = 0; i < count_of(lists); i++) {
+		const char *text = getenv(lists[i].in_verbs);
+
+		if (!braid_is_blank(text) && !*lists[i].value)
+			braid_remark(
+				review, lists[i].in_verbs,
+				"%s=%.80s is the verbs provider's, and braid ignores it: set %s",
+				lists[i].in_verbs, text, lists[i].variable);
+	}
+}
+
+void braid_params_review_provider(const struct braid_review *review)
+{
+	const char *names = getenv("FI_PROVIDER");
+	const char *name = names ? strcasestr(names, "braid") : NULL;
+
+	if (name && *names != '^' &&
+	    ((name > names && strchr(BRAID_SPACES, name[-1])) ||
+	     strspn(name + strlen("braid"), BRAID_SPACES)))
+		braid_remark(
+			review, "FI_PROVIDER",
+			"libfabric takes a space for part of a name, so FI_PROVIDER=\"%.80s\" leaves braid out",
+			names);
 }

@@ -21,14 +21,14 @@ struct braid_params {
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;
+	size_t one_fabric;
 	size_t workers;
 	size_t cache_size, pin_size, pin_unwatched;
 	size_t device_atomics; /* the bits of the narrowest, or 0 */
 	size_t unexpected_size;
 	size_t queue_depth;
 	size_t max_connections; /* 0: by the device */
-	const char *iface; /* NULL: all */
-	const char *device; /* NULL: all */
+	const char *iface, *device; /* see device/select.h; NULL: all */
 };
 
 extern struct braid_params braid_params;
@@ -36,13 +36,29 @@ extern struct braid_params braid_params;
 /* Makes the variables known to libfabric, and reads them. */
 void braid_params_load(void);
 
-/* -FI_EINVAL, naming the variable in the log, if one has a bad value. */
-int braid_params_check(void);
+/* Only reads them, for a program that is not the provider. */
+void braid_params_load_environment(void);
 
-/* Decimal, with an optional K, M or G.  False if `text` is anything else. */
-bool braid_parse_size(const char *text, size_t *value);
+/* Takes remarks on the variables.  With NULL for one, braid_tell() gets them.
+ */
+struct braid_review {
+	void (*note)(const struct braid_review *review, const char *variable,
+		     const char *text);
+};
 
-/* Whether a list of names, parted by commas or spaces, is empty or has one. */
-bool braid_list_allows(const char *list, const char *name);
+void braid_remark(const struct braid_review *review, const char *variable,
+		  const char *fmt, ...) BRAID_PRINTF(3);
+
+/* -FI_EINVAL, with a remark on each, if any variable has a bad value. */
+int braid_params_check(const struct braid_review *review);
+
+/* Remarks on misspelt names, and on values that may not mean what they seem. */
+void braid_params_review(const struct braid_review *review);
+
+/* Remarks on a choice of devices that was made for the verbs provider alone. */
+void braid_params_review_verbs(const struct braid_review *review);
+
+/* Remarks on a FI_PROVIDER that seems to name braid, but does not. */
+void braid_params_review_provider(const struct braid_review *review);
 
 #endif

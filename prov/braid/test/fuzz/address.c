@@ -4,6 +4,7 @@
 #include "fuzz.h"
 
 #include "api/name.h"
+#include "util/resolve.h"
 
 static void try_name(const uint8_t *data, size_t size)
 {
@@ -14,7 +15,9 @@ static void try_name(const uint8_t *data, size_t size)
 	if (len < 0)
 		return;
 	MUST((size_t)len <= size);
-	MUST(braid_name_encode(&name, bytes) == (size_t)len);
+	/* A mapped IPv4 address comes back shorter. */
+	MUST(braid_name_encode(&name, bytes) <= (size_t)len);
+	len = (int)braid_name_encode(&name, bytes);
 	MUST(braid_name_import(&again, bytes, (size_t)len) == len);
 	MUST(braid_name_same(&name, &again));
 	MUST(braid_name_hash(&name) == braid_name_hash(&again));

@@ -3,40 +3,86 @@
 #include "../unit.h"
 
 #include "util/error.h"
-#include "util/params.h"
+#include "util/parse.h"
+
+#define REFUSED SIZE_MAX
+
+struct form {
+	const char *text;
+	size_t value;
+};
+
+static void check_forms(bool (*parse)(const char *text, size_t *value),
+			const struct form *forms, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		size_t value;
+
+		if (!parse(forms[i].text, &value))
+			value = REFUSED;
+		if (value != forms[i].value)
+			fail_msg("\"%s\" is read as %zd", forms[i].text, value);
+	}
+}
 
 static void sizes_take_units(void **state)
 {
-	static const char *const bad[] = {
-		"",
-		"two",
-		"-1",
-		" 1",
-		"1KB",
-		"1.5",
-		"0x10",
-		"18446744073709551616",
-		"17179869184G",
+	static const struct form forms[] = {
+		{ "010", 10 },
+		{ "3k", 3 << 10 },
+		{ "2G", 2ULL << 30 },
+		{ "64KB", 65536 },
+		{ " 64 KiB\r\n", 65536 },
+		{ "512b", 512 },
+		{ "1.5M", 3 << 19 },
+		{ "0.125G", 1 << 27 },
+		{ "1T", 1ULL << 40 },
+		{ "0x1b", 27 },
+		{ "", REFUSED },
+		{ "two", REFUSED },
+		{ "-1", REFUSED },
+		{ "1.5", REFUSED },
+		{ "1,5G", REFUSED },
+		{ "1.024K", REFUSED },
+		{ "1e6", REFUSED },
+		{ "4 4", REFUSED },
+		{ "0x10K", REFUSED },
+		{ "30s", REFUSED },
+		{ "18446744073709551616", REFUSED },
+		{ "17179869184G", REFUSED },
 	};
-	size_t value;
 
-	assert_true(braid_parse_size("010", &value));
-	assert_int_equal(value, 10);
-	assert_true(braid_parse_size("3k", &value));
-	assert_int_equal(value, 3 << 10);
-	assert_true(braid_parse_size("2G", &value));
-	assert_int_equal(value, 2ULL << 30);
-	for (size_t i = 0; i < count_of(bad); i++)
-		if (braid_parse_size(bad[i], &value))
-			fail_msg("\"%s\" was accepted", bad[i]);
+	check_forms(braid_parse_size, forms, count_of(forms));
 }
 
-static void lists_match_whole_names(void **state)
+static void times_are_milliseconds(void **state)
 {
-	assert_true(braid_list_allows(NULL, "eth0"));
-	assert_true(braid_list_allows(" ,", "eth0"));
-	assert_true(braid_list_allows("eth1, eth0", "eth0"));
-	assert_false(braid_list_allows("eth0.10,eth", "eth0"));
+	static const struct form forms[] = {
+		{ "250", 250 },	    { "250ms", 250 },	  { "30s", 30000 },
+		{ "0.5 S", 500 },   { "2min", 120000 },	  { "1h", 3600000 },
+		{ "10k", 10240 },   { "1M", 1 << 20 },	  { "1m", REFUSED },
+		{ "1.5", REFUSED }, { "100us", REFUSED }, { "1m30s", REFUSED },
+		{ "1KB", REFUSED },
+	};
+
+	check_forms(braid_parse_ms, forms, count_of(forms));
+}
+
+static void counts_and_switches(void **state)
+{
+	static const struct form counts[] = {
+		{ " 4 ", 4 },	    { "1K", 1024 },	{ "4x", REFUSED },
+		{ "4KB", REFUSED }, { "yes", REFUSED },
+	};
+	static const struct form switches[] = {
+		{ "1", 1 },	  { "01", 1 },		 { "yes", 1 },
+		{ " On", 1 },	  { "TRUE", 1 },	 { "0", 0 },
+		{ "no", 0 },	  { "off\r", 0 },	 { "False", 0 },
+		{ "o", REFUSED }, { "yes no", REFUSED },
+	};
+
+	check_forms(braid_parse_count, counts, count_of(counts));
+	check_forms(braid_parse_switch, switches, count_of(switches));
 }
 
 static void errors_are_never_success(void **state)
@@ -98,7 +144,8 @@ int main(void)
 {
 	static const struct CMUnitTest tests[] = {
 		cmocka_unit_test(sizes_take_units),
-		cmocka_unit_test(lists_match_whole_names),
+		cmocka_unit_test(times_are_milliseconds),
+		cmocka_unit_test(counts_and_switches),
 		cmocka_unit_test(errors_are_never_success),
 		cmocka_unit_test(long_texts_are_cut_and_ended),
 		cmocka_unit_test(error_data_is_lent_to_callers_with_no_room),
