@@ -15,8 +15,8 @@ static void met_stranger(const union braid_addr *peer)
 	static atomic_flag told = ATOMIC_FLAG_INIT;
 
 	if (!atomic_flag_test_and_set(&told))
-		braid_verbs_tell(
-			"%s is not a braid endpoint, and braid's stand-in for verbs cannot talk to the real verbs provider: set FI_PROVIDER_PATH alike at both ends",
+		braid_tell(
+			"%s is not a braid endpoint, and " BRAID_VERBS_STRANGER,
 			braid_addr_text(peer).s);
 }
 

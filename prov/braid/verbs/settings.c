@@ -2,9 +2,9 @@
 /* The FI_VERBS_* variables: two choose port addresses, and the rest do not. */
 #include "stand_in.h"
 
-#include <ctype.h>
-#include <stdarg.h>
 #include <strings.h>
+
+#include "util/parse.h"
 
 #define PREFIX "FI_VERBS_"
 
@@ -12,24 +12,13 @@
  */
 struct choice {
 	const char *variable;
-	const char *text;
+	char text[128];
 	size_t len; /* 0: all names */
 	bool whole;
 };
 
 static struct choice iface = { .variable = PREFIX "IFACE" },
 		     device = { .variable = PREFIX "DEVICE_NAME" };
-
-void braid_verbs_tell(const char *fmt, ...)
-{
-	char text[512];
-	va_list args;
-
-	va_start(args, fmt);
-	vsnprintf(text, sizeof(text), fmt, args);
-	va_end(args);
-	fprintf(stderr, "braid: %s\n", text);
-}
 
 static void load(struct choice *choice, const char *name, const char *what)
 {
@@ -41,12 +30,10 @@ static void load(struct choice *choice, const char *name, const char *what)
 		what);
 	if (fi_param_get_str(&braid_verbs_provider, name, &text))
 		return;
-	while (isspace((unsigned char)*text))
-		text++;
-	choice->text = text;
-	choice->len = strlen(text);
-	while (choice->len && isspace((unsigned char)text[choice->len - 1]))
-		choice->len--;
+	/* What is too long for a name is still so when it is cut short. */
+	if (!braid_trim(choice->text, sizeof(choice->text), text))
+		snprintf(choice->text, sizeof(choice->text), "%s", text);
+	choice->len = strlen(choice->text);
 }
 
 void braid_verbs_settings_load(void)
@@ -61,9 +48,15 @@ static bool allows(const struct choice *choice, const char *name)
 				(!choice->whole || !name[choice->len]));
 }
 
+/* To verbs, the label of an address, as in eth0:1, is an interface's name. */
+static const char *iface_of(const struct braid_port_addr *local)
+{
+	return strchr(iface.text, ':') ? local->label : local->netdev;
+}
+
 const char *braid_verbs_leave_out(const struct braid_port_addr *local)
 {
-	if (!allows(&iface, local->netdev))
+	if (!allows(&iface, iface_of(local)))
 		return PREFIX "IFACE names another interface";
 	if (!allows(&device, local->device.name))
 		return PREFIX "DEVICE_NAME names another device";
@@ -84,6 +77,8 @@ static void find_whole_names(const struct braid_scan *scan)
 		iface.whole |= is_whole(&iface, netdevs[i].if_name);
 	if (netdevs)
 		if_freenameindex(netdevs);
+	for (size_t i = 0; i < scan->local_count; i++)
+		iface.whole |= is_whole(&iface, scan->locals[i].label);
 	for (size_t i = 0; i < scan->device_count; i++)
 		device.whole |=
 			is_whole(&device, scan->devices[i].device.id.name);
@@ -91,7 +86,7 @@ static void find_whole_names(const struct braid_scan *scan)
 
 static void tell_unmatched(const struct choice *choice, const char *what)
 {
-	braid_verbs_tell(
+	braid_tell(
 		"%s=%s leaves no verbs provider: it must be the name, or the start of the name, of %s that has an IP address (see fi_braid_doctor)",
 		choice->variable, choice->text, what);
 }
@@ -107,7 +102,7 @@ static void review_choices(void)
 		return;
 	find_whole_names(&scan);
 	for (size_t i = 0; i < scan.local_count; i++) {
-		has_iface |= allows(&iface, scan.locals[i].netdev);
+		has_iface |= allows(&iface, iface_of(&scan.locals[i]));
 		has_device |= allows(&device, scan.locals[i].device.name);
 	}
 	braid_scan_free(&scan);
@@ -129,7 +124,7 @@ void braid_verbs_settings_review(void)
 	for (char **entry = environ; entry && *entry; entry++)
 		if (!strncmp(*entry, PREFIX, strlen(PREFIX)) &&
 		    !sets(*entry, &iface) && !sets(*entry, &device))
-			braid_verbs_tell(
+			braid_tell(
 				"%s is ignored: this verbs provider is braid's stand-in (see fi_braid_verbs(7))",
 				*entry);
 	review_choices();

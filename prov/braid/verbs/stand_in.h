@@ -6,11 +6,11 @@
 #include "device/scan.h"
 #include "util/log.h"
 
+#define BRAID_VERBS_STRANGER                                                   \
+	"braid's stand-in for verbs cannot talk to the real verbs provider: set FI_PROVIDER_PATH alike at both ends"
+
 /* This is what libfabric knows.  The code below it logs as braid_provider. */
 extern struct fi_provider braid_verbs_provider;
-
-/* Prints a line that the user sees with no log level set. */
-void braid_verbs_tell(const char *fmt, ...) BRAID_PRINTF(1);
 
 /* Declares and reads FI_VERBS_IFACE and FI_VERBS_DEVICE_NAME. */
 void braid_verbs_settings_load(void);

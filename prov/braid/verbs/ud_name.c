@@ -32,14 +32,8 @@ static const uint8_t marker[5] = { 'b', 'r', 'a', 'i', 'd' };
 /* The real provider has another Q_Key, so its device would drop all we sent. */
 static int refuse_stranger(void)
 {
-	static atomic_flag told = ATOMIC_FLAG_INIT;
-	static const char why[] =
-		"the address is not a braid endpoint's, and braid's stand-in for verbs cannot talk to the real verbs provider: set FI_PROVIDER_PATH alike at both ends";
-
-	if (atomic_flag_test_and_set(&told))
-		braid_warn("%s", why);
-	else
-		braid_verbs_tell("%s", why);
+	braid_tell(
+		"the address is not a braid endpoint's, and " BRAID_VERBS_STRANGER);
 	return -FI_EINVAL;
 }
 

@@ -158,6 +158,8 @@ static bool is_eligible(struct listing *listing,
 	if (!braid_port_addr_active(local))
 		return leave_out(local, "its port is down: ",
 				 ibv_port_state_str(local->port_attr.state));
+	if (braid_guise && braid_guise->leave_out(local))
+		return leave_out(local, braid_guise->leave_out(local), "");
 	listing->usable++;
 	if (!braid_select_allows_device(local))
 		return leave_out(local, "FI_BRAID_DEVICE is ",
@@ -166,8 +168,6 @@ static bool is_eligible(struct listing *listing,
 		return leave_out(local, "FI_BRAID_IFACE is ",
 				 braid_params.iface);
 	listing->selected++;
-	if (braid_guise && braid_guise->leave_out(local))
-		return leave_out(local, braid_guise->leave_out(local), "");
 	if (domain && !braid_select_is_domain(domain, local))
 		return leave_out(local, "the hints name the domain ", domain);
 	listing->in_domain++;
