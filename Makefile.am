@@ -14,7 +14,7 @@ EXTRA_DIST = COPYING LICENSES README.md .clang-format .clang-tidy \
 	autogen.sh debian docs scripts
 
 dist_man_MANS = man/fi_braid.7 man/fi_braid_doctor.1 man/fi_ext_braid.3 \
-	man/fi_braid_verbs.7
+	man/fi_braid_check.1 man/fi_braid_verbs.7
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_braid.h
@@ -24,4 +24,5 @@ include prov/braid/tools/Makefile.include
 include prov/braid/test/Makefile.include
 include prov/braid/verbs/Makefile.include
 include fabtests-ext/Makefile.include
+include fabtests-ext/check/Makefile.include
 include examples/Makefile.include

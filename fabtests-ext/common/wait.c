@@ -87,6 +87,9 @@ static struct fx_event expect_on_eq(struct fx_side *side, uint32_t type,
 {
 	struct fx_event event = fx_next_event(side);
 
+	if (event.err && !err)
+		FAIL("the connection has failed: %s: %s",
+		     fi_strerror(event.err), event.text);
 	if (event.type != type || event.err != err)
 		FAIL("got event %u with error %d (%s), not event %u with error %d",
 		     event.type, event.err, event.text, type, err);
@@ -138,6 +141,10 @@ struct fi_cq_err_entry fx_expect(struct fx_side *side, struct fid_cq *cq,
 {
 	struct fi_cq_err_entry entry = fx_next(side, cq);
 
+	if (entry.err && !err)
+		FAIL("a %s has failed: %s: %s",
+		     cq == side->rx_cq ? "receive" : "transmit",
+		     fi_strerror(entry.err), fx_error_text(cq, &entry));
 	if (entry.err != err || entry.op_context != context)
 		FAIL("%s %p completed with \"%s\"; expected %p with \"%s\"",
 		     cq == side->rx_cq ? "receive" : "transmit",

@@ -19,7 +19,7 @@ set_up_files() {
 	ln -s fd/2 /dev/stderr
 	rm -f /etc/hosts /etc/resolv.conf
 	printf '%s\n' '127.0.0.1 localhost' '::1 localhost' >/etc/hosts
-	if [[ $BRAID_TOPOLOGY == wire ]]; then
+	if [[ $BRAID_TOPOLOGY == *wire ]]; then
 		printf '%s\n' '192.0.2.1 guest0' '192.0.2.2 guest1' >>/etc/hosts
 	else
 		echo '127.0.1.1 guest0' >>/etc/hosts

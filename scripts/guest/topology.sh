@@ -31,10 +31,14 @@ topology_one() {
 }
 
 # scripts/vm builds the module, and names it in the job.
-topology_siw() {
-	export BRAID_ADDR=192.0.2.1 BRAID_ADDR6=2001:db8::1
+load_siw() {
 	modinfo -F depends "${siw_module:?}" | tr , ' ' | xargs modprobe -a
 	insmod "$siw_module"
+}
+
+topology_siw() {
+	export BRAID_ADDR=192.0.2.1 BRAID_ADDR6=2001:db8::1
+	load_siw
 	dummy d0
 	address d0 "$BRAID_ADDR" "$BRAID_ADDR6"
 	rdma link add siw0 type siw netdev d0
@@ -75,12 +79,22 @@ topology_bond() {
 	rxe rxe1 d1
 }
 
-topology_wire() {
+plug_in() {
 	local self=$((1 + BRAID_HOST)) peer=$((2 - BRAID_HOST))
 
 	export BRAID_ADDR=192.0.2.$self BRAID_ADDR6=2001:db8::$self
 	export BRAID_PEER=192.0.2.$peer BRAID_PEER6=2001:db8::$peer
 	modprobe virtio_net
 	address eth0 "$BRAID_ADDR" "$BRAID_ADDR6"
+}
+
+topology_wire() {
+	plug_in
 	rxe rxe0 eth0
+}
+
+topology_siw-wire() {
+	load_siw
+	plug_in
+	rdma link add siw0 type siw netdev eth0
 }

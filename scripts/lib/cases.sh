@@ -52,7 +52,7 @@ run_guest() {
 		[[ ! $rest ]] || run_guest "$1" "$rest"$'\n' $((boot + 1))
 		return
 	fi
-	if ((status == 77)) && [[ $1 == siw ]]; then
+	if ((status == 77)) && [[ $1 == siw* ]]; then
 		while IFS=$'\t' read -r name _; do
 			record SKIP "$name" "cannot download the source of the guest's kernel, for siw"
 		done <<<"$rest"

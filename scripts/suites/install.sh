@@ -78,6 +78,7 @@ documents() {
 check_manual_names() {
 	documents fi_ext_braid.3 $(grep -oE '\b(FI_(OPT_)?BRAID|fi_braid)_\w+' \
 		"$root/include/rdma/fi_ext_braid.h") &&
+		documents fi_braid_check.1 $(grep -ohP '^\s*\{ "\K[a-z-]+' "$root"/fabtests-ext/check/{steps,options}.c) &&
 		documents fi_braid_doctor.1 $(cat "$root"/prov/braid/tools/*.c | tr -s '[:space:]' ' ' |
 			grep -oP '\( ?report, "\K[a-z-]+(?=")')
 }
@@ -191,6 +192,30 @@ try_rhel8() {
 	run_queued
 }
 
+# add_installed NAME TOPOLOGY CASE [VARIABLE=VALUE...]
+add_installed() {
+	add_case full "$2" "$3" "BRAID_CASE_TIMEOUT=400 $(printf '%q ' env -u FI_PROVIDER_PATH "${@:4}" \
+		unshare -m "$kit/try-installed" "$kit/$1" "$root" "$build" "$work")"
+}
+
+# fi_braid_check from the package: on each kind of device, on one host and two.
+add_package_checks() {
+	local topology skipped try
+
+	for topology in one siw wire siw-wire; do
+		skipped=
+		[[ $topology != siw* ]] || skipped='msg-cq-data msg-atomic msg-resume rdm-resume dgram-send'
+		try="check-case passes $skipped; check-case corrupted write"
+		if [[ $topology == *wire ]]; then
+			try+='; check-case peer_dies'
+		else
+			try+='; check-case no_peer'
+		fi
+		add_installed package "$topology" "package-check-$topology" \
+			BRAID_CORRUPTER="$kit/libcorrupt.so" BRAID_TRY="$try"
+	done
+}
+
 # installs NAME FUNCTION [VARIABLE=VALUE...]: builds, then tries it in a guest.
 installs() {
 	local filter=$filter
@@ -198,9 +223,9 @@ installs() {
 	wanted full "$suite/$1" || return 0
 	filter=.
 	host_case full "$1-build" "$2"
-	[[ ! -e $kit/$1 ]] ||
-		add_case full one "$1" "$(printf '%q ' env -u FI_PROVIDER_PATH "${@:3}" \
-			unshare -m "$kit/try-installed" "$kit/$1" "$root" "$build" "$work")"
+	[[ -e $kit/$1 ]] || return 0
+	add_installed "$1" one "$1" "${@:3}"
+	[[ $1 != package ]] || add_package_checks
 	run_queued
 }
 
@@ -213,6 +238,7 @@ install_everywhere() {
 	mkdir "$kit/mpi"
 	cp "$build/mpi/check-openmpi" "$kit/mpi"
 	cp "$root"/scripts/guest/bin/{pair,try-installed} "$root/fabtests-ext/mpi/mpi-job" "$kit"
+	cp "$root/fabtests-ext/check/test/check-case" "$build/fabtests-ext/check/test/.libs/libcorrupt.so" "$kit"
 
 	host_case full dependencies check_dependencies
 	host_case full distcheck env -u FI_PROVIDER_PATH make -C "$build" -j"$(nproc)" distcheck
@@ -243,7 +269,7 @@ suite_install() {
 
 	version=$(sed -n 's/^PACKAGE_VERSION = //p' "$build/Makefile")
 	work=$(mktemp -d -t braid-install.XXXXXX) kit=$(mktemp -d -t braid-kit.XXXXXX)
-	chmod a+rx "$work"
+	chmod a+rx "$work" "$kit"
 	install_everywhere
 	try_rhel8
 	rm -rf "$work" "$kit"
