@@ -175,9 +175,10 @@ static BRAID_NOINLINE ssize_t read_queued(struct braid_cq *cq, void *buf,
 	return take(cq, buf, count, sources);
 }
 
+/* `*idle` says that there was no entry, and no full batch for other queues. */
 static BRAID_INLINE ssize_t read_entered(struct braid_cq *cq,
 					 struct braid_worker *worker, void *buf,
-					 size_t count)
+					 size_t count, bool *idle)
 {
 	bool more = true;
 
@@ -187,9 +188,11 @@ static BRAID_INLINE ssize_t read_entered(struct braid_cq *cq,
 		more = braid_worker_progress(worker);
 		cq->end = NULL;
 	}
+	*idle = false;
 	if (cq->out != buf)
 		return (ssize_t)((size_t)(cq->out - (char *)buf) /
 				 cq->entry_size);
+	*idle = !more || !buf;
 	if (more || cq->head != cq->tail)
 		return read_queued(cq, buf, buf ? count : 0, NULL);
 	return -FI_EAGAIN;
@@ -198,10 +201,11 @@ static BRAID_INLINE ssize_t read_entered(struct braid_cq *cq,
 static ssize_t cq_read_any(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct braid_worker *worker = braid_wait_enter(&cq_of(fid)->wait);
-	ssize_t ret = read_entered(cq_of(fid), worker, buf, count);
+	bool idle;
+	ssize_t ret = read_entered(cq_of(fid), worker, buf, count, &idle);
 
 	braid_lock_leave(&worker->lock);
-	braid_worker_polled(worker, ret < 0);
+	braid_worker_polled(worker, idle && ret < 0);
 	return ret;
 }
 
@@ -212,13 +216,15 @@ static ssize_t cq_read_any(struct fid_cq *fid, void *buf, size_t count)
 static ssize_t cq_read_biased(struct fid_cq *fid, void *buf, size_t count)
 {
 	struct braid_worker *worker = cq_of(fid)->wait.worker;
+	struct braid_bias *bias = braid_lock_try(&worker->lock);
 	ssize_t ret;
+	bool idle;
 
-	if (!braid_lock_try(&worker->lock))
+	if (!bias)
 		return cq_read_any(fid, buf, count);
-	ret = read_entered(cq_of(fid), worker, buf, count);
-	braid_lock_exit(&worker->lock);
-	braid_worker_polled(worker, ret < 0);
+	ret = read_entered(cq_of(fid), worker, buf, count, &idle);
+	braid_bias_exit(bias);
+	braid_worker_polled(worker, idle && ret < 0);
 	return ret;
 }
 

@@ -89,12 +89,13 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 	uint64_t data = request->kind & (FI_RECV | FI_READ)
 				? 0
 				: request->flags & FI_REMOTE_CQ_DATA;
+	struct braid_bias *bias;
 	bool started = false;
 
 	if (request->count != 1 || !measure(request, 1) ||
 	    (!(request->kind & FI_RECV) &&
 	     request->len > brief_limit(request->kind)) ||
-	    !braid_lock_try(&ep->worker->lock))
+	    !(bias = braid_lock_try(&ep->worker->lock)))
 		return false;
 	if (call == BRAID_CALL_FLAGS &&
 	    ((request->flags | ep->implied[counted][call]) &
@@ -112,7 +113,7 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 				    data | FI_COMPLETION | FI_DELIVERY_COMPLETE,
 				    ret);
 	if (braid_likely(started))
-		braid_lock_exit(&ep->worker->lock);
+		braid_bias_exit(bias);
 	return started;
 }
 

@@ -11,14 +11,6 @@ static void lock_both(struct braid_worker *a, struct braid_worker *b)
 	braid_worker_lock(a->index < b->index ? b : a);
 }
 
-void braid_place_here(struct braid_wait *wait)
-{
-	struct braid_worker *worker = wait->worker;
-
-	worker->users += !wait->placed;
-	wait->placed = true;
-}
-
 static int place_wait(struct braid_wait *wait, struct braid_worker *to)
 {
 	struct braid_worker *from = wait->worker;
@@ -30,9 +22,11 @@ static int place_wait(struct braid_wait *wait, struct braid_worker *to)
 		braid_worker_unlock(from);
 		braid_worker_unlock(to);
 	}
-	if (!ret)
-		braid_place_here(wait);
-	return ret;
+	if (ret)
+		return ret;
+	wait->worker->users += !wait->bound;
+	wait->placed = wait->bound = true;
+	return 0;
 }
 
 /* The CQs come first, since forwarding to them costs more. */

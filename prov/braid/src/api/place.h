@@ -20,7 +20,13 @@ int braid_place_ep(struct braid_ep *ep);
 /* Brings an endpoint and the object that it is about to bind together. */
 int braid_place_binding(struct braid_ep *ep, struct fid *other);
 
-/* Keeps a CQ or a counter where it is.  Needs the lock of the workers. */
-void braid_place_here(struct braid_wait *wait);
+/*
+ * Keeps a CQ or a counter where it is, and its worker free for an endpoint.
+ * Needs the lock of the workers.
+ */
+static inline void braid_place_here(struct braid_wait *wait)
+{
+	wait->placed = true;
+}
 
 #endif

@@ -75,7 +75,7 @@ void braid_wait_close(struct braid_wait *wait)
 		braid_worker_lock(worker);
 		braid_task_cancel(worker, &wait->collect);
 		braid_worker_unlock(worker);
-		worker->users--;
+		worker->users -= wait->bound;
 	}
 	if (wait->fd >= 0)
 		close(wait->fd);

@@ -14,6 +14,8 @@ struct braid_wait {
 	/* The domain's first, until it is placed (api/place.h). */
 	struct braid_worker *_Atomic worker;
 	bool placed; /* under the lock of the domain's workers */
+	bool bound; /* likewise: it has had an endpoint, and is a worker's user
+		     */
 	struct braid_task collect; /* takes what other workers have reported */
 
 	bool armed; /* someone wants the signal set */

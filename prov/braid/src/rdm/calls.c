@@ -26,8 +26,8 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			return ret;
 	}
 	/* Reaping a slot saves an inject from waiting for the backstop. */
-	if (request->flags & FI_INJECT && conn->base.room <= 0 &&
-	    !conn->park && !braid_cq_backlog(ep->tx.fast_cq))
+	if (request->flags & FI_INJECT && conn->base.room <= 0 && !conn->park &&
+	    !braid_cq_backlog(ep->tx.fast_cq))
 		braid_worker_poll(ep->worker);
 	if ((size_t)((int)conn->base.size - conn->base.room) +
 		    conn->deferred_count >=

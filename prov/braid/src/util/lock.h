@@ -62,29 +62,48 @@ bool braid_lock_try_seize(struct braid_lock *lock, bool revokes);
 /* Enters a biased lock for a thread that does not have the bias. */
 BRAID_COLD void braid_lock_contend(struct braid_lock *lock);
 
-/* Enters by the bias.  Whatever it returns, braid_lock_enter() may follow. */
-static BRAID_INLINE bool braid_lock_try(struct braid_lock *lock)
+/* gcc spends an instruction on an atomic load, which x86 does not need. */
+static BRAID_INLINE bool braid_bias_is_revoked(const struct braid_bias *bias)
+{
+#if defined(__x86_64__) && defined(__GCC_ASM_FLAG_OUTPUTS__) &&                \
+	!defined(__SANITIZE_THREAD__) && !defined(__clang__)
+	bool revoked;
+
+	__asm__ volatile("cmpb $0, %1"
+			 : "=@ccne"(revoked)
+			 : "m"(bias->revoked)
+			 : "memory");
+	return revoked;
+#else
+	return atomic_load_explicit(&bias->revoked, memory_order_acquire);
+#endif
+}
+
+/*
+ * Enters by the bias, and returns that, or NULL.  braid_lock_enter() may follow
+ * in either case.
+ */
+static BRAID_INLINE struct braid_bias *braid_lock_try(struct braid_lock *lock)
 {
 	struct braid_bias *bias =
 		atomic_load_explicit(&lock->bias, memory_order_acquire);
 
+	/* This spares the caller a test of the result. */
+	if (!bias)
+		__builtin_unreachable();
 	if (braid_unlikely(bias->thread != braid_thread_self()))
-		return false;
+		return NULL;
 	atomic_store_explicit(&bias->entered, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
-	if (braid_likely(!atomic_load_explicit(&bias->revoked,
-					       memory_order_acquire)))
-		return true;
+	if (braid_likely(!braid_bias_is_revoked(bias)))
+		return bias;
 	atomic_store_explicit(&bias->entered, false, memory_order_release);
-	return false;
+	return NULL;
 }
 
 /* Ends a try that has succeeded. */
-static BRAID_INLINE void braid_lock_exit(struct braid_lock *lock)
+static BRAID_INLINE void braid_bias_exit(struct braid_bias *bias)
 {
-	struct braid_bias *bias =
-		atomic_load_explicit(&lock->bias, memory_order_relaxed);
-
 	atomic_store_explicit(&bias->entered, false, memory_order_release);
 }
 
@@ -100,7 +119,8 @@ static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
 static BRAID_INLINE void braid_lock_leave(struct braid_lock *lock)
 {
 	if (!lock->by_mutex) {
-		braid_lock_exit(lock);
+		braid_bias_exit(atomic_load_explicit(&lock->bias,
+						     memory_order_relaxed));
 		return;
 	}
 	lock->by_mutex = !lock->biased;
