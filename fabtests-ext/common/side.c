@@ -58,6 +58,8 @@ struct fi_info *fx_getinfo(const struct fx_config *config, const char *node,
 			strchr(node, ':') ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	if (config->type == FI_EP_DGRAM)
 		hints->addr_format = FI_FORMAT_UNSPEC;
+	if (config->addr_format)
+		hints->addr_format = config->addr_format;
 	ret = fi_getinfo(FX_API, node, service, flags, hints, &info);
 	if (ret == -FI_ENODATA && !fx_is_braid())
 		fx_skip("the provider does not offer what the case needs");

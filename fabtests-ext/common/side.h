@@ -36,6 +36,7 @@ struct fx_config {
 	enum fi_threading threading;
 	enum fi_progress progress; /* default: FI_PROGRESS_MANUAL */
 	uint32_t tclass;
+	uint32_t addr_format; /* default: that of the address */
 	size_t queue_size;
 	size_t lanes; /* ignored by providers other than braid */
 	size_t buf_size; /* default: 1 MiB */

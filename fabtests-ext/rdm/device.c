@@ -72,6 +72,48 @@ static void source_on_another_device(void)
 	fx_close(a);
 }
 
+/* Opens a client, which knows the server by the client's own IP address. */
+static void aim_at_own_host(struct fx_side *client, struct fx_side *server,
+			    const char *addr)
+{
+	union fx_sockaddr to = fx_sockaddr(addr, fx_name_port(server->ep));
+	struct fx_config config = server->config;
+
+	config.addr = addr;
+	fx_open(client, &config);
+	client->ep = fx_endpoint(client, client->info);
+	client->peer_addr = fx_insert_name(client, &to);
+	server->peer_addr = fx_insert(server, client->ep);
+	fx_link(client, server);
+}
+
+static void port_only_hears_its_device(void)
+{
+	const char *addrs[] = { "203.0.113.1", fx_env("BRAID_ADDR6"),
+				fx_env("BRAID_ADDR") };
+	const struct fx_config config = fx_rdm((struct fx_config){ 0 });
+	struct fx_side *server = &first.a, *client = &first.b;
+	struct fi_info *info;
+
+	fx_need_braid();
+	fx_undo("ip address flush dev d0 to 203.0.113.0/24");
+	fx_sh("ip address add 203.0.113.1/24 dev d0");
+	fx_await_domain(addrs[0], "rxe0");
+	fx_open(server, &config);
+	info = fx_getinfo(&config, NULL, "7603", FI_SOURCE);
+	server->ep = fx_endpoint(server, info);
+	fi_freeinfo(info);
+	for (size_t i = 0; i < FX_COUNT(addrs); i++) {
+		aim_at_own_host(client, server, addrs[i]);
+		fx_checked_exchange(client, FX_LARGE);
+		fx_close(client);
+	}
+	aim_at_own_host(client, server, fx_env("BRAID_ADDR2"));
+	fx_send(client, 0, 8, 1);
+	expect_other_device(client, client->config.addr, "rxe0");
+	fx_rdm_close(&first);
+}
+
 static void flip_bond(const char *netdev, const char *device)
 {
 	fx_sh("ip link set bond0 type bond active_slave %s", netdev);
@@ -100,6 +142,7 @@ static void bond_moves_the_address(void)
 static const struct fx_case cases[] = {
 	FX_CASE(peer_on_another_device),
 	FX_CASE(source_on_another_device),
+	FX_CASE(port_only_hears_its_device),
 	FX_CASE(bond_moves_the_address),
 };
 

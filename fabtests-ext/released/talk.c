@@ -37,6 +37,7 @@ static struct fx_side *const side = &self;
 
 /* Whether this end starts the step's transfers; the other end is the target. */
 static bool active;
+static bool is_this_build;
 
 /* Both ends count alike, so that no two transfers have the same bytes. */
 static uint64_t seed;
@@ -368,6 +369,25 @@ static void pause_steps(void)
 	}
 }
 
+/* The release neither cancels a send nor drops one, so it is delivered. */
+static void cancel_steps(void)
+{
+	message(WORD, 0);
+	seed++;
+	if (active) {
+		fx_tsend(side, 0, FX_LARGE, 1, seed);
+		CHECK_EQ(fi_cancel(&side->ep->fid, side->buf),
+			 is_this_build ? -FI_EOPNOTSUPP : 0);
+	}
+	meet();
+	if (active) {
+		fx_find_tx(side, 0);
+	} else {
+		fx_trecv(side, 0, FX_LARGE, 1);
+		fx_find_rx(side, 0, FX_LARGE, seed);
+	}
+}
+
 /* Many times more than a receiver has buffers or grants, while it computes. */
 static void flood_steps(void)
 {
@@ -489,6 +509,7 @@ static void talk(struct fx_config config, void (*steps)(void),
 	const pid_t child = split(module);
 	int status;
 
+	is_this_build = child != 0;
 	config.lanes = config.type == FI_EP_DGRAM ? 0 : 2;
 	for (int round = 0; round < 2; round++) {
 		remote.first = round == !child;
@@ -566,6 +587,11 @@ static void rdm_flood(void)
 	talk_rdm((struct fx_config){ 0 }, flood_steps);
 }
 
+static void rdm_cancel(void)
+{
+	talk_rdm((struct fx_config){ 0 }, cancel_steps);
+}
+
 static void iwarp(void)
 {
 	talk((struct fx_config){ 0 }, iwarp_steps, join_unpolled);
@@ -576,7 +602,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(rdm_messages), FX_CASE(rdm_device_keys),
 	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
 	FX_CASE(iwarp),	       FX_CASE(msg_refusal),
-	FX_CASE(rdm_flood),
+	FX_CASE(rdm_flood),    FX_CASE(rdm_cancel),
 };
 
 FX_MAIN(cases)

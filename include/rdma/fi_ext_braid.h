@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The braid provider's public extension: the lane count of one endpoint, the
- * causes of errors, where an endpoint lives, what its lanes have carried, and
- * the faults that it has survived.
+ * The braid provider's public extension: its protocol numbers, the lane count
+ * of one endpoint, the causes of errors, where an endpoint lives, what its
+ * lanes have carried, and the faults that it has survived.
  */
 #ifndef FI_EXT_BRAID_H
 #define FI_EXT_BRAID_H
@@ -16,6 +16,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* ep_attr->protocol.  The top bit is set, so as an int each is negative. */
+#define FI_BRAID_PROTO_MSG 0x8000b1d1U
+#define FI_BRAID_PROTO_DGRAM 0x8000b1d2U
+#define FI_BRAID_PROTO_RDM 0x8000b1d3U
 
 #define FI_BRAID_MAX_LANES 16
 

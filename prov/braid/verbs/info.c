@@ -97,7 +97,7 @@ const char *braid_verbs_adapt(struct fi_info *offer,
 	if (offer->ep_attr->type == FI_EP_DGRAM) {
 		offer->ep_attr->protocol = FI_PROTO_IB_UD;
 		/* Its err_data would be a name in braid's format. */
-		offer->caps &= ~FI_SOURCE_ERR;
+		offer->caps &= ~(FI_SOURCE_ERR | FI_AV_USER_ID);
 	} else {
 		offer->ep_attr->protocol =
 			device->iwarp ? FI_PROTO_IWARP : FI_PROTO_RDMA_CM_IB_RC;

@@ -121,6 +121,7 @@ static int av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	if (!inner_av) {
 		inner_av = (*av)->ops;
 		outer_av = *inner_av;
+		outer_av.size = sizeof(outer_av);
 		outer_av.insert = av_insert;
 		outer_av.lookup = av_lookup;
 		outer_av.straddr = av_straddr;

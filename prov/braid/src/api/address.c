@@ -10,16 +10,16 @@ int braid_info_addresses(const struct fi_info *info, union braid_addr *source,
 
 	*source = *dest = (union braid_addr){ 0 };
 	if (info->src_addr)
-		ret = braid_addr_import(source, info->src_addr,
-					info->src_addrlen);
+		ret = braid_addr_read(source, info->src_addr,
+				      info->src_addrlen);
 	else if (info->addr_format == FI_SOCKADDR_IN ||
 		 info->addr_format == FI_SOCKADDR_IN6)
 		source->sa.sa_family = info->addr_format == FI_SOCKADDR_IN
 					       ? AF_INET
 					       : AF_INET6;
 	if (!ret && info->dest_addr)
-		ret = braid_addr_import(dest, info->dest_addr,
-					info->dest_addrlen);
+		ret = braid_addr_read(dest, info->dest_addr,
+				      info->dest_addrlen);
 	return ret;
 }
 
@@ -61,7 +61,7 @@ static int setname(struct fid *fid, void *from, size_t len)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
 	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
+	int ret = braid_addr_read(&addr, from, len);
 
 	if (ret)
 		return ret;
@@ -78,8 +78,10 @@ static int setname(struct fid *fid, void *from, size_t len)
 static int getname(struct fid *fid, void *to, size_t *len)
 {
 	struct braid_ep *ep = container_of(fid, struct braid_ep, fid.fid);
+	struct braid_name name = ep->ops->name(ep);
 
-	return ep->ops->getname(ep, to, len);
+	return braid_name_export(&name, braid_domain_format(ep->domain), to,
+				 len);
 }
 
 struct fi_ops_cm braid_connectionless_cm = {

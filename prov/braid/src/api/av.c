@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "device/scan.h"
 #include "util/resolve.h"
 
 #define BLOCK_ENTRIES 256
@@ -150,6 +151,21 @@ static void forget(struct braid_peers *peers, fi_addr_t addr,
 		 braid_addr_advance(&name.addr, 1));
 }
 
+static int reach_user_ids(struct braid_av *av, size_t size)
+{
+	size_t had = av->user_ids ? av->size : 0;
+	fi_addr_t *ids =
+		reallocarray(av->user_ids, braid_max(size, 1), sizeof(*ids));
+
+	if (!ids)
+		return braid_refuse(FI_ENOMEM, "no memory for %zu user ids",
+				    size);
+	for (size_t i = had; i < size; i++)
+		ids[i] = i;
+	av->user_ids = ids;
+	return 0;
+}
+
 static bool grow(struct braid_av *av)
 {
 	size_t count = av->size / BLOCK_ENTRIES;
@@ -159,6 +175,9 @@ static bool grow(struct braid_av *av)
 	if (!blocks)
 		return false;
 	av->blocks = blocks;
+	if ((av->user_ids || av->only_user_ids) &&
+	    reach_user_ids(av, av->size + BLOCK_ENTRIES))
+		return false;
 	blocks[count] = calloc(BLOCK_ENTRIES, sizeof(struct braid_av_entry));
 	if (!blocks[count])
 		return false;
@@ -193,9 +212,19 @@ static int add(struct braid_av *av, const struct braid_name *name,
 	*entry = (struct braid_av_entry){ .name = *name,
 					  .inserts = 1,
 					  .index = (uint32_t)*addr };
+	entry->name.hears = 0;
+	if (av->user_ids)
+		av->user_ids[*addr] =
+			av->only_user_ids ? FI_ADDR_NOTAVAIL : *addr;
 	braid_map_add(&av->by_name, &entry->node, braid_name_hash(name));
 	av->domain->av_generation++;
 	return 0;
+}
+
+static void set_user_id(struct braid_av *av, fi_addr_t addr, fi_addr_t user_id)
+{
+	av->user_ids[addr] = user_id;
+	av->domain->av_generation++;
 }
 
 /* One call's results.  `errors` is NULL without FI_SYNC_ERR. */
@@ -204,17 +233,25 @@ struct batch {
 	fi_addr_t *addrs;
 	int *errors;
 	int added;
+	bool with_ids; /* they come in `addrs` */
 };
 
 static int batch_start(struct batch *batch, struct fid_av *fid,
 		       fi_addr_t *addrs, uint64_t flags, void *context)
 {
-	if (flags & ~(FI_MORE | FI_SYNC_ERR))
+	*batch = (struct batch){ av_of(fid), addrs,
+				 flags & FI_SYNC_ERR ? context : NULL, 0,
+				 flags & FI_AV_USER_ID };
+	if (flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID))
 		return braid_refuse(
 			FI_EBADFLAGS,
-			"an insertion takes FI_MORE and FI_SYNC_ERR only");
-	*batch = (struct batch){ av_of(fid), addrs,
-				 flags & FI_SYNC_ERR ? context : NULL, 0 };
+			"an insertion takes FI_MORE, FI_SYNC_ERR and FI_AV_USER_ID only");
+	if (batch->with_ids && batch->av->only_user_ids)
+		return braid_refuse(
+			FI_EINVAL,
+			"an address vector that is opened with FI_AV_USER_ID gets ids by fi_av_set_user_id");
+	if (batch->with_ids && !addrs)
+		return braid_refuse(FI_EINVAL, "the user ids are NULL");
 	return 0;
 }
 
@@ -222,12 +259,19 @@ static int batch_start(struct batch *batch, struct fid_av *fid,
 static void batch_add(struct batch *batch, size_t i,
 		      const struct braid_name *name, int status)
 {
+	struct braid_av *av = batch->av;
 	fi_addr_t addr = FI_ADDR_NOTAVAIL;
 
 	if (status >= 0) {
-		braid_workers_lock(&batch->av->domain->workers);
-		status = add(batch->av, name, &addr);
-		braid_workers_unlock(&batch->av->domain->workers);
+		braid_workers_lock(&av->domain->workers);
+		status = batch->with_ids && !av->user_ids
+				 ? reach_user_ids(av, av->size)
+				 : 0;
+		if (!status)
+			status = add(av, name, &addr);
+		if (!status && batch->with_ids)
+			set_user_id(av, addr, batch->addrs[i]);
+		braid_workers_unlock(&av->domain->workers);
 	}
 	if (batch->addrs)
 		batch->addrs[i] = addr;
@@ -246,6 +290,34 @@ static size_t usual_size(const struct fi_info *info)
 		       : sizeof(struct sockaddr_in);
 }
 
+static int read_string(struct braid_name *name, const char *text)
+{
+	if (!braid_is_address_string(text, BRAID_ADDR_UNSIZED))
+		return braid_refuse(
+			FI_EINVAL,
+			"\"%.120s\" is not an FI_ADDR_STR of braid's",
+			text ? text : "(null)");
+	return braid_name_read(name, text, BRAID_ADDR_UNSIZED);
+}
+
+/* fi_av(3) asks for pointers, but programs also pass the strings in a row. */
+static int insert_strings(struct batch *batch, const void *names, size_t count)
+{
+	const char *next =
+		count && !strncasecmp(names, "fi_sock", 7) ? names : NULL;
+
+	for (size_t i = 0; i < count; i++) {
+		const char *text =
+			next ? next : ((const char *const *)names)[i];
+		struct braid_name name;
+
+		batch_add(batch, i, &name, read_string(&name, text));
+		if (next)
+			next += strlen(next) + 1;
+	}
+	return batch->added;
+}
+
 static int av_insert(struct fid_av *fid, const void *names, size_t count,
 		     fi_addr_t *addrs, uint64_t flags, void *context)
 {
@@ -259,6 +331,8 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count,
 	if ((count && !names) || count > INT_MAX)
 		return braid_refuse(FI_EINVAL,
 				    "the addresses are NULL or too many");
+	if (braid_domain_format(batch.av->domain) == FI_ADDR_STR)
+		return insert_strings(&batch, names, count);
 	for (size_t i = 0; i < count; i++, next += size) {
 		struct braid_name name;
 
@@ -270,13 +344,65 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count,
 	return batch.added;
 }
 
+static int check_zone(const struct braid_device *device,
+		      const union braid_addr *addr)
+{
+	struct braid_error error;
+	struct braid_scan scan;
+	bool found = false;
+
+	if (!braid_addr_is_link_local(addr) || !addr->in6.sin6_scope_id)
+		return 0;
+	if (braid_scan_one(&scan, device, &error))
+		return braid_error_refuse(&error);
+	for (size_t i = 0; i < scan.local_count; i++)
+		found |= scan.locals[i].ifindex == addr->in6.sin6_scope_id;
+	braid_scan_free(&scan);
+	if (found)
+		return 0;
+	braid_tell("the zone of %s is no interface of device %s",
+		   braid_addr_text(addr).s, device->id.name);
+	return -FI_EDOMAIN;
+}
+
+/* Of a host's addresses, one of the domain's own family is preferred. */
+static int resolve(const struct braid_domain *domain,
+		   const struct braid_node *node, union braid_addr *addr)
+{
+	union braid_addr found[BRAID_RESOLVED_MAX], own = { 0 };
+	const struct fi_info *info = domain->info;
+	struct braid_error error;
+	int count = braid_node_resolve(node, AF_UNSPEC, 0, found,
+				       count_of(found), &error);
+
+	if (count < 0)
+		return braid_error_refuse(&error);
+	if (info->src_addr)
+		braid_addr_read(&own, info->src_addr, info->src_addrlen);
+	*addr = found[0];
+	while (count--)
+		if (found[count].sa.sa_family == own.sa.sa_family)
+			*addr = found[count];
+	return check_zone(&domain->device, addr);
+}
+
+static int parse(struct braid_node *parsed, const char *node,
+		 const char *service)
+{
+	struct braid_error error;
+
+	if (!braid_node_parse(parsed, node, service, &error))
+		return 0;
+	braid_tell("%s", error.data);
+	return braid_negate(error.code);
+}
+
 static int av_insertsvc(struct fid_av *fid, const char *node,
 			const char *service, fi_addr_t *addr, uint64_t flags,
 			void *context)
 {
-	const struct sockaddr *own = av_of(fid)->domain->info->src_addr;
 	struct braid_name name = { 0 };
-	union braid_addr found[8];
+	struct braid_node parsed;
 	struct batch batch;
 	int ret = batch_start(&batch, fid, addr, flags, context);
 
@@ -284,22 +410,77 @@ static int av_insertsvc(struct fid_av *fid, const char *node,
 		return ret;
 	if (!node)
 		return braid_refuse(FI_EINVAL, "the node is NULL");
-	ret = braid_addr_resolve(node, service, AF_UNSPEC, 0, found,
-				 count_of(found));
-	for (int i = ret - 1; i >= 0; i--)
-		if (i == ret - 1 || !own ||
-		    found[i].sa.sa_family == own->sa_family)
-			name.addr = found[i];
+	ret = parse(&parsed, node, service);
+	if (!ret && !*parsed.host)
+		ret = braid_refuse(FI_EINVAL, "\"%.120s\" lacks a host", node);
+	if (!ret)
+		ret = resolve(batch.av->domain, &parsed, &name.addr);
+	if (!ret)
+		ret = braid_name_read_query(&name, node);
 	batch_add(&batch, 0, &name, ret);
 	return batch.added;
+}
+
+static int check_range(struct braid_node first, size_t nodes, size_t services)
+{
+	if (services > UINT16_MAX + 1U - first.port || !first.port)
+		return braid_refuse(FI_EINVAL,
+				    "there are not %zu ports from %u on",
+				    services, first.port);
+	if (nodes > INT_MAX / services)
+		return braid_refuse(FI_EINVAL, "the addresses are too many");
+	if (!*first.host || !braid_node_advance(&first, nodes - 1))
+		return braid_refuse(
+			FI_EINVAL,
+			"there are not %zu nodes from \"%s\" on: it must be an IP address, or end in a number",
+			nodes, first.host);
+	return 0;
 }
 
 static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes,
 			const char *service, size_t services, fi_addr_t *addrs,
 			uint64_t flags, void *context)
 {
-	return braid_refuse(FI_ENOSYS,
-			    "there is no fi_av_insertsym: use fi_av_insertsvc");
+	struct braid_node first;
+	struct batch batch;
+	int ret = batch_start(&batch, fid, addrs, flags, context);
+
+	if (ret || !nodes || !services)
+		return ret;
+	if ((ret = parse(&first, node, service)) ||
+	    (ret = check_range(first, nodes, services)))
+		return ret;
+	for (size_t n = 0; n < nodes; n++) {
+		struct braid_name name = { 0 };
+		struct braid_node host = first;
+
+		braid_node_advance(&host, n);
+		ret = resolve(batch.av->domain, &host, &name.addr);
+		for (size_t i = 0; i < services; i++) {
+			braid_addr_set_port(&name.addr,
+					    (uint16_t)(first.port + i));
+			batch_add(&batch, n * services + i, &name, ret);
+		}
+	}
+	return batch.added;
+}
+
+static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t user_id,
+			  uint64_t flags)
+{
+	struct braid_av *av = av_of(fid);
+	bool valid;
+
+	if (flags || !av->only_user_ids)
+		return braid_refuse(
+			FI_EINVAL,
+			"fi_av_set_user_id takes no flags, and an address vector that is opened with FI_AV_USER_ID");
+	braid_workers_lock(&av->domain->workers);
+	valid = braid_av_name(av, addr);
+	if (valid)
+		set_user_id(av, addr, user_id);
+	braid_workers_unlock(&av->domain->workers);
+	return valid ? 0 : -FI_EINVAL;
 }
 
 static int remove_one(struct braid_av *av, fi_addr_t addr)
@@ -342,7 +523,9 @@ static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *to, size_t *len)
 
 	pthread_mutex_lock(&av->domain->workers.lock);
 	name = braid_av_name(av, addr);
-	ret = name ? braid_name_export(name, to, len) : -FI_EINVAL;
+	ret = name ? braid_name_export(name, braid_domain_format(av->domain),
+				       to, len)
+		   : -FI_EINVAL;
 	pthread_mutex_unlock(&av->domain->workers.lock);
 	return ret == -FI_ETOOSMALL ? 0 : ret;
 }
@@ -355,7 +538,7 @@ static const char *av_straddr(struct fid_av *fid, const void *from, char *buf,
 
 	if (!len)
 		return NULL;
-	if (braid_name_import(&name, from, BRAID_ADDR_UNSIZED) > 0)
+	if (braid_name_read(&name, from, BRAID_ADDR_UNSIZED) > 0)
 		braid_addr_uri(&name.addr, uri, sizeof(uri));
 	if (name.qp_num)
 		snprintf(qp, sizeof(qp), "?qpn=%u", name.qp_num);
@@ -373,6 +556,7 @@ static int av_close(struct fid *fid)
 	for (size_t i = 0; i < av->size / BLOCK_ENTRIES; i++)
 		free(av->blocks[i]);
 	free(av->blocks);
+	free(av->user_ids);
 	braid_map_fini(&av->by_name);
 	av->domain->users--;
 	free(av);
@@ -382,29 +566,36 @@ static int av_close(struct fid *fid)
 static struct fi_ops fid_ops =
 	BRAID_FID_OPS(av_close, braid_no_bind, braid_no_control);
 
-static struct fi_ops_av av_ops = {
-	.size = sizeof(struct fi_ops_av),
-	.insert = av_insert,
-	.insertsvc = av_insertsvc,
-	.insertsym = av_insertsym,
-	.remove = av_remove,
-	.lookup = av_lookup,
-	.straddr = av_straddr,
-};
+static union braid_ops_av av_ops = { .all = {
+					     .size = sizeof(av_ops.all),
+					     .insert = av_insert,
+					     .insertsvc = av_insertsvc,
+					     .insertsym = av_insertsym,
+					     .remove = av_remove,
+					     .lookup = av_lookup,
+					     .straddr = av_straddr,
+					     .set_user_id = av_set_user_id,
+				     } };
 
 int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 		  struct fid_av **fid, void *context)
 {
+	const struct fi_info *info = braid_domain_of(domain)->info;
 	struct braid_av *av;
 
 	if (!attr || (unsigned int)attr->type > FI_AV_TABLE)
 		return braid_refuse(
 			FI_EINVAL,
 			"the AV attributes are NULL or name no type");
-	if (attr->name || attr->flags & ~FI_SYMMETRIC)
+	if (attr->name || attr->flags & ~(FI_SYMMETRIC | FI_AV_USER_ID))
 		return braid_refuse(
 			FI_ENOSYS,
 			"an address vector is private and synchronous");
+	if (attr->flags & FI_AV_USER_ID &&
+	    !((info->caps | info->domain_attr->caps) & FI_AV_USER_ID))
+		return braid_refuse(
+			FI_EINVAL,
+			"FI_AV_USER_ID needs a domain with that capability");
 	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > MOST_CONTEXT_BITS)
 		return braid_refuse(FI_EINVAL,
 				    "rx_ctx_bits of %d is not from 0 to %d",
@@ -416,7 +607,8 @@ int braid_av_open(struct fid_domain *domain, struct fi_av_attr *attr,
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	braid_fid_init(&av->fid.fid, FI_CLASS_AV, &fid_ops, context);
-	av->fid.ops = &av_ops;
+	av->fid.ops = &av_ops.known;
+	av->only_user_ids = attr->flags & FI_AV_USER_ID;
 	av->domain = braid_domain_of(domain);
 	av->domain->users++;
 	av->context_bits = (unsigned int)attr->rx_ctx_bits;

@@ -22,6 +22,9 @@ struct braid_av {
 	size_t size; /* entries in the blocks */
 	size_t lowest_free; /* none below is free */
 	struct braid_map by_name;
+
+	fi_addr_t *user_ids; /* for all entries, once one has been given */
+	bool only_user_ids; /* it was opened with FI_AV_USER_ID */
 };
 
 /* One endpoint's pointer for each address, NULL until it sets one. */
@@ -58,6 +61,14 @@ const struct braid_name *braid_av_name(const struct braid_av *av,
 /* FI_ADDR_NOTAVAIL if the name is not there. */
 fi_addr_t braid_av_find(const struct braid_av *av,
 			const struct braid_name *name);
+
+/* What a completion says of an entry, or of FI_ADDR_NOTAVAIL. */
+static inline fi_addr_t braid_av_reported(const struct braid_av *av,
+					  fi_addr_t addr)
+{
+	return addr != FI_ADDR_NOTAVAIL && av->user_ids ? av->user_ids[addr]
+							: addr;
+}
 
 /* With a worker's lock. */
 void braid_av_attach(struct braid_av *av, struct braid_peers *peers);

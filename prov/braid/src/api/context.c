@@ -52,9 +52,9 @@ int braid_pair_start(struct braid_pair *pair)
 	pair->ep->lanes = scalable->shell.lanes;
 	pair->ep->min_multi_recv = scalable->shell.min_multi_recv;
 	pair->ep->fid.fid.fclass = FI_CLASS_TX_CTX;
-	return index ? 0
-		     : pair->ep->ops->getname(pair->ep, &scalable->name,
-					      &(size_t){ sizeof(addr) });
+	if (!index)
+		scalable->name = pair->ep->ops->name(pair->ep).addr;
+	return 0;
 }
 
 void braid_pair_stop(struct braid_pair *pair)

@@ -34,6 +34,12 @@ struct braid_domain {
 int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		      struct fid_domain **fid, void *context);
 
+/* Of all the names that its objects give out. */
+static inline uint32_t braid_domain_format(const struct braid_domain *domain)
+{
+	return domain->info->addr_format;
+}
+
 static inline struct braid_domain *braid_domain_of(struct fid_domain *fid)
 {
 	return container_of(fid, struct braid_domain, fid);

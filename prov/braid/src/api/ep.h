@@ -21,7 +21,7 @@ struct braid_ep_ops {
 	/* For braid_connectionless_cm. `dest` may be NULL. */
 	int (*locate)(struct braid_ep *ep, const union braid_addr *source,
 		      const union braid_addr *dest);
-	int (*getname)(struct braid_ep *ep, void *to, size_t *len);
+	struct braid_name (*name)(struct braid_ep *ep);
 
 	/*
 	 * Gives an endpoint that was never enabled what it needs of another
@@ -46,6 +46,9 @@ struct braid_ep_ops {
 
 	/* Whether a receive was cancelled.  NULL if none can be. */
 	bool (*cancel)(struct braid_ep *ep, void *context);
+
+	/* Starts to cancel a send, if there is one.  May be NULL. */
+	int (*cancel_send)(struct braid_ep *ep, void *context);
 
 	/* Connections that are up; NULL for a type that has none. */
 	size_t (*peers)(struct braid_ep *ep);

@@ -215,12 +215,12 @@ static bool replace_text(char **field, const char *text)
 	return *field != NULL;
 }
 
-static bool replace_name(void **field, size_t *len,
+static bool replace_name(void **field, size_t *len, uint32_t format,
 			 const struct braid_name *name)
 {
 	free(*field);
-	*field = name ? malloc(BRAID_NAME_SIZE) : NULL;
-	*len = *field ? braid_name_encode(name, *field) : 0;
+	*field = name ? malloc(BRAID_NAME_ROOM) : NULL;
+	*len = *field ? braid_name_write(name, format, true, *field) : 0;
 	return *field || !name;
 }
 
@@ -233,13 +233,16 @@ int braid_info_locate(struct fi_info *info, const struct braid_device *device,
 	if (info->nic)
 		fi_close(&info->nic->fid);
 	info->nic = nic_open(device, local, previous ? previous->nic : NULL);
-	info->addr_format = braid_addr_format(&source->addr);
+	if (info->addr_format != FI_ADDR_STR)
+		info->addr_format = braid_addr_format(&source->addr);
 	if (info->nic &&
 	    replace_text(&info->domain_attr->name, device->id.name) &&
 	    replace_text(&info->fabric_attr->name,
 			 braid_fabric_name(local).s) &&
-	    replace_name(&info->src_addr, &info->src_addrlen, source) &&
-	    replace_name(&info->dest_addr, &info->dest_addrlen, dest))
+	    replace_name(&info->src_addr, &info->src_addrlen, info->addr_format,
+			 source) &&
+	    replace_name(&info->dest_addr, &info->dest_addrlen,
+			 info->addr_format, dest))
 		return 0;
 	return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
 }

@@ -17,10 +17,10 @@ struct braid_fabric_name {
 struct braid_fabric_name braid_fabric_name(const struct braid_port_addr *local);
 
 /*
- * Replaces those parts of `info`.  `previous` is one that has just been
- * located, and spares reading sysfs if it has the same device; it and `dest`
- * may be NULL. Any thread.  After -FI_ENOMEM the info is good only for
- * fi_freeinfo().
+ * Replaces those parts of `info`, but keeps a format of FI_ADDR_STR. `previous`
+ * is one that has just been located, and spares reading sysfs if it has the
+ * same device; it and `dest` may be NULL. Any thread.  After -FI_ENOMEM the
+ * info is good only for fi_freeinfo().
  */
 int braid_info_locate(struct fi_info *info, const struct braid_device *device,
 		      const struct braid_port_addr *local,

@@ -129,6 +129,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *from,
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct braid_ep *ep = ep_of(fid);
+	int ret = 0;
 
 	if (!ep->ops->cancel)
 		return braid_refuse(
@@ -136,10 +137,11 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 			"the device holds a %s endpoint's receives: only fi_shutdown cancels them",
 			ep->type->name);
 	braid_worker_enter(ep->worker);
-	if (ep->enabled)
-		ep->ops->cancel(ep, context);
+	if (ep->enabled && !ep->ops->cancel(ep, context) &&
+	    ep->ops->cancel_send)
+		ret = ep->ops->cancel_send(ep, context);
 	braid_worker_leave(ep->worker);
-	return 0;
+	return ret;
 }
 
 struct fi_ops_ep braid_ep_options = {

@@ -85,8 +85,9 @@ void braid_ep_delivered(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 		       const struct braid_name *name)
 {
-	uint8_t bytes[BRAID_NAME_SIZE];
-	size_t size = braid_name_encode(name, bytes);
+	char bytes[BRAID_NAME_ROOM];
+	size_t size = braid_name_write(name, braid_domain_format(ep->domain),
+				       false, bytes);
 	struct braid_error error;
 
 	braid_error_cause(&error, FI_EADDRNOTAVAIL,

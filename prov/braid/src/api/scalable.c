@@ -93,7 +93,7 @@ static int scalable_setname(struct fid *fid, void *from, size_t len)
 {
 	struct braid_scalable *scalable = braid_scalable_of(fid);
 	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
+	int ret = braid_addr_read(&addr, from, len);
 
 	if (ret)
 		return ret;
@@ -109,9 +109,11 @@ static int scalable_setname(struct fid *fid, void *from, size_t len)
 
 static int scalable_getname(struct fid *fid, void *to, size_t *len)
 {
-	const union braid_addr *name = &braid_scalable_of(fid)->name;
+	const struct braid_scalable *scalable = braid_scalable_of(fid);
 
-	return braid_addr_export(name, braid_addr_size(name), to, len);
+	return braid_addr_export_as(&scalable->name,
+				    braid_domain_format(scalable->shell.domain),
+				    to, len);
 }
 
 static ssize_t scalable_cancel(struct fid *fid, void *context)

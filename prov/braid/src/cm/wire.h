@@ -46,6 +46,7 @@ enum braid_reject_reason {
 #define BRAID_FEATURE_CREDITS 4096U /* see transport/credit.h, rdm/lanes.h */
 #define BRAID_FEATURE_RING 8192U /* RDM: see rdm/ring.h */
 #define BRAID_FEATURE_CONTEXT 16384U /* RDM: see braid_rdm_context() */
+#define BRAID_FEATURE_CANCEL 32768U /* RDM: see rdm/cancel.h */
 
 #define BRAID_PSN_MASK 0xffffffU
 

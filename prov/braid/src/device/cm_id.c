@@ -2,6 +2,8 @@
 /* The process's rdma_cm channel, open while any id is. */
 #include "device/cm_id.h"
 
+#include <limits.h>
+
 #include "device/check.h"
 #include "device/held.h"
 #include "util/control.h"
@@ -138,14 +140,47 @@ static int bind_error(struct braid_error *error, const char *action,
 	return braid_error_check_descriptors(error);
 }
 
-int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
-		     union braid_addr *addr, braid_cm_id_handler *handler,
-		     struct braid_error *error)
+static struct braid_list spares = { &spares, &spares };
+
+void braid_cm_spare_close(struct braid_cm_spare *spare)
+{
+	if (spare->cm.id)
+		braid_list_del(&spare->entry);
+	braid_cm_id_close(&spare->cm);
+}
+
+/* The IPv6 wildcard covers both families. */
+static bool covers(const union braid_addr *addr, const union braid_addr *other)
+{
+	if (!braid_addr_is_any(addr))
+		return !braid_addr_compare(addr, other);
+	return braid_addr_port(addr) == braid_addr_port(other) &&
+	       (addr->sa.sa_family == AF_INET6 ||
+		other->sa.sa_family == AF_INET);
+}
+
+static void evict_spares(const union braid_addr *addr, unsigned int rank)
+{
+	braid_list_for_each_safe(pos, &spares) {
+		struct braid_cm_spare *spare =
+			container_of(pos, struct braid_cm_spare, entry);
+		union braid_addr bound = braid_cm_id_local(spare->cm.id);
+
+		if (spare->rank < rank && covers(addr, &bound))
+			braid_cm_spare_close(spare);
+	}
+}
+
+static int bind_ranked(struct braid_cm_id *cm, enum rdma_port_space space,
+		       union braid_addr *addr, unsigned int rank,
+		       braid_cm_id_handler *handler, struct braid_error *error)
 {
 	int ret = braid_cm_id_open(cm, space, handler, error);
 
 	if (ret)
 		return ret;
+	if (space == RDMA_PS_TCP && braid_addr_port(addr))
+		evict_spares(addr, rank);
 	if (rdma_bind_addr(cm->id, &addr->sa)) {
 		ret = bind_error(error, "bind to", addr);
 		braid_cm_id_close(cm);
@@ -153,6 +188,29 @@ int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
 	}
 	braid_addr_set_port(addr, ntohs(rdma_get_src_port(cm->id)));
 	return 0;
+}
+
+int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
+		     union braid_addr *addr, braid_cm_id_handler *handler,
+		     struct braid_error *error)
+{
+	return bind_ranked(cm, space, addr, UINT_MAX, handler, error);
+}
+
+int braid_cm_spare_listen(struct braid_cm_spare *spare, union braid_addr addr,
+			  int backlog, braid_cm_id_handler *handler,
+			  struct braid_error *error)
+{
+	int ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &addr, spare->rank,
+			      handler, error);
+
+	if (!ret)
+		ret = braid_cm_id_listen(&spare->cm, backlog, error);
+	if (ret)
+		braid_cm_id_close(&spare->cm);
+	else
+		braid_list_add(&spares, &spare->entry);
+	return ret;
 }
 
 int braid_cm_id_resolve(struct braid_cm_id *cm, enum rdma_port_space space,

@@ -10,6 +10,7 @@
 
 #include "device/device.h"
 #include "util/addr.h"
+#include "util/list.h"
 
 struct braid_cm_id;
 
@@ -43,6 +44,23 @@ void braid_cm_id_close(struct braid_cm_id *cm);
 int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
 		     union braid_addr *addr, braid_cm_id_handler *handler,
 		     struct braid_error *error);
+/*
+ * A listener that nobody has asked for by its address.  It is closed when this
+ * process binds that address and port in earnest, or for a higher rank.
+ */
+struct braid_cm_spare {
+	struct braid_cm_id cm;
+	unsigned int rank;
+	struct braid_list entry;
+};
+
+int braid_cm_spare_listen(struct braid_cm_spare *spare, union braid_addr addr,
+			  int backlog, braid_cm_id_handler *handler,
+			  struct braid_error *error);
+
+/* Harmless on a closed one. */
+void braid_cm_spare_close(struct braid_cm_spare *spare);
+
 /*
  * Starts to resolve `peer`.  A closed id is opened, and bound to `source` in
  * the same call: only then does rdma_cm share a free port among destinations.

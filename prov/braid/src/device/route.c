@@ -96,8 +96,8 @@ static bool look_up(const union braid_addr *peer,
 	return found;
 }
 
-static bool on_link(const struct braid_port_addr *local,
-		    const union braid_addr *peer)
+bool braid_route_on_link(const struct braid_port_addr *local,
+			 const union braid_addr *peer)
 {
 	union braid_addr ours = braid_addr_subnet(&local->addr, local->prefix);
 	union braid_addr theirs = braid_addr_subnet(peer, local->prefix);
@@ -121,7 +121,7 @@ bool braid_route_reaches(const struct braid_port_addr *local,
 {
 	if (local->addr.sa.sa_family != peer->sa.sa_family)
 		return false;
-	if (on_link(local, peer))
+	if (braid_route_on_link(local, peer))
 		return true;
 	if (braid_addr_is_link_local(peer) ||
 	    braid_addr_is_link_local(&local->addr))

@@ -5,6 +5,10 @@
 
 #include "device/scan.h"
 
+/* Whether `peer` is in the subnet of `local`. */
+bool braid_route_on_link(const struct braid_port_addr *local,
+			 const union braid_addr *peer);
+
 /* Whether traffic that leaves by the netdev of `local` can reach `peer`. */
 bool braid_route_reaches(const struct braid_port_addr *local,
 			 const union braid_addr *peer);

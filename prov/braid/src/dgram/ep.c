@@ -286,10 +286,10 @@ static void dgram_lane_stats(struct braid_ep *ep, unsigned int lane,
 }
 
 /* Once its number has been given out, the QP must stay. */
-static int dgram_getname(struct braid_ep *ep, void *to, size_t *len)
+static struct braid_name dgram_name(struct braid_ep *ep)
 {
 	ep->rooted = true;
-	return braid_name_export(&braid_dgram_of(ep)->name, to, len);
+	return braid_dgram_of(ep)->name;
 }
 
 static const struct braid_ep_ops ep_ops = {
@@ -298,7 +298,7 @@ static const struct braid_ep_ops ep_ops = {
 			 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE,
 	.cm = &braid_connectionless_cm,
 	.locate = locate,
-	.getname = dgram_getname,
+	.name = dgram_name,
 	.move = dgram_move,
 	.enable = dgram_enable,
 	.close = dgram_close,

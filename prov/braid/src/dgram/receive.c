@@ -112,6 +112,7 @@ static BRAID_NOINLINE void deliver(struct buffer *buffer,
 	};
 	fi_addr_t source = FI_ADDR_NOTAVAIL;
 	struct braid_name sender;
+	bool unknown = false;
 
 	if (wc->wc_flags & IBV_WC_WITH_IMM) {
 		entry.flags |= FI_REMOTE_CQ_DATA;
@@ -120,9 +121,10 @@ static BRAID_NOINLINE void deliver(struct buffer *buffer,
 	if (dgram->ep.caps & FI_SOURCE) {
 		sender = sender_of(buffer, wc);
 		source = braid_dgram_source(dgram, &sender);
+		unknown = source == FI_ADDR_NOTAVAIL;
+		source = braid_av_reported(dgram->ep.av, source);
 	}
-	if (dgram->ep.caps & FI_SOURCE && dgram->ep.caps & FI_SOURCE_ERR &&
-	    source == FI_ADDR_NOTAVAIL && len == entry.len)
+	if (unknown && dgram->ep.caps & FI_SOURCE_ERR && len == entry.len)
 		braid_ep_stranger(&dgram->ep, entry, &sender);
 	else
 		braid_ep_delivered(&dgram->ep, entry, source, len);

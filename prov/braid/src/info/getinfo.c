@@ -96,6 +96,12 @@ static void report(const struct listing *listing,
 		braid_info("%s", error->data);
 }
 
+/* libfabric's layers take a core provider's names for socket addresses. */
+static bool wants_strings(const struct listing *listing)
+{
+	return listing->hints && listing->hints->addr_format == FI_ADDR_STR;
+}
+
 static const char *domain_named(const struct listing *listing)
 {
 	const struct fi_info *hints = listing->hints;
@@ -174,8 +180,9 @@ static bool is_eligible(struct listing *listing,
 	if (!braid_is_blank(fabric) &&
 	    strcmp(fabric, braid_fabric_name(local).s) != 0)
 		return leave_out(local, "the hints name the fabric ", fabric);
-	if (listing->query.family &&
-	    listing->query.family != local->addr.sa.sa_family)
+	if ((listing->layered && wants_strings(listing)) ||
+	    (listing->query.family &&
+	     listing->query.family != local->addr.sa.sa_family))
 		return leave_out(
 			local, "the hints ask for another address format", "");
 	return true;
@@ -251,6 +258,8 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 
 	if (!info)
 		return braid_refuse(FI_ENOMEM, "no memory for an fi_info");
+	if (wants_strings(listing))
+		info->addr_format = FI_ADDR_STR;
 	if ((reason = braid_offer(info, type, device, local)) ||
 	    (braid_guise &&
 	     (reason = braid_guise->adapt(info, device, listing->layered))))
@@ -273,6 +282,21 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 	*(listing->last ? &listing->last->next : &listing->list) = info;
 	listing->last = info;
 	return 0;
+}
+
+/* Whoever names a domain may run a server for each, all on one port. */
+static uint8_t hearing(const struct listing *listing,
+		       const union braid_addr *asked)
+{
+	const struct braid_query *query = &listing->query;
+
+	if (!asked || !braid_addr_port(asked) || query->dest_count)
+		return 0;
+	if (!braid_addr_is_any(asked))
+		return query->sources[0].hears;
+	return BRAID_HEARS_DEVICE |
+	       (domain_named(listing) ? 0 : BRAID_HEARS_OTHER_DEVICES) |
+	       (query->source_count > 1 ? BRAID_HEARS_BOTH_FAMILIES : 0);
 }
 
 static int add_port_addr(struct listing *listing,
@@ -308,6 +332,8 @@ static int add_port_addr(struct listing *listing,
 		else if (asked)
 			braid_addr_set_port(&source.addr,
 					    braid_addr_port(asked));
+		if (type == &braid_rdm_type)
+			source.hears = hearing(listing, asked);
 		ret = add_entry(listing, type, local, &source,
 				listing->query.dest_count ? &dest : NULL);
 	}

@@ -7,6 +7,11 @@
 #define PROTOCOL (BRAID_PROV_SPECIFIC | 0xb1d0U)
 #define EVERY_TAG_BIT 0xaaaaaaaaaaaaaaaaULL
 
+static_assert((PROTOCOL | FI_EP_MSG) == FI_BRAID_PROTO_MSG &&
+		      (PROTOCOL | FI_EP_DGRAM) == FI_BRAID_PROTO_DGRAM &&
+		      (PROTOCOL | FI_EP_RDM) == FI_BRAID_PROTO_RDM,
+	      "the protocol numbers are published");
+
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
 #define RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -19,7 +24,7 @@
 	 FI_RMA_EVENT)
 
 /* These capabilities change what other calls do, so they must be asked for. */
-#define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_RMA_EVENT)
+#define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_AV_USER_ID | FI_RMA_EVENT)
 
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
@@ -56,6 +61,8 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 
 	reason = type->describe(offer, device, local);
 	offer->caps |= COMM_CAPS | (type->contexts ? FI_NAMED_RX_CTX : 0);
+	if (offer->caps & FI_SOURCE)
+		offer->caps |= FI_AV_USER_ID;
 	offer->rx_attr->msg_order = offer->tx_attr->msg_order;
 	if (offer->caps & FI_RMA) {
 		offer->tx_attr->rma_iov_limit = 1;
@@ -91,6 +98,8 @@ static const char *fit_caps(struct fi_info *offer, const struct fi_info *hints)
 	if (hints->caps & FI_SOURCE_ERR && !(hints->caps & FI_SOURCE))
 		return "FI_SOURCE_ERR without FI_SOURCE";
 	offer->caps = fitted_caps(offer->caps, hints->caps) | parts;
+	offer->caps |= hints->domain_attr->caps & FI_AV_USER_ID;
+	offer->domain_attr->caps |= offer->caps & FI_AV_USER_ID;
 	offer->tx_attr->caps = hints->tx_attr->caps ? hints->tx_attr->caps
 						    : offer->caps & TX_CAPS;
 	offer->rx_attr->caps = hints->rx_attr->caps ? hints->rx_attr->caps

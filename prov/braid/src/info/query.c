@@ -7,7 +7,8 @@
 /* An unknown format gives AF_MAX, for which each port address is left out. */
 static int family_of(uint32_t format)
 {
-	if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR)
+	if (format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR ||
+	    format == FI_ADDR_STR)
 		return AF_UNSPEC;
 	if (format == FI_SOCKADDR_IN)
 		return AF_INET;
@@ -47,7 +48,7 @@ static int read_hint(struct braid_name *name, size_t *count, const void *addr,
 	if (*count || !addr)
 		return 0;
 	*count = 1;
-	if (braid_name_import(name, addr, len) < 0)
+	if (braid_name_read(name, addr, len) < 0)
 		return braid_error_set(error, FI_EINVAL,
 				       "the hints have a bad address");
 	return 0;

@@ -103,7 +103,7 @@ static int msg_setname(struct fid *fid, void *from, size_t len)
 {
 	struct braid_msg_ep *msg = msg_of(fid);
 	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
+	int ret = braid_addr_read(&addr, from, len);
 
 	if (ret)
 		return ret;
@@ -146,7 +146,9 @@ static int msg_getname(struct fid *fid, void *to, size_t *len)
 	if (dialled && !braid_addr_port(&name))
 		braid_addr_set_port(&name, await_port(&msg->conn));
 	return ret ? ret
-		   : braid_addr_export(&name, braid_addr_size(&name), to, len);
+		   : braid_addr_export_as(&name,
+					  braid_domain_format(msg->ep.domain),
+					  to, len);
 }
 
 static int msg_getpeer(struct fid_ep *fid, void *to, size_t *len)
@@ -156,8 +158,8 @@ static int msg_getpeer(struct fid_ep *fid, void *to, size_t *len)
 	if (!msg->started && !msg->called)
 		return braid_refuse(FI_ENOTCONN,
 				    "the endpoint has no peer yet");
-	return braid_addr_export(&msg->dest, braid_addr_size(&msg->dest), to,
-				 len);
+	return braid_addr_export_as(
+		&msg->dest, braid_domain_format(msg->ep.domain), to, len);
 }
 
 int braid_msg_check_data(const void *data, size_t len)
@@ -251,7 +253,7 @@ static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
 	struct braid_msg_ep *msg = msg_of(&fid->fid);
 	union braid_addr dest = msg->dest;
 	int ret = to || !dest.sa.sa_family
-			  ? braid_addr_import(&dest, to, BRAID_ADDR_UNSIZED)
+			  ? braid_addr_read(&dest, to, BRAID_ADDR_UNSIZED)
 			  : 0;
 
 	if (!ret)

@@ -191,13 +191,13 @@ static int take_addresses(struct braid_msg_ep *msg, const struct fi_info *info)
 	int ret = 0;
 
 	if (info->dest_addr)
-		ret = braid_addr_import(&msg->dest, info->dest_addr,
-					info->dest_addrlen);
+		ret = braid_addr_read(&msg->dest, info->dest_addr,
+				      info->dest_addrlen);
 	if (!ret && info->handle)
 		ret = braid_listener_hand_over(info->handle, msg);
 	else if (!ret && info->src_addr)
-		ret = braid_addr_import(&msg->source, info->src_addr,
-					info->src_addrlen);
+		ret = braid_addr_read(&msg->source, info->src_addr,
+				      info->src_addrlen);
 	if (ret || msg->called || braid_addr_is_any(&msg->source))
 		return ret;
 	if (braid_check_source(msg->ep.device, &msg->source, &local, &error))

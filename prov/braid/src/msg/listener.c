@@ -317,7 +317,7 @@ static int listener_setname(struct fid *fid, void *from, size_t len)
 {
 	struct listener *listener = listener_of(fid);
 	union braid_addr addr;
-	int ret = braid_addr_import(&addr, from, len);
+	int ret = braid_addr_read(&addr, from, len);
 
 	if (ret)
 		return ret;
@@ -343,9 +343,8 @@ static int listener_getname(struct fid *fid, void *to, size_t *len)
 	braid_control_lock();
 	ret = braid_addr_port(&listener->addr) ? 0 : bind_address(listener);
 	if (!ret)
-		ret = braid_addr_export(&listener->addr,
-					braid_addr_size(&listener->addr), to,
-					len);
+		ret = braid_addr_export_as(
+			&listener->addr, listener->info->addr_format, to, len);
 	braid_control_unlock();
 	return ret;
 }
@@ -498,7 +497,7 @@ int braid_listener_open(struct braid_fabric *fabric, const struct fi_info *info,
 	if (!info->domain_attr || !info->fabric_attr)
 		return braid_refuse(FI_EINVAL, "the info lacks attributes");
 	if (info->src_addr &&
-	    braid_addr_import(&addr, info->src_addr, info->src_addrlen))
+	    braid_addr_read(&addr, info->src_addr, info->src_addrlen))
 		return -FI_EINVAL;
 	listener = calloc(1, sizeof(*listener));
 	if (listener)

@@ -2,6 +2,7 @@
 /* Hands each packet that arrives to the part of the endpoint that it is for. */
 #include "device/qp.h"
 #include "rdm/ack.h"
+#include "rdm/cancel.h"
 #include "rdm/eager.h"
 #include "rdm/keys.h"
 #include "rdm/lanes.h"
@@ -38,6 +39,7 @@ static void (*const handlers[BRAID_PACKET_TYPES])(
 	[BRAID_PACKET_PARK] = braid_park_hear,
 	[BRAID_PACKET_GROW] = braid_ring_grow,
 	[BRAID_PACKET_NARROW] = braid_lanes_narrow,
+	[BRAID_PACKET_CANCEL] = braid_cancel_hear,
 };
 
 static BRAID_INLINE struct braid_rdm_conn *conn_at(

@@ -3,7 +3,9 @@
 #include "device/check.h"
 #include "device/route.h"
 #include "rdm/ack.h"
+#include "rdm/cancel.h"
 #include "rdm/defer.h"
+#include "rdm/extra.h"
 #include "rdm/keys.h"
 #include "rdm/park.h"
 #include "rdm/ring.h"
@@ -24,12 +26,13 @@ static void adopt(struct braid_rdm_conn *conn)
 {
 	struct braid_rdm_ep *rdm = conn->rdm;
 
-	conn->peer->context = conn->control.context;
-	if (!conn->control.to_self)
+	conn->peer->context = (uint16_t)conn->control.context;
+	if (!conn->control.apart)
 		conn->peer = braid_peer_intern(&rdm->peers, conn->peer);
 	if (bequeaths(conn->peer->conn))
 		braid_deferred_move(conn->peer->conn, conn);
 	conn->peer->conn = conn;
+	conn->peer->via = conn->control.via;
 	conn->serial = ++conn->peer->serial;
 	braid_list_add(&rdm->conns, &conn->entry);
 }
@@ -65,6 +68,7 @@ static void on_synced(struct braid_conn *base)
 	braid_rdm_adopt_conns(conn->rdm);
 	if (!braid_list_linked(&conn->candidate))
 		braid_park_offer(conn);
+	braid_cancels_send(conn);
 }
 
 static bool has_key_work(const struct braid_rdm_conn *conn)
@@ -222,7 +226,7 @@ static void on_down(struct braid_cm_conn *cm, bool was_up)
 {
 	struct braid_rdm_conn *conn = end_call(cm);
 
-	if (!conn->control.to_self)
+	if (!conn->control.apart)
 		braid_map_del(&conn->rdm->by_name, &conn->control.by_name);
 }
 
@@ -301,12 +305,13 @@ static void offer_features(struct braid_cm_data *local,
 			   const union braid_addr *peer)
 {
 	local->features |= BRAID_FEATURE_MANY_RTS | BRAID_FEATURE_ACKS |
-			   BRAID_FEATURE_PREFIX | BRAID_FEATURE_CREDITS;
+			   BRAID_FEATURE_PREFIX | BRAID_FEATURE_CREDITS |
+			   BRAID_FEATURE_CANCEL;
 	if (!rdm->ep.device->iwarp)
 		local->features |= BRAID_FEATURE_IMMEDIATE;
 	if (rdm->rings)
 		local->features |= BRAID_FEATURE_RING;
-	if (braid_addr_compare(peer, &rdm->addr))
+	if (!braid_rdm_is_self(rdm, peer))
 		local->features |= BRAID_FEATURE_PARK;
 	offer_directory(local, &rdm->ep.domain->regions);
 }
@@ -324,7 +329,7 @@ static void start_credits(struct braid_rdm_conn *conn)
 
 struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 					     const union braid_addr *peer,
-					     bool to_self,
+					     bool apart,
 					     struct braid_error *error)
 {
 	struct braid_rdm_conn *conn = calloc(1, sizeof(*conn));
@@ -354,7 +359,7 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 	conn->rdm = rdm;
 	conn->bounces_left = conn->spare_bounces = BRAID_CONN_BOUNCES;
 	conn->control.peer = addr;
-	conn->control.to_self = to_self;
+	conn->control.apart = apart;
 	rdm->limit.count++;
 	start_credits(conn);
 	braid_list_init(&conn->ring.posted);
@@ -370,7 +375,7 @@ struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 	braid_list_init(&conn->backlog);
 	braid_list_init(&conn->streams);
 	braid_list_add(&rdm->fresh, &conn->control.fresh);
-	if (!to_self)
+	if (!apart)
 		braid_map_add(&rdm->by_name, &conn->control.by_name,
 			      braid_addr_hash(peer));
 	return conn;
@@ -381,11 +386,15 @@ static void dial(struct braid_rdm_conn *conn)
 	struct braid_cm_conn *cm = &conn->base.cm;
 	struct braid_rdm_ep *rdm = conn->rdm;
 	uint8_t bytes[BRAID_RDM_CM_DATA_SIZE];
+	const struct braid_port_addr *local;
 	struct braid_error error;
 
+	conn->control.via = (uint16_t)braid_via_choose(rdm, &conn->control.peer,
+						       conn->control.context);
+	local = braid_via_addr(rdm, conn->control.via);
 	cm->paths.list[0] =
-		(struct braid_path){ rdm->ep.local.addr, conn->control.peer };
-	if (braid_check_peer(&rdm->ep.local, &conn->control.peer, &error)) {
+		(struct braid_path){ local->addr, conn->control.peer };
+	if (braid_check_peer(local, &conn->control.peer, &error)) {
 		braid_cm_disconnect(cm, &error);
 		return;
 	}

@@ -130,3 +130,24 @@ void braid_deferred_fail(struct braid_rdm_conn *conn,
 	while (conn->deferred_count)
 		braid_deferred_drop(conn, error);
 }
+
+/* The requests behind a fence rely on it too, so the next one takes it over. */
+bool braid_deferred_cancel(struct braid_rdm_conn *conn, const void *context,
+			   const struct braid_error *error)
+{
+	braid_list_for_each(pos, &conn->deferred) {
+		const struct braid_request *request =
+			&container_of(pos, struct deferred, entry)->request;
+
+		if (request->context != context || !(request->flags & FI_SEND))
+			continue;
+		if (pos->next != &conn->deferred)
+			container_of(pos->next, struct deferred, entry)
+				->request.flags |= request->flags & FI_FENCE;
+		braid_list_del(pos);
+		braid_list_add(conn->deferred.next, pos);
+		braid_deferred_drop(conn, error);
+		return true;
+	}
+	return false;
+}

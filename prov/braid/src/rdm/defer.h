@@ -30,6 +30,10 @@ void braid_deferred_drop(struct braid_rdm_conn *conn,
 void braid_deferred_fail(struct braid_rdm_conn *conn,
 			 const struct braid_error *error);
 
+/* Fails the first send with this context.  False if there is none. */
+bool braid_deferred_cancel(struct braid_rdm_conn *conn, const void *context,
+			   const struct braid_error *error);
+
 /* restart.c.  The first starts those that can start. */
 void braid_deferred_start(struct braid_rdm_conn *conn);
 void braid_rdm_recall(struct braid_conn *base, struct braid_op *stale);

@@ -5,6 +5,8 @@
 
 #include "rdm/ack.h"
 #include "rdm/arith.h"
+#include "rdm/cancel.h"
+#include "rdm/extra.h"
 #include "rdm/half.h"
 #include "rdm/lanes.h"
 #include "rdm/ring.h"
@@ -64,6 +66,7 @@ static struct braid_rdm_conn *conn_of(struct braid_list *entry)
 static void purge_conns(struct braid_rdm_ep *rdm,
 			const struct braid_error *error)
 {
+	braid_extras_close(rdm);
 	braid_control_lock();
 	braid_cm_id_close(&rdm->listener);
 	braid_limit_stop(&rdm->limit);
@@ -127,6 +130,9 @@ static int rdm_enable(struct braid_ep *ep)
 	braid_control_unlock();
 	if (ret)
 		return braid_error_refuse(&error);
+	ret = braid_extras_open(rdm, BACKLOG, braid_rdm_listen_extra);
+	if (ret)
+		return ret;
 	rdm->any_source = ep->caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->rx.declined |= FI_MULTI_RECV;
 	if (ep->device->iwarp)
@@ -219,6 +225,8 @@ static void rdm_close(struct braid_ep *ep)
 	braid_error_format(&error, FI_ECANCELED, "the endpoint was closed");
 	purge_conns(rdm, &error);
 	braid_alarm_stop(&rdm->review);
+	braid_cancels_close(rdm);
+	free(rdm->extras);
 	braid_unexpected_drop(rdm);
 	braid_rx_pool_close(rdm);
 	braid_peers_each(&ep->peers, put_peer);
@@ -268,22 +276,26 @@ static int locate(struct braid_ep *ep, const union braid_addr *source,
 				  braid_rdm_listen, source, dest, &rdm->addr,
 				  &error))
 		return braid_error_refuse(&error);
+	rdm->hears = braid_addr_is_any(source) && braid_addr_port(source) &&
+				     (!dest || braid_addr_is_any(dest))
+			     ? BRAID_HEARS_DEVICE | BRAID_HEARS_OTHER_DEVICES
+			     : 0;
 	return 0;
 }
 
-static int rdm_getname(struct braid_ep *ep, void *to, size_t *len)
+static struct braid_name rdm_name(struct braid_ep *ep)
 {
-	union braid_addr name = braid_rdm_of(ep)->addr;
+	struct braid_name name = { .addr = braid_rdm_of(ep)->addr };
 
-	braid_addr_advance(&name, -(int)ep->index);
-	return braid_addr_export(&name, braid_addr_size(&name), to, len);
+	braid_addr_advance(&name.addr, -(int)ep->index);
+	return name;
 }
 
 static const struct braid_ep_ops ep_ops = {
 	.classes = BRAID_CLASS_FLAGS,
 	.cm = &braid_connectionless_cm,
 	.locate = locate,
-	.getname = rdm_getname,
+	.name = rdm_name,
 	.move = rdm_move,
 	.enable = rdm_enable,
 	.close = rdm_close,
@@ -291,6 +303,7 @@ static const struct braid_ep_ops ep_ops = {
 	.transmit = braid_rdm_transmit,
 	.receive = braid_rdm_receive,
 	.cancel = braid_rdm_cancel,
+	.cancel_send = braid_cancel_send,
 	.peers = rdm_peers,
 	.lane_stats = rdm_lane_stats,
 };
@@ -309,6 +322,7 @@ static void init(struct braid_rdm_ep *rdm)
 	braid_pool_init(&rdm->unacked_pool, sizeof(struct braid_unacked), 128,
 			NULL);
 	braid_list_init(&rdm->conns);
+	braid_list_init(&rdm->cancels.asked);
 	braid_list_init(&rdm->fresh);
 	braid_limit_init(&rdm->limit, braid_rdm_answer);
 	braid_task_init(&rdm->abandon, abandon);
@@ -319,6 +333,7 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 		    struct braid_ep **out)
 {
 	union braid_addr source, dest;
+	struct braid_name asked;
 	struct braid_rdm_ep *rdm;
 	struct braid_ep *ep;
 	int ret = braid_info_addresses(info, &source, &dest);
@@ -335,6 +350,9 @@ static int rdm_open(struct braid_domain *domain, const struct fi_info *info,
 	rdm = braid_rdm_of(ep);
 	init(rdm);
 	ret = locate(ep, &source, &dest);
+	if (info->src_addr &&
+	    braid_name_read(&asked, info->src_addr, info->src_addrlen) > 0)
+		rdm->hears |= asked.hears;
 	if (!ret)
 		ret = braid_transport_get(ep->worker);
 	if (!ret)

@@ -27,6 +27,7 @@ struct braid_rdm_call {
 	struct braid_cm_data cm_data;
 	struct braid_rdm_cm_data caller;
 	union braid_addr peer;
+	uint16_t via; /* see rdm/extra.h */
 };
 
 /* Takes over call->request. */

@@ -9,15 +9,18 @@
  * there the winner calls again until the loser has had its refusal.
  */
 #include "cm/reject.h"
-#include "rdm/rdm.h"
+#include "rdm/extra.h"
 
 /* Whether the existing connection stays, and the peer's call is refused. */
 static bool wins_tie(const struct braid_rdm_conn *conn,
 		     const struct braid_rdm_cm_data *caller)
 {
+	union braid_addr own =
+		braid_via_addr(conn->rdm, conn->control.via)->addr;
+
+	braid_addr_set_port(&own, braid_addr_port(&conn->rdm->addr));
 	if (conn->base.cm.state == BRAID_CM_DIALING)
-		return braid_addr_compare(&conn->rdm->addr,
-					  &conn->control.peer) > 0;
+		return braid_addr_compare(&own, &conn->control.peer) > 0;
 
 	/*
 	 * A call that the peer gave up when it accepted ours can come late. One
@@ -29,25 +32,37 @@ static bool wins_tie(const struct braid_rdm_conn *conn,
 		       !conn->control.answering;
 }
 
+/* A peer takes two addresses of this endpoint for two endpoints. */
+static bool calls_second_address(const struct braid_rdm_conn *conn,
+				 const struct braid_rdm_call *call)
+{
+	return conn && conn->control.via != call->via &&
+	       (conn->base.cm.state <= BRAID_CM_AWAITING ||
+		conn->control.dialing ||
+		conn->control.remote.incarnation == call->caller.incarnation);
+}
+
 /* NULL, with the reason for a refusal, if the call gets no connection. */
 static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
-				       const union braid_addr *peer,
-				       const struct braid_rdm_cm_data *caller,
+				       const struct braid_rdm_call *call,
 				       unsigned int context,
 				       enum braid_reject_reason *reason,
 				       struct braid_error *error)
 {
-	bool self = !braid_addr_compare(peer, &rdm->addr);
-	struct braid_rdm_conn *conn =
-		self ? NULL : braid_rdm_conn_find(rdm, peer);
+	const union braid_addr *peer = &call->peer;
+	struct braid_rdm_conn *conn = braid_rdm_conn_find(rdm, peer);
+	bool apart = braid_rdm_is_self(rdm, peer) ||
+		     calls_second_address(conn, call);
 
+	if (apart)
+		conn = NULL;
 	*reason = BRAID_REJECT_BUSY;
 	if (conn && conn->base.cm.state <= BRAID_CM_AWAITING &&
 	    braid_rdm_check_context(conn, context, error)) {
 		braid_cm_disconnect(&conn->base.cm, error);
 		conn = NULL;
 	}
-	if (conn && wins_tie(conn, caller)) {
+	if (conn && wins_tie(conn, &call->caller)) {
 		*reason = BRAID_REJECT_CROSSED;
 		braid_error_format(error, FI_EALREADY,
 				   "another call is making the connection");
@@ -75,7 +90,7 @@ static struct braid_rdm_conn *conn_for(struct braid_rdm_ep *rdm,
 				   braid_addr_text(peer).s);
 		braid_cm_disconnect(&conn->base.cm, error);
 	}
-	return braid_rdm_conn_create(rdm, peer, self, error);
+	return braid_rdm_conn_create(rdm, peer, apart, error);
 }
 
 void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
@@ -86,8 +101,8 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
 	enum braid_reject_reason reason;
 	struct braid_error error;
 	unsigned int context = braid_rdm_context(&call->cm_data);
-	struct braid_rdm_conn *conn = conn_for(rdm, &call->peer, &call->caller,
-					       context, &reason, &error);
+	struct braid_rdm_conn *conn =
+		conn_for(rdm, call, context, &reason, &error);
 
 	if (!conn) {
 		braid_turn_away(call->request.id, reason, &error);
@@ -98,6 +113,7 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
 		braid_list_add(&rdm->fresh, &conn->control.fresh);
 	conn->control.remote = call->caller;
 	conn->control.context = context;
+	conn->control.via = call->via;
 	conn->control.answering = true;
 	rdm->answering++;
 	braid_rdm_cm_data_encode(&rdm->local, bytes);
@@ -106,10 +122,12 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call)
 }
 
 /* The limit does not hold a call that takes the place of a connection. */
-static void hear(struct braid_rdm_ep *rdm, const struct rdma_cm_event *event)
+static void hear(struct braid_rdm_ep *rdm, uint16_t via,
+		 const struct rdma_cm_event *event)
 {
 	struct braid_rdm_call call = { .asked = event->param.conn,
-				       .peer = braid_cm_id_peer(event->id) };
+				       .peer = braid_cm_id_peer(event->id),
+				       .via = via };
 	struct braid_error error;
 
 	if (!braid_request_read(event, BRAID_CM_DATA_RDM, &call.cm_data))
@@ -141,5 +159,19 @@ void braid_rdm_listen(struct braid_cm_id *cm, const struct rdma_cm_event *event)
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
 		braid_async_lose(rdm->ep.device, "it is being removed");
 	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
-		hear(rdm, event);
+		hear(rdm, 0, event);
+}
+
+/* The endpoint's own listener hears of its device's removal. */
+void braid_rdm_listen_extra(struct braid_cm_id *cm,
+			    const struct rdma_cm_event *event)
+{
+	struct braid_extra *extra =
+		container_of(cm, struct braid_extra, listener.cm);
+
+	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		braid_cm_spare_close(&extra->listener);
+	else if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST)
+		hear(extra->rdm, (uint16_t)(extra - extra->rdm->extras + 1),
+		     event);
 }

@@ -30,6 +30,7 @@ enum braid_packet_type {
 	BRAID_PACKET_PARK, /* its `code` is a step of parking */
 	BRAID_PACKET_GROW, /* takes a small buffer, and asks for large ones */
 	BRAID_PACKET_NARROW, /* its sender needs no side lanes any more */
+	BRAID_PACKET_CANCEL, /* its `code` is a step of cancelling an RTS */
 	BRAID_PACKET_TYPES
 };
 
@@ -52,6 +53,12 @@ enum braid_park_step {
 	BRAID_PARK_ASK,
 	BRAID_PARK_AGREE,
 	BRAID_PARK_DECLINE,
+};
+
+enum braid_cancel_step {
+	BRAID_CANCEL_ASK,
+	BRAID_CANCEL_DONE,
+	BRAID_CANCEL_TOO_LATE,
 };
 
 /* All that an eager message has before its bytes. */

@@ -17,25 +17,36 @@ struct braid_peer *braid_peer_new(struct braid_ep *ep,
 	return peer;
 }
 
-struct braid_peer *braid_peer_intern(struct braid_map *table,
-				     struct braid_peer *peer)
+struct braid_peer *braid_peer_find(const struct braid_map *table,
+				   const union braid_addr *addr,
+				   unsigned int context)
 {
-	uint64_t hash = braid_addr_hash(&peer->addr);
-
-	for (struct braid_map_node *node = braid_map_find(table, hash); node;
-	     node = braid_map_next(node)) {
+	for (struct braid_map_node *node =
+		     braid_map_find(table, braid_addr_hash(addr));
+	     node; node = braid_map_next(node)) {
 		struct braid_peer *known =
 			container_of(node, struct braid_peer, node);
 
-		if (!braid_addr_compare(&known->addr, &peer->addr) &&
-		    known->context == peer->context) {
-			free(peer);
-			known->users++;
+		if (!braid_addr_compare(&known->addr, addr) &&
+		    known->context == context)
 			return known;
-		}
+	}
+	return NULL;
+}
+
+struct braid_peer *braid_peer_intern(struct braid_map *table,
+				     struct braid_peer *peer)
+{
+	struct braid_peer *known =
+		braid_peer_find(table, &peer->addr, peer->context);
+
+	if (known) {
+		free(peer);
+		known->users++;
+		return known;
 	}
 	peer->table = table;
-	braid_map_add(table, &peer->node, hash);
+	braid_map_add(table, &peer->node, braid_addr_hash(&peer->addr));
 	return peer;
 }
 
@@ -55,5 +66,5 @@ void braid_peer_find_source(struct braid_peer *peer)
 		peer->ep->av,
 		&(struct braid_name){ .addr = braid_peer_name(peer) });
 	if (peer->ep->caps & FI_SOURCE)
-		peer->reported = peer->source;
+		peer->reported = braid_av_reported(peer->ep->av, peer->source);
 }

@@ -13,13 +13,14 @@ struct braid_peer {
 	struct braid_rdm_conn *conn; /* the latest, until it has closed */
 	struct braid_ep *ep;
 	fi_addr_t source; /* its address, as of `generation` */
-	fi_addr_t reported; /* the same, if the endpoint has FI_SOURCE */
+	fi_addr_t reported; /* with FI_SOURCE: the same, or its user id */
 	uint64_t generation;
 	size_t unexpected; /* bytes of its messages that wait for a receive */
 	uint32_t serial; /* of its latest connection */
 	int last_error; /* with which a connection last closed */
 	unsigned int users;
-	unsigned int context; /* as below; with the address, its identity */
+	uint16_t context; /* as below; with the address, its identity */
+	uint16_t via; /* of its latest connection (rdm/extra.h) */
 	struct braid_map *table; /* that it is in, or NULL */
 	struct braid_map_node node;
 	union braid_addr addr;
@@ -30,6 +31,11 @@ static_assert(sizeof(struct braid_peer) <= 128, "a parked peer stays cheap");
 /* Any thread.  The peer has one user and no table.  NULL if out of memory. */
 struct braid_peer *braid_peer_new(struct braid_ep *ep,
 				  const union braid_addr *addr);
+
+/* NULL if the table has none with this address and context. */
+struct braid_peer *braid_peer_find(const struct braid_map *table,
+				   const union braid_addr *addr,
+				   unsigned int context);
 
 /* Trades a new peer for the table's with its address, or else adds it there. */
 struct braid_peer *braid_peer_intern(struct braid_map *table,

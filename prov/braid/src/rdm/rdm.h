@@ -143,7 +143,10 @@ struct braid_rdm_conn {
 		unsigned int context; /* that the peer is, or must be */
 		struct braid_map_node by_name;
 		struct braid_list fresh; /* in the endpoint's list */
-		bool to_self; /* it has accepted the endpoint's own call */
+		uint16_t via; /* see rdm/extra.h */
+		/* It only answers: the endpoint's own call, or a peer's to a
+		 * second address. */
+		bool apart;
 		bool dialing; /* this end has called, and it is not up yet */
 		bool answering; /* it is accepted, and not up yet */
 		struct braid_rdm_cm_data remote;
@@ -195,10 +198,19 @@ struct braid_rdm_ep {
 	bool closing;
 	struct braid_task abandon;
 	union braid_addr addr;
+	uint8_t hears; /* as in struct braid_name */
 	struct braid_limit limit;
+	struct {
+		struct braid_list asked; /* the oldest first */
+		struct braid_map by_id;
+		struct braid_alarm alarm;
+		uint64_t ticks;
+	} cancels; /* see rdm/cancel.h */
 
 	/* Under the control lock. */
 	struct braid_cm_id listener;
+	struct braid_extra *extras;
+	size_t extra_count;
 	struct braid_map by_name; /* the connections that are not down */
 	struct braid_list fresh; /* those whose QP the worker does not know */
 	size_t answering; /* those that are accepted and not up */
@@ -327,14 +339,16 @@ struct braid_rdm_conn *braid_rdm_conn_find(const struct braid_rdm_ep *rdm,
 					   const union braid_addr *peer);
 struct braid_rdm_conn *braid_rdm_conn_create(struct braid_rdm_ep *rdm,
 					     const union braid_addr *peer,
-					     bool to_self,
+					     bool apart,
 					     struct braid_error *error);
 
 /* Fails unless the connection's peer is, or must be, this context. */
 int braid_rdm_check_context(const struct braid_rdm_conn *conn,
 			    unsigned int context, struct braid_error *error);
 
-/* listen.c: the handler of the endpoint's listener, and the limit's. */
+/* listen.c: the handlers of the endpoint's listeners, and the limit's. */
+void braid_rdm_listen_extra(struct braid_cm_id *cm,
+			    const struct rdma_cm_event *event);
 void braid_rdm_listen(struct braid_cm_id *cm,
 		      const struct rdma_cm_event *event);
 void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call);

@@ -78,7 +78,7 @@ static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
 	}
 	if (error)
 		braid_ep_received(ep, entry, source, error, 0);
-	else if (ep->caps & FI_SOURCE_ERR && source == FI_ADDR_NOTAVAIL &&
+	else if (ep->caps & FI_SOURCE_ERR && peer->source == FI_ADDR_NOTAVAIL &&
 		 sent == entry.len)
 		braid_ep_stranger(
 			ep, entry,

@@ -35,6 +35,13 @@ static void answered(struct braid_transfer *transfer,
 		      transfer->result.flags, error);
 }
 
+bool braid_transfer_is_offered_send(const struct braid_transfer *transfer)
+{
+	return transfer->end == answered &&
+	       transfer->state == BRAID_TRANSFER_RTS_SENT &&
+	       transfer->result.flags & FI_SEND;
+}
+
 static struct braid_packet packet_for(const struct braid_request *request)
 {
 	struct braid_packet packet = { .len = request->len,

@@ -91,6 +91,9 @@ void braid_transfer_make_rts(struct braid_transfer *transfer,
 void braid_transfer_take(struct braid_transfer *transfer,
 			 const struct braid_packet *rts, uint32_t peer_id);
 
+/* send.c: whether it is a send of the application's that awaits its receive. */
+bool braid_transfer_is_offered_send(const struct braid_transfer *transfer);
+
 void braid_transfer_reply(struct braid_rdm_conn *conn,
 			  const struct braid_packet *packet);
 void braid_transfer_cts(struct braid_rdm_conn *conn,

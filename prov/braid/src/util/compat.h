@@ -32,6 +32,32 @@ static_assert(BRAID_WAIT_SET == FI_WAIT_SET, "as in libfabric");
 /* NOLINTEND(misc-redundant-expression) */
 #endif
 
+/* A program that is built on 1.20 or later calls more than 1.17 declares. */
+union braid_ops_av {
+	struct fi_ops_av known;
+	struct {
+		size_t size;
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define BRAID_AS_IN_OPS(op) __typeof__(((struct fi_ops_av *)0)->op) op
+		BRAID_AS_IN_OPS(insert);
+		BRAID_AS_IN_OPS(insertsvc);
+		BRAID_AS_IN_OPS(insertsym);
+		BRAID_AS_IN_OPS(remove);
+		BRAID_AS_IN_OPS(lookup);
+		BRAID_AS_IN_OPS(straddr);
+		BRAID_AS_IN_OPS(av_set);
+		void (*auth_key_calls[2])(void);
+		int (*set_user_id)(struct fid_av *av, fi_addr_t addr,
+				   fi_addr_t user_id, uint64_t flags);
+	} all;
+};
+
+#if FI_MAJOR_VERSION >= 2
+static_assert(offsetof(union braid_ops_av, all.set_user_id) ==
+		      offsetof(struct fi_ops_av, set_user_id),
+	      "as in libfabric");
+#endif
+
 #ifndef container_of
 #define container_of(ptr, type, field)                                         \
 	((type *)((char *)(ptr)-offsetof(type, field)))

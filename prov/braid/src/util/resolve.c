@@ -2,6 +2,7 @@
 /* Takes nodes and services apart, and has the C library look them up. */
 #include "util/resolve.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 
@@ -189,6 +190,45 @@ int braid_node_resolve(const struct braid_node *node, int family,
 	for (size_t i = 0; i < count; i++)
 		braid_addr_set_port(&addrs[i], node->port);
 	return (int)count;
+}
+
+/* False if the sum does not fit. */
+static bool add_to_ip(uint8_t *bytes, size_t len, size_t step)
+{
+	while (len--) {
+		size_t sum = bytes[len] + (step & 0xff);
+
+		bytes[len] = (uint8_t)sum;
+		step = (step >> 8) + (sum >> 8);
+	}
+	return !step;
+}
+
+/* A name's number keeps its width: node009 is followed by node010. */
+bool braid_node_advance(struct braid_node *node, size_t step)
+{
+	const struct braid_node first = *node;
+	const char *zone = strchrnul(first.host, '%'), *digits = zone;
+	int family = strchr(first.host, ':') ? AF_INET6 : AF_INET;
+	char ip[BRAID_NODE_SIZE];
+	uint8_t bytes[16];
+	size_t number;
+
+	if (!step)
+		return true;
+	snprintf(ip, sizeof(ip), "%.*s", (int)(zone - first.host), first.host);
+	if (inet_pton(family, ip, bytes) == 1)
+		return add_to_ip(bytes, family == AF_INET ? 4 : 16, step) &&
+		       inet_ntop(family, bytes, ip, sizeof(ip)) &&
+		       snprintf(node->host, sizeof(node->host), "%s%s", ip,
+				zone) < BRAID_NODE_SIZE;
+	while (digits > first.host && strchr(DIGITS, digits[-1]))
+		digits--;
+	return braid_parse_count(digits, &number) &&
+	       !__builtin_add_overflow(number, step, &number) &&
+	       snprintf(node->host, sizeof(node->host), "%.*s%0*zu",
+			(int)(digits - first.host), first.host,
+			(int)strlen(digits), number) < BRAID_NODE_SIZE;
 }
 
 int braid_addr_resolve(const char *node, const char *service, int family,

@@ -32,7 +32,13 @@ int braid_node_resolve(const struct braid_node *node, int family,
 		       uint64_t flags, union braid_addr *addrs, size_t max,
 		       struct braid_error *error);
 
-/* Both steps, with the reason for a failure logged. */
+/*
+ * Adds to a node's IP address, or to the number that ends its name, as
+ * fi_av_insertsym() does.  False if there is no such node.
+ */
+bool braid_node_advance(struct braid_node *node, size_t step);
+
+/* Parsing and resolving, with the reason for a failure logged. */
 int braid_addr_resolve(const char *node, const char *service, int family,
 		       uint64_t flags, union braid_addr *addrs, size_t max);
 

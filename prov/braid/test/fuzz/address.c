@@ -6,6 +6,20 @@
 #include "api/name.h"
 #include "util/resolve.h"
 
+static void try_query(const char *text)
+{
+	struct braid_name name = { .addr.in.sin_family = AF_INET }, again;
+	char written[BRAID_NAME_ROOM];
+	size_t size;
+
+	if (braid_name_read_query(&name, text))
+		return;
+	size = braid_name_write(&name, FI_ADDR_STR, true, written);
+	MUST(size <= sizeof(written));
+	MUST(braid_name_read(&again, written, size) == (int)size);
+	MUST(braid_name_same(&name, &again));
+}
+
 static void try_name(const uint8_t *data, size_t size)
 {
 	uint8_t bytes[BRAID_NAME_SIZE];
@@ -49,6 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (service)
 		*service++ = '\0';
 	try_string(node, service);
+	try_query(node);
 	free(node);
 	try_name(data, size);
 	return 0;

@@ -86,10 +86,55 @@ static void rdm_prefix_message_and_ack(void)
 		    SIM_SEND_DATA, 3, 8);
 }
 
+/* The feature is the top bit of the CM data's seventh and eighth bytes. */
+static void hide_cancelling(enum sim_traffic kind, uint8_t *data, size_t len)
+{
+	if (kind == SIM_CM_DATA && len > 7)
+		data[7] &= 0x7f;
+}
+
+static void peer_cannot_cancel(void)
+{
+	bed_prepare("roce", (struct fx_config){ .type = FI_EP_RDM });
+	sim_tamper(hide_cancelling);
+	fx_pair_join(&pair);
+	fx_send(a, 0, LEN, 1);
+	fi_cancel(&a->ep->fid, a->buf); /* the peer may not be known yet */
+	fx_expect_quiet(a);
+	CHECK_TEXT(fx_log_take(), "cannot be cancelled");
+	CHECK_REFUSED(fi_cancel(&a->ep->fid, a->buf), -FI_EOPNOTSUPP);
+	fx_recv(b, 0, LEN);
+	fx_received(b, 0, LEN, 1);
+	fx_expect_tx(a, a->buf);
+	bed_close();
+}
+
+/* The request to cancel becomes an answer, which its receiver never asked for.
+ */
+static void rdm_cancel_step(void)
+{
+	for (uint8_t flip = 1; flip <= 3; flip += 2) {
+		struct fi_cq_err_entry entry;
+
+		bed_open("roce", (struct fx_config){ .type = FI_EP_RDM });
+		fx_tsend(a, 0, LEN, 1, 1);
+		fx_await_arrival(b, 1);
+		damage = (struct damage){ SIM_SEND_DATA, 0, 2, flip };
+		sim_tamper(tamper);
+		CHECK_OK(fi_cancel(&a->ep->fid, a->buf));
+		entry = fx_next(a, a->tx_cq);
+		CHECK(entry.err && entry.err != FI_ECANCELED);
+		CHECK_TEXT(fx_log_take(), "that nobody asked for");
+		bed_close();
+	}
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(mailbox_rts),
 	FX_CASE(rdm_rts_and_reply),
 	FX_CASE(rdm_prefix_message_and_ack),
+	FX_CASE(rdm_cancel_step),
+	FX_CASE(peer_cannot_cancel),
 };
 
 FX_MAIN(cases)

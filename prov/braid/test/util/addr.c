@@ -97,6 +97,29 @@ static void bad_strings_are_refused(void **state)
 			fail_msg("%s was accepted", nodes[i]);
 }
 
+static void nodes_advance(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "node009", "node011" },
+		{ "r1n99", "r1n101" },
+		{ "10.0.255.255", "10.1.0.1" },
+		{ "fe80::f%eth0", "fe80::11%eth0" },
+		{ "node", NULL },
+		{ "255.255.255.254", NULL },
+	};
+
+	for (size_t i = 0; i < count_of(cases); i++) {
+		struct braid_error error;
+		struct braid_node node;
+
+		assert_int_equal(
+			braid_node_parse(&node, cases[i][0], NULL, &error), 0);
+		assert_int_equal(braid_node_advance(&node, 2), !!cases[i][1]);
+		if (cases[i][1])
+			assert_string_equal(node.host, cases[i][1]);
+	}
+}
+
 static void uri_leads_back_to_the_address(void **state)
 {
 	static const char *const ips[] = { "192.0.2.1", "2001:db8::1" };
@@ -147,6 +170,7 @@ int main(void)
 		cmocka_unit_test(export_truncates_and_reports_the_size),
 		cmocka_unit_test(strings_resolve),
 		cmocka_unit_test(bad_strings_are_refused),
+		cmocka_unit_test(nodes_advance),
 		cmocka_unit_test(uri_leads_back_to_the_address),
 		cmocka_unit_test(comparison_ignores_scopes),
 		cmocka_unit_test(subnets_keep_the_prefix),
