@@ -43,5 +43,7 @@ AC_ARG_ENABLE([debug],
 	[AS_HELP_STRING([--enable-debug], [check invariants, and trace at FI_LOG_LEVEL=debug])])
 AS_IF([test "$enable_debug" = yes], [AC_DEFINE([BRAID_DEBUG], [1])])
 
+AC_SEARCH_LIBS([dlopen], [dl])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -1,12 +1,23 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* fi_atomic(3), as requests.  No endpoint type needs descriptors for these. */
+/* fi_atomic(3), as requests.  The CPU reads and writes their local buffers. */
 #include "api/atomic.h"
 #include "api/ep.h"
 
 struct elements {
 	const struct fi_ioc *ioc;
 	size_t count;
+	void **desc;
 };
+
+/* With the worker entered, and a count that is within the limit. */
+static bool is_on_device(const struct braid_ep *ep, void *const *desc,
+			 size_t count)
+{
+	for (size_t i = 0; desc && i < count; i++)
+		if (braid_mr_on_device(&ep->domain->regions, desc[i]))
+			return true;
+	return false;
+}
 
 /* Returns the number of elements, or SIZE_MAX if the vector is bad. */
 static BRAID_INLINE size_t to_bytes(struct braid_vector *vector,
@@ -61,7 +72,7 @@ static BRAID_INLINE ssize_t post(struct fid_ep *fid,
 	else
 		count = to_bytes(
 			&operand,
-			(struct elements){ msg->msg_iov, msg->iov_count },
+			(struct elements){ msg->msg_iov, msg->iov_count, NULL },
 			size);
 	if (count == SIZE_MAX ||
 	    (family && to_bytes(&atomic.result, result, size) != count) ||
@@ -87,6 +98,15 @@ static BRAID_INLINE ssize_t post(struct fid_ep *fid,
 					  .context = msg->context,
 					  .atomic = &atomic };
 	braid_worker_enter(ep->worker);
+	if (braid_unlikely(ep->hmem) &&
+	    (is_on_device(ep, msg->desc, operand.count) ||
+	     is_on_device(ep, compare.desc, atomic.compare.count) ||
+	     is_on_device(ep, result.desc, atomic.result.count))) {
+		braid_worker_leave(ep->worker);
+		return braid_refuse(
+			FI_EOPNOTSUPP,
+			"an atomic's operands and results pass through the CPU, and so cannot be in device memory");
+	}
 	request.flags = braid_ep_flags(ep, request.kind, call, flags);
 	return braid_request_post(ep, &request);
 }
@@ -101,6 +121,7 @@ post_plain(struct fid_ep *ep, struct elements operand, struct elements compare,
 	struct fi_rma_ioc remote = { .addr = addr, .key = key };
 	struct fi_msg_atomic msg = {
 		.msg_iov = operand.ioc,
+		.desc = operand.desc,
 		.iov_count = operand.count,
 		.addr = peer,
 		.rma_iov = &remote,
@@ -122,8 +143,8 @@ static BRAID_INLINE ssize_t atomic_writev(struct fid_ep *ep,
 					  enum fi_datatype datatype,
 					  enum fi_op op, void *context)
 {
-	return post_plain(ep, (struct elements){ iov, count }, none, none, 0,
-			  BRAID_CALL_DEFAULT, peer, addr, key, datatype, op,
+	return post_plain(ep, (struct elements){ iov, count, desc }, none, none,
+			  0, BRAID_CALL_DEFAULT, peer, addr, key, datatype, op,
 			  context);
 }
 
@@ -132,7 +153,7 @@ static ssize_t atomic_write(struct fid_ep *ep, const void *buf, size_t count,
 			    uint64_t key, enum fi_datatype datatype,
 			    enum fi_op op, void *context)
 {
-	return atomic_writev(ep, &(struct fi_ioc){ (void *)buf, count }, NULL,
+	return atomic_writev(ep, &(struct fi_ioc){ (void *)buf, count }, &desc,
 			     1, peer, addr, key, datatype, op, context);
 }
 
@@ -148,9 +169,9 @@ static ssize_t atomic_inject(struct fid_ep *ep, const void *buf, size_t count,
 {
 	struct fi_ioc operand = { (void *)buf, count };
 
-	return post_plain(ep, (struct elements){ &operand, 1 }, none, none, 0,
-			  BRAID_CALL_INJECT, peer, addr, key, datatype, op,
-			  NULL);
+	return post_plain(ep, (struct elements){ &operand, 1, NULL }, none,
+			  none, 0, BRAID_CALL_INJECT, peer, addr, key, datatype,
+			  op, NULL);
 }
 
 static BRAID_INLINE ssize_t
@@ -159,10 +180,11 @@ atomic_fetchv(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
 	      size_t result_count, fi_addr_t peer, uint64_t addr, uint64_t key,
 	      enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return post_plain(ep, (struct elements){ iov, count }, none,
-			  (struct elements){ results, result_count },
-			  FI_FETCH_ATOMIC, BRAID_CALL_DEFAULT, peer, addr, key,
-			  datatype, op, context);
+	return post_plain(
+		ep, (struct elements){ iov, count, desc }, none,
+		(struct elements){ results, result_count, result_desc },
+		FI_FETCH_ATOMIC, BRAID_CALL_DEFAULT, peer, addr, key, datatype,
+		op, context);
 }
 
 static ssize_t atomic_fetch(struct fid_ep *ep, const void *buf, size_t count,
@@ -171,9 +193,9 @@ static ssize_t atomic_fetch(struct fid_ep *ep, const void *buf, size_t count,
 			    enum fi_datatype datatype, enum fi_op op,
 			    void *context)
 {
-	return atomic_fetchv(ep, &(struct fi_ioc){ (void *)buf, count }, NULL,
-			     1, &(struct fi_ioc){ result, count }, NULL, 1,
-			     peer, addr, key, datatype, op, context);
+	return atomic_fetchv(ep, &(struct fi_ioc){ (void *)buf, count }, &desc,
+			     1, &(struct fi_ioc){ result, count }, &result_desc,
+			     1, peer, addr, key, datatype, op, context);
 }
 
 static ssize_t atomic_fetchmsg(struct fid_ep *ep,
@@ -181,7 +203,8 @@ static ssize_t atomic_fetchmsg(struct fid_ep *ep,
 			       struct fi_ioc *results, void **result_desc,
 			       size_t result_count, uint64_t flags)
 {
-	return post(ep, msg, none, (struct elements){ results, result_count },
+	return post(ep, msg, none,
+		    (struct elements){ results, result_count, result_desc },
 		    FI_FETCH_ATOMIC, BRAID_CALL_FLAGS, flags);
 }
 
@@ -192,11 +215,12 @@ static BRAID_INLINE ssize_t atomic_comparev(
 	size_t result_count, fi_addr_t peer, uint64_t addr, uint64_t key,
 	enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return post_plain(ep, (struct elements){ iov, count },
-			  (struct elements){ compares, compare_count },
-			  (struct elements){ results, result_count },
-			  FI_COMPARE_ATOMIC, BRAID_CALL_DEFAULT, peer, addr,
-			  key, datatype, op, context);
+	return post_plain(
+		ep, (struct elements){ iov, count, desc },
+		(struct elements){ compares, compare_count, compare_desc },
+		(struct elements){ results, result_count, result_desc },
+		FI_COMPARE_ATOMIC, BRAID_CALL_DEFAULT, peer, addr, key,
+		datatype, op, context);
 }
 
 static ssize_t atomic_compare(struct fid_ep *ep, const void *buf, size_t count,
@@ -206,10 +230,11 @@ static ssize_t atomic_compare(struct fid_ep *ep, const void *buf, size_t count,
 			      uint64_t key, enum fi_datatype datatype,
 			      enum fi_op op, void *context)
 {
-	return atomic_comparev(ep, &(struct fi_ioc){ (void *)buf, count }, NULL,
-			       1, &(struct fi_ioc){ (void *)compare, count },
-			       NULL, 1, &(struct fi_ioc){ result, count }, NULL,
-			       1, peer, addr, key, datatype, op, context);
+	return atomic_comparev(
+		ep, &(struct fi_ioc){ (void *)buf, count }, &desc, 1,
+		&(struct fi_ioc){ (void *)compare, count }, &compare_desc, 1,
+		&(struct fi_ioc){ result, count }, &result_desc, 1, peer, addr,
+		key, datatype, op, context);
 }
 
 static ssize_t atomic_comparemsg(struct fid_ep *ep,
@@ -219,8 +244,9 @@ static ssize_t atomic_comparemsg(struct fid_ep *ep,
 				 struct fi_ioc *results, void **result_desc,
 				 size_t result_count, uint64_t flags)
 {
-	return post(ep, msg, (struct elements){ compares, compare_count },
-		    (struct elements){ results, result_count },
+	return post(ep, msg,
+		    (struct elements){ compares, compare_count, compare_desc },
+		    (struct elements){ results, result_count, result_desc },
 		    FI_COMPARE_ATOMIC, BRAID_CALL_FLAGS, flags);
 }
 

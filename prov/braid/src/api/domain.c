@@ -22,6 +22,7 @@ static void domain_free(struct braid_domain *domain)
 	braid_device_close(&domain->device);
 	braid_map_fini(&domain->regions.by_key);
 	braid_map_fini(&domain->regions.by_desc);
+	braid_map_fini(&domain->regions.by_lkey);
 	fi_freeinfo(domain->info);
 
 	free(domain);
@@ -116,6 +117,7 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 	if (!domain->device.pd)
 		return braid_device_refuse(&domain->device,
 					   "a protection domain");
+	domain->hmem = info->caps & FI_HMEM;
 	ret = braid_mr_open_directory(domain);
 	if (!ret)
 		ret = braid_async_start(&domain->device);

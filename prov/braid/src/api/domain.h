@@ -24,6 +24,8 @@ struct braid_domain {
 	struct braid_regions regions;
 	struct braid_cache cache;
 	struct braid_task review; /* of the regions' pins */
+	bool hmem; /* it was opened with FI_HMEM */
+	atomic_uint cuda_bans; /* endpoints that forbid calls of CUDA */
 	bool posts_atomics; /* its RDM endpoints may give them to the device */
 	struct braid_loopback
 		*loopback; /* under regions.lock; made on first use */

@@ -6,6 +6,7 @@
 #include "api/place.h"
 #include "device/async.h"
 #include "device/qp.h"
+#include "mem/hmem.h"
 #include "util/params.h"
 
 #define MIN_MULTI_RECV 64
@@ -395,6 +396,8 @@ static void unbind_rest(struct braid_ep *ep)
 static void bury(struct braid_ep *ep)
 {
 	braid_peers_fini(&ep->peers);
+	braid_loopback_close(ep->loopback);
+	ep->domain->cuda_bans -= ep->forbids_cuda;
 	ep->enabled = false;
 	braid_ep_decline_all(ep);
 	free(ep->worker->last_closed);
@@ -501,7 +504,11 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	braid_fid_init(&ep->fid.fid, FI_CLASS_EP, &braid_ep_fid_ops, NULL);
 	ep->type = braid_ep_type_of(info);
 	ep->worker = braid_workers_first(&domain->workers);
-	calls = &ep->type->calls[ep->worker->lock.biased];
+	ep->hmem = domain->hmem;
+	calls = &ep->type->calls[ep->hmem ? BRAID_INSTANCE_HMEM
+				 : ep->worker->lock.biased
+					 ? BRAID_INSTANCE_BRIEF
+					 : BRAID_INSTANCE_FULL];
 	ep->fid.ops = &braid_ep_options;
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
 	ep->fid.msg = &calls->msg;
@@ -539,12 +546,23 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 	const struct braid_ep_type *type = braid_ep_type_of(info);
 	struct braid_worker *worker = braid_workers_first(&domain->workers);
 	struct braid_ep *ep;
+	const char *lack;
 	int ret;
 
 	if (!type || !info->tx_attr || !info->rx_attr)
 		return braid_refuse(
 			FI_EINVAL,
 			"the info lacks attributes, or its endpoint type is not offered");
+	if (info->caps & FI_HMEM && !domain->hmem)
+		return braid_refuse(FI_EINVAL,
+				    "the domain was opened without FI_HMEM");
+	lack = domain->hmem && (info->caps & FI_HMEM ||
+				type->type != FI_EP_DGRAM)
+		       ? braid_hmem_lacks(&domain->device, type->type)
+		       : NULL;
+	if (lack)
+		return braid_refuse(FI_EOPNOTSUPP, "braid does not offer %s",
+				    lack);
 	braid_worker_lock(worker);
 	ret = (fclass == FI_CLASS_EP ? type->open : type->open_srx)(domain,
 								    info, &ep);

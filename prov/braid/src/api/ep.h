@@ -107,6 +107,10 @@ struct braid_ep {
 	size_t untold; /* transmits that failed with no CQ to tell */
 	struct braid_port_addr local; /* port 0 until there is an address */
 
+	struct braid_loopback *loopback; /* api/hmem.h makes it on first use */
+	bool hmem; /* its buffers may be device memory */
+	bool forbids_cuda;
+
 	struct braid_cntr *cntrs[BRAID_COUNTS];
 	struct braid_eq *eq;
 	struct braid_av *av;

@@ -8,7 +8,8 @@
  * The *brief* one is for one buffer, a biased lock and the usual flags, which
  * are then constants.  A body declines a brief request that would make it call
  * anything but the driver, so that instance saves few registers.  The full
- * instance comes next, and braid_request_post() last.
+ * instance comes next, and braid_request_post() last.  On an endpoint with
+ * FI_HMEM, a request that names device memory is taken out before all of them.
  */
 #ifndef BRAID_API_FORMS_H
 #define BRAID_API_FORMS_H
@@ -178,13 +179,23 @@ static BRAID_COLD ssize_t refuse_call(const char *fault)
 			return ret;                                            \
 		return post_checked(fid, call, REQUEST(__VA_ARGS__));          \
 	}                                                                      \
-	static ssize_t name(struct fid_ep *fid, UNWRAP parameters)             \
+	static BRAID_NOINLINE ssize_t name(struct fid_ep *fid,                 \
+					   UNWRAP parameters)                  \
 	{                                                                      \
 		ssize_t ret = 0;                                               \
 		if (!(fault) &&                                                \
 		    post_brief(fid, call, REQUEST(__VA_ARGS__), &ret))         \
 			return ret;                                            \
 		return name##_full(fid, UNWRAP names);                         \
+	}                                                                      \
+	static ssize_t name##_hmem(struct fid_ep *fid, UNWRAP parameters)      \
+	{                                                                      \
+		ssize_t ret = 0;                                               \
+		if (!(fault) &&                                                \
+		    braid_request_post_device(braid_ep_of(fid), call,          \
+					      REQUEST(__VA_ARGS__), &ret))     \
+			return ret;                                            \
+		return name(fid, UNWRAP names);                                \
 	}
 #define FORM(name, parameters, names, call, ...)                               \
 	DEFINE(name, parameters, names, NO_FAULT, BRAID_CALL_##call,           \

@@ -9,33 +9,20 @@
 #define ALL_ACCESS                                                             \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ |             \
 	 FI_REMOTE_WRITE)
-#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-/* Of libfabric 1.19 and later: the iov is then a dma-buf description. */
+/* Of libfabric 1.19 and later: the flag, and what then stands for the iov. */
 #define FLAG_DMABUF (1ULL << 40)
+
+struct dmabuf_attr {
+	int fd;
+	uint64_t offset;
+	size_t len;
+	void *base_addr;
+};
 
 #define SOFTWARE_KEY (1ULL << 63)
 /* How long closing a region waits for a peer that is in the middle of it. */
 #define REVOKE_MS 1000
-
-static int mode_of(const struct braid_domain *domain)
-{
-	int mode = domain->info->domain_attr->mr_mode;
-
-	return mode & BRAID_MR_BASIC ? BRAID_MR_HARDWARE : mode;
-}
-
-bool braid_mr_has_hw_keys(const struct braid_domain *domain)
-{
-	return domain->info->ep_attr->type == FI_EP_MSG ||
-	       (mode_of(domain) & BRAID_MR_HARDWARE) == BRAID_MR_HARDWARE;
-}
-
-static bool has_own_keys(const struct braid_domain *domain)
-{
-	return !braid_mr_has_hw_keys(domain) ||
-	       domain->info->caps & FI_RMA_EVENT;
-}
 
 static void review(struct braid_task *task)
 {
@@ -61,7 +48,7 @@ int braid_mr_open_directory(struct braid_domain *domain)
 {
 	struct braid_regions *regions = &domain->regions;
 	const struct fi_info *info = domain->info;
-	bool lists = has_own_keys(domain), atomics;
+	bool lists = braid_mr_has_own_keys(domain), atomics;
 
 	domain->posts_atomics =
 		braid_params.device_atomics &&
@@ -69,6 +56,7 @@ int braid_mr_open_directory(struct braid_domain *domain)
 	atomics = domain->posts_atomics && info->caps & FI_ATOMIC;
 	regions->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&regions->atomic);
+	braid_list_init(&regions->gpus);
 	/* A stale listing costs a refused request, which must not be fatal. */
 	if (info->ep_attr->type != FI_EP_RDM || !braid_params.resume ||
 	    domain->device.iwarp || !(atomics || info->caps & FI_RMA) ||
@@ -114,15 +102,10 @@ void braid_mr_close_directory(struct braid_domain *domain)
 
 static int deregister(struct braid_mr *mr)
 {
-	int ret = mr->hw ? ibv_dereg_mr(mr->hw) : 0;
+	int ret = braid_mr_deregister(mr);
 
-	if (ret && !mr->domain->device.lost)
-		return braid_refuse(
-			-braid_negate(ret),
-			"cannot close a region: %s; is it being sent?",
-			fi_strerror(-braid_negate(ret)));
-	if (mr->sink)
-		ibv_dereg_mr(mr->sink);
+	if (ret)
+		return ret;
 	pthread_mutex_lock(&mr->domain->regions.lock);
 	braid_pin_remove(&mr->domain->regions.pins, &mr->pin);
 	braid_list_del(&mr->atomic);
@@ -146,9 +129,11 @@ static void enlist(struct braid_mr *mr)
 {
 	struct braid_regions *regions = &mr->domain->regions;
 
-	if (mr->access & REMOTE_ACCESS)
+	if (mr->access & BRAID_REMOTE_ACCESS)
 		braid_map_add(&regions->by_key, &mr->node, mr->fid.key);
 	braid_map_add(&regions->by_desc, &mr->descriptor, (uintptr_t)mr);
+	if (mr->on_device)
+		braid_mr_add_to_gpu(regions, mr);
 }
 
 static void delist(struct braid_mr *mr)
@@ -158,7 +143,7 @@ static void delist(struct braid_mr *mr)
 	struct braid_worker *first = braid_workers_first(workers);
 
 	braid_workers_lock(workers);
-	if (mr->access & REMOTE_ACCESS)
+	if (mr->access & BRAID_REMOTE_ACCESS)
 		braid_map_del(&regions->by_key, &mr->node);
 	if (!is_idle(mr)) {
 		braid_workers_unlock(workers);
@@ -174,6 +159,8 @@ static void delist(struct braid_mr *mr)
 		hold->revoke(hold);
 	}
 	braid_map_del(&regions->by_desc, &mr->descriptor);
+	if (mr->on_device)
+		braid_mr_remove_from_gpu(regions, mr);
 	braid_workers_unlock(workers);
 }
 
@@ -238,83 +225,13 @@ static int mr_control(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = BRAID_FID_OPS(mr_close, mr_bind, mr_control);
 
-/* A device's atomics always fetch, and always write. */
-static bool allows_atomics(const struct braid_domain *domain, uint64_t access)
-{
-	if ((access & REMOTE_ACCESS) != REMOTE_ACCESS)
-		return false;
-	if (domain->info->ep_attr->type != FI_EP_MSG)
-		return domain->regions.atomic_size;
-	return domain->info->caps & FI_ATOMIC &&
-	       domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
-}
-
-static unsigned int hardware_access(const struct braid_domain *domain,
-				    uint64_t access)
-{
-	const struct ibv_device_attr *attr = &domain->device.attr;
-	unsigned int flags = 0;
-
-	if (access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
-		flags |= IBV_ACCESS_LOCAL_WRITE;
-	if (attr->device_cap_flags & IBV_DEVICE_MEM_WINDOW &&
-	    access & FI_SEND && domain->info->ep_attr->type == FI_EP_MSG)
-		flags |= IBV_ACCESS_MW_BIND;
-	if (domain->info->caps & FI_RMA_EVENT)
-		return flags;
-	if (access & FI_REMOTE_READ)
-		flags |= IBV_ACCESS_REMOTE_READ;
-	if (access & FI_REMOTE_WRITE)
-		flags |= IBV_ACCESS_REMOTE_WRITE;
-	if (allows_atomics(domain, access))
-		flags |= IBV_ACCESS_REMOTE_ATOMIC;
-	return flags;
-}
-
-static int register_hardware(struct braid_mr *mr)
-{
-	struct braid_domain *domain = mr->domain;
-	unsigned int access = hardware_access(domain, mr->access);
-	int ret;
-
-	mr->hw =
-		braid_cache_register(&domain->device, mr->buf, mr->len, access);
-
-	/* The kernel allows windows only over pages that can be written. */
-	if (!mr->hw && errno == EFAULT && access & IBV_ACCESS_MW_BIND) {
-		access &= ~IBV_ACCESS_MW_BIND;
-		mr->hw = braid_cache_register(&domain->device, mr->buf, mr->len,
-					      access);
-	}
-	if (!mr->hw)
-		return braid_device_refuse(&domain->device, "a memory region");
-	mr->lkey = mr->sink_lkey = mr->hw->lkey;
-	mr->windows = access & IBV_ACCESS_MW_BIND;
-	mr->takes_reads =
-		access & (domain->device.iwarp ? IBV_ACCESS_REMOTE_WRITE
-					       : IBV_ACCESS_LOCAL_WRITE);
-	if (mr->takes_reads || !(mr->access & FI_READ))
-		return 0;
-	mr->sink = braid_cache_register(&domain->device, mr->buf, mr->len,
-					IBV_ACCESS_LOCAL_WRITE |
-						IBV_ACCESS_REMOTE_WRITE);
-	if (mr->sink) {
-		mr->sink_lkey = mr->sink->lkey;
-		mr->takes_reads = true;
-		return 0;
-	}
-	ret = braid_device_refuse(&domain->device, "a memory region for READs");
-	ibv_dereg_mr(mr->hw);
-	return ret;
-}
-
 static void expose(struct braid_mr *mr)
 {
 	struct braid_regions *regions = &mr->domain->regions;
-	bool atomics = allows_atomics(mr->domain, mr->access);
+	bool atomics = braid_mr_allows_atomics(mr->domain, mr->access);
 
 	pthread_mutex_lock(&regions->lock);
-	if (regions->pins.directory) {
+	if (regions->pins.directory && !mr->on_device) {
 		mr->pin.buf = mr->buf;
 		mr->pin.key = mr->fid.key;
 		mr->pin.listing = (struct braid_listing){
@@ -340,11 +257,11 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 {
 	struct braid_domain *domain = mr->domain;
 
-	if (mr->hw && !(domain->info->caps & FI_RMA_EVENT))
+	if (mr->hw && !braid_mr_has_own_keys(domain))
 		mr->fid.key = mr->hw->rkey;
-	else if (mode_of(domain) & FI_MR_PROV_KEY)
+	else if (braid_mr_mode(domain) & FI_MR_PROV_KEY)
 		mr->fid.key = SOFTWARE_KEY | ++domain->regions.last_key;
-	else if (mr->access & REMOTE_ACCESS &&
+	else if (mr->access & BRAID_REMOTE_ACCESS &&
 		 braid_mr_find(&domain->regions, requested_key))
 		return braid_refuse(FI_ENOKEY, "key %#llx is in use",
 				    (unsigned long long)requested_key);
@@ -355,12 +272,11 @@ static int publish(struct braid_mr *mr, uint64_t requested_key)
 }
 
 /* The workers stand still only while the tables change. */
-static int start(struct braid_mr *mr, uint64_t requested_key)
+static int start(struct braid_mr *mr, uint64_t requested_key,
+		 struct braid_hmem *hmem)
 {
 	struct braid_domain *domain = mr->domain;
-	int ret = braid_mr_has_hw_keys(domain) && mr->len
-			  ? register_hardware(mr)
-			  : 0;
+	int ret = braid_mr_register(mr, hmem);
 
 	if (ret)
 		return ret;
@@ -369,42 +285,39 @@ static int start(struct braid_mr *mr, uint64_t requested_key)
 	braid_workers_unlock(&domain->workers);
 	if (ret)
 		deregister(mr);
-	else if (mr->access & REMOTE_ACCESS && mr->len)
+	else if (mr->access & BRAID_REMOTE_ACCESS && mr->len)
 		expose(mr);
 	return ret;
 }
 
-static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
-		  uint64_t offset, uint64_t requested_key, uint64_t flags,
-		  struct fid_mr **out, void *context)
+/* `hmem` is NULL for the host's memory. */
+static int open_region(struct braid_domain *domain,
+		       const struct fi_mr_attr *attr, struct iovec bytes,
+		       struct braid_hmem *hmem, struct fid_mr **out)
 {
-	struct braid_domain *domain =
-		container_of(fid, struct braid_domain, fid.fid);
 	struct braid_mr *mr;
 	int ret;
 
-	if (flags & (FI_RMA_PMEM | FLAG_DMABUF))
-		return braid_refuse(
-			FI_EBADFLAGS,
-			"only ordinary host memory can be registered");
-	if (offset || len > UINTPTR_MAX - (uintptr_t)buf)
+	if (attr->offset ||
+	    bytes.iov_len > UINTPTR_MAX - (uintptr_t)bytes.iov_base)
 		return braid_refuse(
 			FI_EINVAL,
 			"the region has an offset, or wraps round the address space");
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return braid_refuse(FI_ENOMEM, "no memory for a region");
-	braid_fid_init(&mr->fid.fid, FI_CLASS_MR, &fid_ops, context);
+	braid_fid_init(&mr->fid.fid, FI_CLASS_MR, &fid_ops, attr->context);
 	mr->fid.mem_desc = mr;
 	mr->domain = domain;
-	mr->buf = (char *)buf;
-	mr->len = len;
-	mr->base = mode_of(domain) & FI_MR_VIRT_ADDR ? (uintptr_t)buf : 0;
-	mr->access = access & ALL_ACCESS;
+	mr->buf = bytes.iov_base;
+	mr->len = bytes.iov_len;
+	mr->base = braid_mr_mode(domain) & FI_MR_VIRT_ADDR ? (uintptr_t)mr->buf
+							   : 0;
+	mr->access = attr->access & ALL_ACCESS;
 	braid_list_init(&mr->holds);
 	braid_list_init(&mr->atomic);
 
-	ret = start(mr, requested_key);
+	ret = start(mr, attr->requested_key, hmem);
 	if (ret) {
 		free(mr);
 		return ret;
@@ -414,22 +327,42 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	return 0;
 }
 
-static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count,
-		   uint64_t access, uint64_t offset, uint64_t requested_key,
-		   uint64_t flags, struct fid_mr **out, void *context)
+static int open_dmabuf(struct braid_domain *domain,
+		       const struct fi_mr_attr *attr, struct fid_mr **out)
 {
-	if (!iov || count != 1)
-		return braid_refuse(FI_EINVAL,
-				    "a region is one buffer, not %zu",
-				    iov ? count : 0);
-	return mr_reg(fid, iov->iov_base, iov->iov_len, access, offset,
-		      requested_key, flags, out, context);
+	const struct dmabuf_attr *dmabuf = (const void *)attr->mr_iov;
+	struct braid_hmem hmem = {
+		.iface = attr->iface,
+		.gpu = attr->device.cuda,
+		.buf = braid_ptr((uintptr_t)dmabuf->base_addr + dmabuf->offset),
+		.len = dmabuf->len,
+		.dmabuf = { dmabuf->fd, dmabuf->offset, false },
+	};
+
+	return open_region(domain, attr, (struct iovec){ hmem.buf, hmem.len },
+			   &hmem, out);
 }
 
+static int open_by_pointer(struct braid_domain *domain,
+			   const struct fi_mr_attr *attr, struct fid_mr **out)
+{
+	struct braid_hmem hmem = { .iface = attr->iface,
+				   .gpu = attr->device.cuda,
+				   .buf = attr->mr_iov->iov_base,
+				   .len = attr->mr_iov->iov_len };
+	int ret;
+
+	braid_hmem_export(&hmem, !domain->cuda_bans);
+	ret = open_region(domain, attr, *attr->mr_iov, &hmem, out);
+	braid_hmem_end(&hmem);
+	return ret;
+}
+
+/* Without FI_HMEM `iface` means nothing, and an old program has none. */
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
 		      uint64_t flags, struct fid_mr **out)
 {
-	const struct braid_domain *domain =
+	struct braid_domain *domain =
 		container_of(fid, struct braid_domain, fid.fid);
 
 	if (!attr)
@@ -439,9 +372,45 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr,
 	    attr->auth_key_size)
 		return braid_refuse(FI_EINVAL,
 				    "there are no authorization keys");
-	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access,
-		       attr->offset, attr->requested_key, flags, out,
-		       attr->context);
+	if (!attr->mr_iov || attr->iov_count != 1)
+		return braid_refuse(FI_EINVAL,
+				    "a region is one buffer, not %zu",
+				    attr->mr_iov ? attr->iov_count : 0);
+	if (flags & FI_RMA_PMEM || (flags & FLAG_DMABUF && !domain->hmem))
+		return braid_refuse(
+			FI_EBADFLAGS,
+			"FI_RMA_PMEM is not offered, and FI_MR_DMABUF needs a domain with FI_HMEM");
+	if (flags & FLAG_DMABUF)
+		return open_dmabuf(domain, attr, out);
+	if (domain->hmem && attr->iface != FI_HMEM_SYSTEM &&
+	    !(flags & FI_HMEM_HOST_ALLOC) && attr->mr_iov->iov_len)
+		return open_by_pointer(domain, attr, out);
+	return open_region(domain, attr, *attr->mr_iov, NULL, out);
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count,
+		   uint64_t access, uint64_t offset, uint64_t requested_key,
+		   uint64_t flags, struct fid_mr **out, void *context)
+{
+	if (flags & FLAG_DMABUF)
+		return braid_refuse(FI_EBADFLAGS,
+				    "only fi_mr_regattr takes FI_MR_DMABUF");
+	return mr_regattr(fid,
+			  &(struct fi_mr_attr){ .mr_iov = iov,
+						.iov_count = count,
+						.access = access,
+						.offset = offset,
+						.requested_key = requested_key,
+						.context = context },
+			  flags, out);
+}
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
+		  uint64_t offset, uint64_t requested_key, uint64_t flags,
+		  struct fid_mr **out, void *context)
+{
+	return mr_regv(fid, &(struct iovec){ (void *)buf, len }, 1, access,
+		       offset, requested_key, flags, out, context);
 }
 
 struct fi_ops_mr braid_mr_ops = {

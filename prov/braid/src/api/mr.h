@@ -4,11 +4,9 @@
 #define BRAID_API_MR_H
 
 #include "api/cntr.h"
+#include "api/register.h"
 
 extern struct fi_ops_mr braid_mr_ops;
-
-/* Whether the keys of this domain, and of peers like it, are the device's. */
-bool braid_mr_has_hw_keys(const struct braid_domain *domain);
 
 /* Gives a domain that needs one its directory. */
 int braid_mr_open_directory(struct braid_domain *domain);

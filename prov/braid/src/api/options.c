@@ -54,6 +54,54 @@ static bool has_multi_recv(const struct braid_ep *ep)
 	return !(ep->ops->refused_flags & FI_MULTI_RECV);
 }
 
+/* braid moves device memory only peer to peer. */
+static int get_hmem_option(const struct braid_ep *ep, int name, void *to,
+			   size_t *len)
+{
+	bool permitted = !ep->forbids_cuda;
+	int p2p = FI_HMEM_P2P_REQUIRED;
+
+	return name == FI_OPT_FI_HMEM_P2P
+		       ? braid_addr_export(&p2p, sizeof(p2p), to, len)
+		       : braid_addr_export(&permitted, sizeof(permitted), to,
+					   len);
+}
+
+static int set_hmem_option(struct braid_ep *ep, int name, const void *from,
+			   size_t len)
+{
+	int p2p;
+
+	if (!from ||
+	    len != (name == FI_OPT_FI_HMEM_P2P ? sizeof(p2p) : sizeof(bool)))
+		return braid_refuse(FI_EINVAL, "the option's value is %s",
+				    name == FI_OPT_FI_HMEM_P2P ? "an int"
+							       : "a bool");
+	if (name == OPT_CUDA_API_PERMITTED) {
+		bool forbids = !*(const bool *)from;
+
+		ep->domain->cuda_bans +=
+			(unsigned int)(forbids - ep->forbids_cuda);
+		ep->forbids_cuda = forbids;
+		return 0;
+	}
+	memcpy(&p2p, from, sizeof(p2p));
+	if (p2p == FI_HMEM_P2P_DISABLED)
+		return braid_refuse(
+			FI_EOPNOTSUPP,
+			"braid moves device memory only peer to peer");
+	if (p2p < FI_HMEM_P2P_ENABLED || p2p > FI_HMEM_P2P_DISABLED)
+		return braid_refuse(
+			FI_EINVAL, "%d is no value of FI_OPT_FI_HMEM_P2P", p2p);
+	return 0;
+}
+
+static bool is_hmem_option(const struct braid_ep *ep, int name)
+{
+	return ep->hmem &&
+	       (name == FI_OPT_FI_HMEM_P2P || name == OPT_CUDA_API_PERMITTED);
+}
+
 static int ep_getopt(struct fid *fid, int level, int name, void *to,
 		     size_t *len)
 {
@@ -62,6 +110,8 @@ static int ep_getopt(struct fid *fid, int level, int name, void *to,
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
+	if (is_hmem_option(ep, name))
+		return get_hmem_option(ep, name, to, len);
 	if (name == FI_OPT_BRAID_LANES) {
 		braid_worker_lock(ep->worker);
 		refresh_lanes(ep);
@@ -106,6 +156,8 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *from,
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
+	if (is_hmem_option(ep, name))
+		return set_hmem_option(ep, name, from, len);
 
 	/* Permissions for what braid never does are met either way. */
 	if (name == OPT_CUDA_API_PERMITTED ||

@@ -2,7 +2,7 @@
 /* The checks that every data transfer passes. */
 #include "api/request.h"
 
-#include "api/ep.h"
+#include "api/hmem.h"
 #include "util/iov.h"
 
 static int check(const struct braid_ep *ep, struct braid_request *request)
@@ -78,4 +78,30 @@ ssize_t braid_request_post(struct braid_ep *ep, struct braid_request *request)
 	if (braid_unlikely(ret == -FI_EAGAIN))
 		braid_worker_polled(ep->worker, true);
 	return ret;
+}
+
+bool braid_request_post_device(struct braid_ep *ep, enum braid_call call,
+			       struct braid_request *request, ssize_t *ret)
+{
+	size_t i = 0;
+
+	while (i < braid_min(request->count, BRAID_IOV_LIMIT) &&
+	       !braid_request_mr(request, i))
+		i++;
+	if (i == request->count)
+		return false;
+	braid_worker_enter(ep->worker);
+	if (!braid_hmem_is_named(ep, request)) {
+		braid_worker_leave(ep->worker);
+		return false;
+	}
+	request->flags =
+		braid_ep_flags(ep, request->kind, call, request->flags) |
+		BRAID_ON_DEVICE;
+	*ret = braid_hmem_check(ep, request);
+	if (*ret)
+		braid_worker_leave(ep->worker);
+	else
+		*ret = braid_request_post(ep, request);
+	return true;
 }

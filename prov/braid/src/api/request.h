@@ -25,6 +25,9 @@
 /* In a transmit's flags, in a bit that libfabric leaves free. */
 #define BRAID_COUNTED (1ULL << 7)
 
+/* A local buffer is device memory.  No call can bring FI_COLLECTIVE's bit. */
+#define BRAID_ON_DEVICE (1ULL << 6)
+
 /* Flags that are not acted on, and that it would be wrong to ignore. */
 #define BRAID_NEVER_OFFERED (FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
 
@@ -83,6 +86,13 @@ struct braid_calls {
 	struct fi_ops_rma rma;
 };
 
+enum braid_instance {
+	BRAID_INSTANCE_FULL, /* for a mutex */
+	BRAID_INSTANCE_BRIEF, /* for a biased lock */
+	BRAID_INSTANCE_HMEM,
+	BRAID_INSTANCES
+};
+
 extern struct fi_ops_atomic braid_atomic_ops;
 
 /* Where a call's flags come from. */
@@ -95,5 +105,12 @@ enum braid_call {
 
 /* Checks and starts a request, then leaves the worker, which was entered. */
 ssize_t braid_request_post(struct braid_ep *ep, struct braid_request *request);
+
+/*
+ * For endpoints with FI_HMEM.  Posts a request that names device memory, with
+ * `*ret` as the call's result, and returns false for any other.
+ */
+bool braid_request_post_device(struct braid_ep *ep, enum braid_call call,
+			       struct braid_request *request, ssize_t *ret);
 
 #endif

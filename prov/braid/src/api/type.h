@@ -24,7 +24,7 @@ struct braid_fabric;
 struct braid_ep_type {
 	enum fi_ep_type type;
 	const char *name;
-	struct braid_calls *calls; /* for a mutex, then for a biased lock */
+	struct braid_calls *calls; /* by enum braid_instance */
 
 	/*
 	 * Fills in the most that the type offers at a port address, or returns

@@ -19,7 +19,8 @@ static const struct braid_driver drivers[] = {
 	{ 0x8086, FLUSHES_ALL, ASKED }, /* irdma */
 	/* mana accepts any inline size, and ignores IBV_SEND_INLINE. */
 	{ MICROSOFT, FIXED_CQ | NO_UD, 0 },
-	{ 0x2c9, LIVE_PSN, ASKED }, /* mlx4, mlx5 */
+	/* mlx4, mlx5 */
+	{ 0x2c9, LIVE_PSN | BRAID_QUIRK_SCATTERS_TO_CQE, ASKED },
 	{ 0x1077, FLUSHES_ALL | FIXED_CQ | NO_UD, 128 }, /* qedr */
 	{ 0xffffff, LIVE_PSN | BRAID_QUIRK_HIDES_BAD_KEYS, ASKED }, /* rxe */
 	{ 0x626d74, FIXED_CQ | BRAID_QUIRK_READS_LAG, ASKED }, /* siw */

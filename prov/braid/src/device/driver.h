@@ -18,6 +18,8 @@ enum {
 	BRAID_QUIRK_LIVE_PSN = 16,
 	/* A request with a bad local key is only flushed. */
 	BRAID_QUIRK_HIDES_BAD_KEYS = 32,
+	/* A small message comes in its completion, and the CPU copies it. */
+	BRAID_QUIRK_SCATTERS_TO_CQE = 64,
 };
 
 struct braid_driver {

@@ -66,7 +66,8 @@ static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
 
 static int start(struct braid_loopback *loopback,
 		 const struct braid_device *device,
-		 const struct braid_route *route, struct braid_error *error)
+		 const struct braid_route *route, size_t staging_size,
+		 struct braid_error *error)
 {
 	struct ibv_qp_init_attr init = {
 		.cap = { .max_send_wr = BRAID_LOOPBACK_DEPTH,
@@ -77,8 +78,10 @@ static int start(struct braid_loopback *loopback,
 	};
 
 	loopback->mr =
-		ibv_reg_mr(device->pd, loopback->words, sizeof(loopback->words),
-			   IBV_ACCESS_LOCAL_WRITE);
+		ibv_reg_mr(device->pd, loopback->words,
+			   sizeof(loopback->words) + staging_size,
+			   IBV_ACCESS_LOCAL_WRITE |
+				   (staging_size ? IBV_ACCESS_REMOTE_READ : 0));
 	if (!loopback->mr)
 		return braid_device_error(error, device->id.name,
 					  "a memory region");
@@ -92,15 +95,30 @@ static int start(struct braid_loopback *loopback,
 			    : -error->code;
 }
 
+struct braid_route braid_loopback_route(const struct braid_port_addr *local)
+{
+	return (struct braid_route){
+		.ah = { .grh = { .sgid_index = (uint8_t)local->gid_index,
+				 .hop_limit = 1 },
+			.is_global =
+				!local->port_attr.lid ||
+				local->port_attr.flags & IBV_QPF_GRH_REQUIRED,
+			.port_num = local->port },
+		.pkey_index = local->pkey_index,
+	};
+}
+
 struct braid_loopback *braid_loopback_open(const struct braid_device *device,
 					   const struct braid_route *route,
+					   size_t staging_size,
 					   struct braid_error *error)
 {
-	struct braid_loopback *loopback = calloc(1, sizeof(*loopback));
+	struct braid_loopback *loopback =
+		calloc(1, sizeof(*loopback) + staging_size);
 
 	if (!loopback)
 		braid_error_format(error, FI_ENOMEM, "no memory for a QP");
-	else if (!start(loopback, device, route, error))
+	else if (!start(loopback, device, route, staging_size, error))
 		return loopback;
 	braid_loopback_close(loopback);
 	return NULL;
@@ -134,7 +152,7 @@ int braid_loopback_run(struct braid_loopback *loopback,
 
 	for (size_t i = 0; i < count; i++) {
 		wrs[i].next = i + 1 < count ? &wrs[i + 1] : NULL;
-		wrs[i].send_flags = wrs[i].next ? 0 : IBV_SEND_SIGNALED;
+		wrs[i].send_flags |= wrs[i].next ? 0 : IBV_SEND_SIGNALED;
 	}
 	if (ibv_post_send(loopback->qp, wrs, &bad))
 		return braid_error_set(error, FI_EIO, "%s refused a request",

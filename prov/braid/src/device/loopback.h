@@ -6,7 +6,7 @@
 #ifndef BRAID_DEVICE_LOOPBACK_H
 #define BRAID_DEVICE_LOOPBACK_H
 
-#include "device/device.h"
+#include "device/scan.h"
 
 #define BRAID_LOOPBACK_DEPTH 32
 
@@ -21,11 +21,15 @@ struct braid_loopback {
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
 	uint64_t words[BRAID_LOOPBACK_DEPTH]; /* for what requests fetch */
+	char staging[]; /* which they may also READ */
 };
+
+struct braid_route braid_loopback_route(const struct braid_port_addr *local);
 
 /* NULL if it fails. */
 struct braid_loopback *braid_loopback_open(const struct braid_device *device,
 					   const struct braid_route *route,
+					   size_t staging_size,
 					   struct braid_error *error);
 /* Harmless on NULL. */
 void braid_loopback_close(struct braid_loopback *loopback);

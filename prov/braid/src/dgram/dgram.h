@@ -88,7 +88,7 @@ struct braid_dgram_ep {
 };
 
 extern const struct braid_ep_type braid_dgram_type;
-extern struct braid_calls braid_dgram_calls[2];
+extern struct braid_calls braid_dgram_calls[BRAID_INSTANCES];
 
 static inline struct braid_dgram_ep *braid_dgram_of(struct braid_ep *ep)
 {

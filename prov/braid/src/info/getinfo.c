@@ -265,7 +265,7 @@ static int add_entry(struct listing *listing, const struct braid_ep_type *type,
 	     (reason = braid_guise->adapt(info, device, listing->layered))))
 		braid_info("%s has no %s endpoints: %s", device->id.name,
 			   type->name, reason);
-	else if ((reason = braid_offer_fit(info, type, listing->hints,
+	else if ((reason = braid_offer_fit(info, type, device, listing->hints,
 					   listing->version)))
 		braid_info(
 			"%s is left out for %s endpoints: braid does not offer %s",

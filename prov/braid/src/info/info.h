@@ -35,6 +35,7 @@ const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 /* Narrows an offer to the hints, which may be NULL, or says what it lacks. */
 const char *braid_offer_fit(struct fi_info *offer,
 			    const struct braid_ep_type *type,
+			    const struct braid_device *device,
 			    const struct fi_info *hints, uint32_t version);
 
 #endif

@@ -3,6 +3,7 @@
 #include "api/request.h"
 #include "cm/wire.h"
 #include "info/info.h"
+#include "mem/hmem.h"
 
 #define PROTOCOL (BRAID_PROV_SPECIFIC | 0xb1d0U)
 #define EVERY_TAG_BIT 0xaaaaaaaaaaaaaaaaULL
@@ -17,11 +18,11 @@ static_assert((PROTOCOL | FI_EP_MSG) == FI_BRAID_PROTO_MSG &&
 #define RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define TX_CAPS                                                                \
 	(BRAID_CLASS_FLAGS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE |         \
-	 FI_NAMED_RX_CTX)
+	 FI_NAMED_RX_CTX | FI_HMEM)
 #define RX_CAPS                                                                \
 	(BRAID_CLASS_FLAGS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |      \
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |        \
-	 FI_RMA_EVENT)
+	 FI_RMA_EVENT | FI_HMEM)
 
 /* These capabilities change what other calls do, so they must be asked for. */
 #define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_AV_USER_ID | FI_RMA_EVENT)
@@ -107,6 +108,20 @@ static const char *fit_caps(struct fi_info *offer, const struct fi_info *hints)
 	return NULL;
 }
 
+/* The device is asked only for hints that want it. */
+static const char *fit_hmem(struct fi_info *offer,
+			    const struct braid_device *device,
+			    const struct fi_info *hints)
+{
+	if (!((hints->caps | hints->tx_attr->caps | hints->rx_attr->caps) &
+	      FI_HMEM))
+		return NULL;
+	if (!(hints->domain_attr->mr_mode & FI_MR_HMEM))
+		return "FI_HMEM without the mr_mode FI_MR_HMEM";
+	offer->caps |= FI_HMEM;
+	return braid_hmem_lacks(device, offer->ep_attr->type);
+}
+
 /* FI_RX_CQ_DATA is needed only by writes with CQ data, which take a receive. */
 static const char *fit_mode(struct fi_info *offer, const struct fi_info *hints)
 {
@@ -151,7 +166,8 @@ static const char *fit_mr_mode(struct fi_info *offer,
 			!(offer->caps & FI_RMA_EVENT);
 
 		offer->domain_attr->mr_mode =
-			needed | (hardware ? BRAID_MR_HARDWARE : 0);
+			needed | (hardware ? BRAID_MR_HARDWARE : 0) |
+			(offer->caps & FI_HMEM ? FI_MR_HMEM : 0);
 	}
 	return NULL;
 }
@@ -291,6 +307,7 @@ static const char *fit_domain(struct fi_domain_attr *domain,
 /* Hints that are absent accept every mode, and ask for nothing. */
 const char *braid_offer_fit(struct fi_info *offer,
 			    const struct braid_ep_type *type,
+			    const struct braid_device *device,
 			    const struct fi_info *hints, uint32_t version)
 {
 	struct fi_domain_attr domain = { .mr_mode = FI_MR_LOCAL |
@@ -308,7 +325,8 @@ const char *braid_offer_fit(struct fi_info *offer,
 	full.domain_attr = full.domain_attr ? full.domain_attr : &domain;
 	if (type->heed)
 		type->heed(offer, hints);
-	if ((lack = fit_caps(offer, &full)) ||
+	if ((lack = fit_hmem(offer, device, &full)) ||
+	    (lack = fit_caps(offer, &full)) ||
 	    (lack = fit_mode(offer, &full)) ||
 	    (lack = fit_mr_mode(offer, &full, version)) ||
 	    (lack = fit_limits(offer, &full)) ||

@@ -23,6 +23,45 @@ struct braid_mr *braid_mr_resolve(struct braid_regions *regions, uint64_t key,
 	return mr;
 }
 
+void braid_mr_add_to_gpu(struct braid_regions *regions, struct braid_mr *mr)
+{
+	braid_map_add(&regions->by_lkey, &mr->gpu.by_lkey, mr->lkey);
+	braid_list_init(&mr->gpu.first);
+	braid_list_init(&mr->gpu.ring);
+	braid_list_for_each(pos, &regions->gpus) {
+		struct braid_mr *first =
+			container_of(pos, struct braid_mr, gpu.first);
+
+		if (first->gpu.iface == mr->gpu.iface &&
+		    first->gpu.number == mr->gpu.number) {
+			braid_list_add(&first->gpu.ring, &mr->gpu.ring);
+			return;
+		}
+	}
+	braid_list_add(&regions->gpus, &mr->gpu.first);
+}
+
+void braid_mr_remove_from_gpu(struct braid_regions *regions,
+			      struct braid_mr *mr)
+{
+	struct braid_mr *next =
+		container_of(mr->gpu.ring.next, struct braid_mr, gpu.ring);
+
+	if (braid_list_linked(&mr->gpu.first) && next != mr)
+		braid_list_add(&regions->gpus, &next->gpu.first);
+	braid_list_del(&mr->gpu.first);
+	braid_list_del(&mr->gpu.ring);
+	braid_map_del(&regions->by_lkey, &mr->gpu.by_lkey);
+}
+
+const struct braid_mr *braid_mr_by_lkey(const struct braid_regions *regions,
+					uint32_t lkey)
+{
+	struct braid_map_node *node = braid_map_find(&regions->by_lkey, lkey);
+
+	return node ? container_of(node, struct braid_mr, gpu.by_lkey) : NULL;
+}
+
 static bool takes_atomics(const struct braid_mr *mr)
 {
 	return braid_list_linked(&mr->atomic) && (!mr->pin.buf || mr->pin.mr);

@@ -18,6 +18,8 @@
 struct braid_regions {
 	struct braid_map by_key; /* the regions that peers may reach */
 	struct braid_map by_desc; /* every region, by its own address */
+	struct braid_map by_lkey; /* the regions of device memory */
+	struct braid_list gpus; /* one of those for each GPU */
 	uint64_t last_key;
 
 	struct braid_directory *directory; /* NULL if peers need none */
@@ -43,6 +45,15 @@ struct braid_mr {
 	bool windows; /* memory windows can be bound to `hw` */
 	bool takes_reads; /* `sink_lkey` serves */
 	struct ibv_mr *sink; /* iWARP only; its key is never published */
+	struct ibv_mr *source; /* by which a peer may READ it, or NULL */
+	bool on_device; /* the CPU must not touch it */
+	struct {
+		enum fi_hmem_iface iface;
+		int number;
+		struct braid_map_node by_lkey;
+		struct braid_list first; /* in `gpus`, or in no list */
+		struct braid_list ring; /* with the others of the same GPU */
+	} gpu;
 	struct braid_pin pin;
 	struct braid_list atomic; /* in that list, or in none */
 	struct braid_domain *domain;
@@ -93,6 +104,25 @@ static BRAID_INLINE const struct braid_mr *braid_mr_covering(
 		return NULL;
 	return mr;
 }
+
+/* NULL unless the descriptor is of an open region of device memory. */
+static inline const struct braid_mr *braid_mr_on_device(
+	const struct braid_regions *regions, const void *desc)
+{
+	const struct braid_mr *mr = desc;
+
+	return mr && braid_map_find(&regions->by_desc, (uintptr_t)mr) &&
+			       mr->on_device
+		       ? mr
+		       : NULL;
+}
+
+/* These three are for regions of device memory alone. */
+void braid_mr_add_to_gpu(struct braid_regions *regions, struct braid_mr *mr);
+void braid_mr_remove_from_gpu(struct braid_regions *regions,
+			      struct braid_mr *mr);
+const struct braid_mr *braid_mr_by_lkey(const struct braid_regions *regions,
+					uint32_t lkey);
 
 /* Whether the device takes atomics on these bytes of a region, and how. */
 bool braid_mr_atomic_key(const struct braid_mr *mr, const char *buf, size_t len,

@@ -80,4 +80,6 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	return true;
 }
 
-struct braid_calls braid_msg_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };
+struct braid_calls braid_msg_calls[BRAID_INSTANCES] = { BRAID_FORMS(_full),
+							BRAID_FORMS(),
+							BRAID_FORMS(_hmem) };

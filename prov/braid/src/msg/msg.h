@@ -22,6 +22,8 @@ struct braid_msg_queue {
 	struct braid_msg_ep *msg; /* NULL if it is shared */
 	struct braid_ep *context; /* the shared context */
 	struct ibv_srq *srq;
+	void (*done)(struct braid_wr *wr,
+		     const struct ibv_wc *wc); /* usually */
 	struct braid_map by_qp; /* the endpoints that share it */
 };
 
@@ -62,7 +64,7 @@ struct braid_msg_ep {
 };
 
 extern const struct braid_ep_type braid_msg_type;
-extern struct braid_calls braid_msg_calls[2];
+extern struct braid_calls braid_msg_calls[BRAID_INSTANCES];
 
 static inline struct braid_msg_ep *braid_msg_of(struct braid_ep *ep)
 {

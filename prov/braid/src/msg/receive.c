@@ -4,6 +4,7 @@
  * empty message may stand for a large one, which is then pulled; the receives
  * behind it are held, so that completions keep their order.
  */
+#include "api/hmem.h"
 #include "api/mr.h"
 #include "device/qp.h"
 #include "mem/cache.h"
@@ -25,6 +26,7 @@ static struct braid_msg_receive *receive_of(struct braid_list *entry)
 static void recycle(struct braid_msg_receive *receive)
 {
 	receive->request.num_sge = 1;
+	receive->wr.done = receive->queue->done;
 	braid_bufpool_put(&receive->queue->bufpool, receive);
 }
 
@@ -48,6 +50,30 @@ static void report_failure(struct braid_msg_ep *msg,
 	report_error(&msg->ep, receive, &error);
 }
 
+static struct braid_span span_of(const struct braid_msg_receive *receive)
+{
+	struct braid_span span = { .count = 0 };
+
+	for (int i = 0; i < receive->request.num_sge; i++)
+		braid_span_add(&span, receive->sges[i].addr,
+			       receive->sges[i].length, receive->sges[i].lkey);
+	return span;
+}
+
+/* If the bytes may not be in a GPU, this reports that, and returns false. */
+static bool flush_gpus(struct braid_ep *ep, struct braid_msg_receive *receive)
+{
+	struct braid_span span = span_of(receive);
+	struct braid_error error;
+
+	if (!(receive->result.flags & FI_REMOTE_WRITE
+		      ? braid_hmem_flush_all(ep, &error)
+		      : braid_hmem_flush(ep, &span, &error)))
+		return true;
+	report_error(ep, receive, &error);
+	return false;
+}
+
 /* A receive that the lane has failed waits for the next lane, or the purge. */
 static void release_held(struct braid_msg_ep *msg, bool purged)
 {
@@ -60,6 +86,8 @@ static void release_held(struct braid_msg_ep *msg, bool purged)
 			report_failure(msg, receive, receive->status);
 			continue;
 		}
+		if (msg->ep.hmem && !flush_gpus(&msg->ep, receive))
+			continue;
 		receive->result.len =
 			braid_min(receive->result.len, receive->sent);
 		braid_ep_delivered(&msg->ep, receive->result, FI_ADDR_NOTAVAIL,
@@ -81,14 +109,9 @@ void braid_msg_pulled(struct braid_conn *conn, void *user,
 static bool take_empty(struct braid_msg_ep *msg,
 		       struct braid_msg_receive *receive, bool write)
 {
-	struct braid_span into = { .count = 0 };
+	struct braid_span into = span_of(receive);
 
-	receive->result.len = write ? SIZE_MAX : 0;
-	for (int i = 0; i < receive->request.num_sge && !write; i++) {
-		braid_span_add(&into, receive->sges[i].addr,
-			       receive->sges[i].length, receive->sges[i].lkey);
-		receive->result.len += receive->sges[i].length;
-	}
+	receive->result.len = write ? SIZE_MAX : braid_span_len(&into);
 	return !msg->rndv || !braid_rndv_get(msg->rndv, write ? NULL : &into,
 					     receive, &receive->sent);
 }
@@ -174,6 +197,14 @@ static void own_done(struct braid_wr *wr, const struct ibv_wc *wc)
 	braid_bufpool_put(&msg->own.bufpool, receive);
 }
 
+static void device_done(struct braid_wr *wr, const struct ibv_wc *wc)
+{
+	struct braid_msg_receive *receive =
+		container_of(wr, struct braid_msg_receive, wr);
+
+	arrive(receive->msg, receive, wc);
+}
+
 static void selective_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_msg_receive *receive =
@@ -213,9 +244,7 @@ static void init_receive(struct braid_bufpool *bufpool, void *object,
 
 	receive->queue = queue;
 	receive->msg = queue->msg;
-	receive->wr.done = !queue->msg		      ? shared_done
-			   : queue->msg->ep.rx.always ? own_done
-						      : selective_done;
+	receive->wr.done = queue->done;
 	receive->request =
 		(struct ibv_recv_wr){ .wr_id = (uintptr_t)&receive->wr,
 				      .sg_list = receive->sges,
@@ -235,6 +264,9 @@ static size_t queue_init(struct braid_msg_queue *queue, struct braid_ep *ep,
 	size_t depth = braid_min(
 		braid_bufpool_round(&receive_kind, ep->rx.size), most);
 
+	queue->done = !queue->msg     ? shared_done
+		      : ep->rx.always ? own_done
+				      : selective_done;
 	braid_bufpool_init(&queue->bufpool, &receive_kind, ep->worker,
 			   sizeof(struct braid_msg_receive), depth);
 	return depth;
@@ -289,6 +321,8 @@ static int describe(struct braid_msg_receive *receive,
 				       receive->sges, NULL);
 	receive->context = request->context;
 	receive->flags = request->flags & FI_COMPLETION;
+	if (request->flags & BRAID_ON_DEVICE && receive->msg)
+		receive->wr.done = device_done;
 	return 0;
 }
 

@@ -95,12 +95,16 @@ static bool repays_registration(const struct braid_op *op)
 	       braid_sizing_threshold(op->conn);
 }
 
-/* Whether a send is long enough to gain more than its RTS and key will cost. */
+/*
+ * Whether a send is long enough to gain more than its RTS and key will cost.
+ * Device memory has no key for one transfer.
+ */
 static bool pays(const struct braid_op *op)
 {
 	bool windows = !op->conn->ep->worker->windows->unusable;
 
-	if (op->striped.len < braid_sizing_threshold(op->conn))
+	if (op->striped.len < braid_sizing_threshold(op->conn) ||
+	    op->flags & BRAID_ON_DEVICE)
 		return false;
 	for (size_t i = 0; i < op->striped.local.count; i++)
 		windows &= op->regions[i] != NULL;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sends, RMA and atomics on a MSG endpoint. */
+#include "api/hmem.h"
 #include "api/mr.h"
 #include "msg/msg.h"
 #include "util/iov.h"
@@ -45,12 +46,44 @@ static int prepare_atomic(struct braid_op *op,
 	return 0;
 }
 
-static int prepare_transfer(struct braid_op *op,
+static void device_read_done(struct braid_op *op,
+			     const struct braid_error *error)
+{
+	struct braid_ep *ep = op->conn->ep;
+	struct braid_error unflushed;
+
+	if (!error)
+		error = braid_hmem_flush(ep, &op->striped.local, &unflushed);
+	braid_ep_sent(ep, op->context, op->flags, error);
+}
+
+static int prepare_on_device(struct braid_ep *ep, struct braid_op *op,
+			     const struct braid_request *request)
+{
+	struct braid_request staged = *request;
+
+	if (request->flags & FI_INJECT) {
+		braid_op_use_data(op, request->len);
+		return braid_hmem_stage(ep, &staged,
+					&(struct iovec){ op->data, 0 });
+	}
+	if (!braid_op_use_regions(op, request))
+		return braid_refuse(
+			FI_EINVAL,
+			"a buffer of a MSG endpoint has no descriptor (see FI_MR_LOCAL)");
+	if (op->kind == BRAID_OP_READ)
+		op->finish = device_read_done;
+	return 0;
+}
+
+static int prepare_transfer(struct braid_ep *ep, struct braid_op *op,
 			    const struct braid_request *request)
 {
 	op->kind = request->flags & FI_SEND   ? BRAID_OP_SEND
 		   : request->flags & FI_READ ? BRAID_OP_READ
 					      : BRAID_OP_WRITE;
+	if (request->flags & BRAID_ON_DEVICE)
+		return prepare_on_device(ep, op, request);
 	if (!(request->flags & FI_INJECT) && braid_op_use_regions(op, request))
 		return 0;
 	if (op->kind == BRAID_OP_READ || request->len > BRAID_INJECT_SIZE)
@@ -109,7 +142,7 @@ ssize_t braid_msg_transmit(struct braid_ep *ep,
 	if (!op)
 		return -FI_EAGAIN;
 	ret = request->atomic ? prepare_atomic(op, request)
-			      : prepare_transfer(op, request);
+			      : prepare_transfer(ep, op, request);
 	if (ret) {
 		braid_conn_put_op(conn, op);
 		return ret;

@@ -37,8 +37,10 @@ void braid_answer_error(const struct braid_rdm_conn *conn,
 			"%s has no region with this key, range and access",
 			peer.s);
 	else
-		braid_error_format(error, FI_EOPNOTSUPP,
-				   "%s does not have this operation", peer.s);
+		braid_error_format(
+			error, FI_EOPNOTSUPP,
+			"%s does not have this operation, or its region is device memory, where atomics change only aligned 64-bit elements",
+			peer.s);
 	braid_warn("%s", error->data);
 }
 

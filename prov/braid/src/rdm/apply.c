@@ -6,6 +6,7 @@
 #include "rdm/apply.h"
 
 #include "device/loopback.h"
+#include "rdm/ack.h"
 #include "rdm/word.h"
 #include "util/iov.h"
 
@@ -50,7 +51,7 @@ static bool read_guesses(struct job *job, size_t first, size_t count)
 		if (!domain->loopback)
 			domain->loopback = braid_loopback_open(
 				&domain->device,
-				&job->conn->base.ordered->cm.route,
+				&job->conn->base.ordered->cm.route, 0,
 				&job->error);
 		if (!domain->loopback)
 			return false;
@@ -186,19 +187,70 @@ static bool by_cpu(const struct braid_packet *packet, char *buf, char *before)
 	return true;
 }
 
+static struct job job_for(struct braid_rdm_conn *conn,
+			  const struct braid_packet *packet, const char *buf,
+			  char *before)
+{
+	size_t skew = (uintptr_t)buf % BRAID_WORD;
+
+	return (struct job){ .conn = conn,
+			     .packet = packet,
+			     .before = before,
+			     .skew = skew,
+			     .words = (skew + packet->len + BRAID_WORD - 1) /
+				      BRAID_WORD };
+}
+
+static bool give_up(const struct job *job)
+{
+	struct braid_error error;
+
+	braid_error_format(&error, job->error.code,
+			   "a peer's atomic operation has failed here: %.200s",
+			   braid_error_text(&job->error));
+	braid_rdm_conn_abort(job->conn, error.code, error.data);
+	return false;
+}
+
+/* A device rewrites whole words, as it does for the peers that reach it. */
+static BRAID_NOINLINE bool on_device(struct braid_rdm_conn *conn,
+				     const struct braid_packet *packet,
+				     const struct braid_mr *mr, char *buf,
+				     char *before)
+{
+	struct braid_ep *ep = &conn->rdm->ep;
+	struct braid_buffers elements = {
+		1, packet->len, { { buf, packet->len } }, { mr }
+	};
+	struct braid_span written = { { { (uintptr_t)buf, 1, mr->lkey } }, 1 };
+	size_t size = braid_datatype_size(packet->datatype);
+	struct job job = job_for(conn, packet, buf, before);
+
+	if (packet->code == FI_ATOMIC_READ || !packet->len)
+		return !braid_hmem_gather(ep, before, &elements, 0, packet->len,
+					  &job.error) ||
+		       give_up(&job);
+	if (size <= BRAID_WORD && size >= ep->domain->regions.atomic_size &&
+	    !((uintptr_t)buf & (size - 1)) &&
+	    braid_mr_atomic_key(mr, buf - job.skew, job.words * BRAID_WORD,
+				&job.iova, &job.rkey))
+		return (apply_all(&job) &&
+			!braid_hmem_flush(ep, &written, &job.error)) ||
+		       give_up(&job);
+	braid_warn(
+		"an atomic from %s is refused: only the NIC can change device memory, in aligned 64-bit elements of a region with FI_REMOTE_READ and FI_REMOTE_WRITE (see FI_BRAID_DEVICE_ATOMICS)",
+		braid_addr_text(&conn->peer->addr).s);
+	braid_packet_answer(conn, packet, BRAID_REPLY_UNSUPPORTED);
+	return false;
+}
+
 static BRAID_NOINLINE bool on_tainted(struct braid_rdm_conn *conn,
 				      const struct braid_packet *packet,
 				      const struct braid_mr *mr, char *buf,
 				      char *before)
 {
-	size_t skew = (uintptr_t)buf % BRAID_WORD;
-	struct job job = { .conn = conn,
-			   .packet = packet,
-			   .before = before,
-			   .skew = skew,
-			   .words = (skew + packet->len + BRAID_WORD - 1) /
-				    BRAID_WORD };
-	struct braid_error error;
+	struct job job = job_for(conn, packet, buf, before);
+	size_t skew = job.skew;
 	bool done;
 
 	if (braid_mr_atomic_key(mr, buf - skew, job.words * BRAID_WORD,
@@ -209,13 +261,7 @@ static BRAID_NOINLINE bool on_tainted(struct braid_rdm_conn *conn,
 		done = apply_aliased(&job, buf - skew);
 	else
 		done = by_cpu(packet, buf, before);
-	if (done)
-		return true;
-	braid_error_format(&error, job.error.code,
-			   "a peer's atomic operation has failed here: %.200s",
-			   braid_error_text(&job.error));
-	braid_rdm_conn_abort(conn, error.code, error.data);
-	return false;
+	return done || give_up(&job);
 }
 
 /* A narrow element shares its word with others, of any size. */
@@ -226,6 +272,8 @@ static bool apply(struct braid_rdm_conn *conn,
 	const struct braid_regions *regions = &conn->rdm->ep.domain->regions;
 	size_t size = braid_datatype_size(packet->datatype);
 
+	if (braid_unlikely(mr->on_device))
+		return on_device(conn, packet, mr, buf, before);
 	if (!regions->atomic_size || !packet->len ||
 	    packet->code == FI_ATOMIC_READ || size > BRAID_WORD ||
 	    (size < BRAID_WORD && regions->atomic_size == BRAID_WORD) ||

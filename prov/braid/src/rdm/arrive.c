@@ -132,7 +132,7 @@ struct plain {
 	bool brief;
 };
 
-/* False if the message is too long, or ends a multi-receive. */
+/* False if it is too long, ends a multi-receive, or is for device memory. */
 static BRAID_INLINE bool fill(const struct plain *plain,
 			      struct braid_matcher *matcher,
 			      struct braid_posted *posted, uint64_t kind)
@@ -143,15 +143,14 @@ static BRAID_INLINE bool fill(const struct plain *plain,
 	struct braid_ep *ep = &plain->rdm->ep;
 	bool multi = kind & FI_MSG && receive->flags & FI_MULTI_RECV;
 	void *to = buffers->iov[0].iov_base;
+	uint64_t flags = receive->flags | (plain->brief ? 0 : ep->rx.always);
 	size_t len = plain->len;
 
-	if (braid_unlikely(
-		    plain->brief ? len > buffers->iov[0].iov_len ||
-					   posted->entry.filings ||
-					   !(receive->flags & FI_COMPLETION)
-				 : len > buffers->len ||
-					   !((receive->flags | ep->rx.always) &
-					     FI_COMPLETION)))
+	if (braid_unlikely((flags & (FI_COMPLETION | BRAID_ON_DEVICE)) !=
+				   FI_COMPLETION ||
+			   (plain->brief ? len > buffers->iov[0].iov_len ||
+						   posted->entry.filings
+					 : len > buffers->len)))
 		return false;
 	if (braid_unlikely(
 		    (multi &&

@@ -9,6 +9,34 @@
 #include "rdm/unexpected.h"
 #include "transport/credit.h"
 
+static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
+				  const struct braid_request *request)
+{
+	bool waits = braid_unlikely(conn->park) && braid_park_interrupt(conn);
+	ssize_t ret = waits || conn->deferred_count
+			      ? BRAID_RDM_LATER
+			      : braid_rdm_start(conn, request);
+
+	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
+}
+
+/* What may go in a packet is copied out first, and goes on as an inject. */
+static BRAID_NOINLINE ssize_t start_on_device(struct braid_rdm_conn *conn,
+					      struct braid_request request)
+{
+	char bytes[BRAID_EAGER_SIZE];
+	struct iovec copy = { bytes, 0 };
+	bool by_device = request.flags & FI_RMA && request.count == 1 &&
+			 request.key < conn->rdm->hw_keys &&
+			 !(request.flags & FI_INJECT);
+	int ret = 0;
+
+	if (!(request.flags & FI_READ) && !by_device &&
+	    request.len <= sizeof(bytes))
+		ret = braid_hmem_stage(&conn->rdm->ep, &request, &copy);
+	return ret ? ret : start(conn, &request);
+}
+
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
 {
@@ -16,7 +44,6 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		braid_peers_get(&ep->peers, request->peer);
 	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
 	ssize_t ret;
-	bool waits;
 
 	if (!conn || !braid_conn_is_open(&conn->base) ||
 	    ep->worker->has_tasks) {
@@ -33,10 +60,9 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		    conn->deferred_count >=
 	    ep->tx.size)
 		return -FI_EAGAIN;
-	waits = braid_unlikely(conn->park) && braid_park_interrupt(conn);
-	ret = waits || conn->deferred_count ? BRAID_RDM_LATER
-					    : braid_rdm_start(conn, request);
-	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
+	return braid_unlikely(request->flags & BRAID_ON_DEVICE)
+		       ? start_on_device(conn, *request)
+		       : start(conn, request);
 }
 
 /* Longer transmits may need a bounce buffer and memcpy(). */
@@ -298,4 +324,6 @@ static BRAID_INLINE bool try_receive(struct braid_ep *ep,
 	return true;
 }
 
-struct braid_calls braid_rdm_calls[2] = { BRAID_FORMS(_full), BRAID_FORMS() };
+struct braid_calls braid_rdm_calls[BRAID_INSTANCES] = { BRAID_FORMS(_full),
+							BRAID_FORMS(),
+							BRAID_FORMS(_hmem) };

@@ -18,7 +18,12 @@ static void op_done(struct braid_op *op, const struct braid_error *error)
 {
 	struct braid_transfer *transfer = op->user[1];
 	bool copied = op->kind == BRAID_OP_READ && transfer->moved;
+	struct braid_error unflushed;
 
+	if (braid_unlikely(transfer->on_device) && op->kind == BRAID_OP_READ &&
+	    !error)
+		error = braid_hmem_flush(op->conn->ep, &op->striped.local,
+					 &unflushed);
 	if (copied && !error)
 		braid_iov_scatter(transfer->buffers.iov,
 				  transfer->buffers.count, 0,
@@ -46,7 +51,9 @@ static int prepare_local(struct braid_transfer *transfer,
 			       request->iov->iov_base, request->iov->iov_len));
 	char *bytes;
 
-	copies &= write || !transfer->conn->rdm->ep.device->iwarp;
+	transfer->on_device = request->flags & BRAID_ON_DEVICE;
+	copies &= !transfer->on_device &&
+		  (write || !transfer->conn->rdm->ep.device->iwarp);
 	*op = braid_txbuf_get(transfer->conn, copies ? request->len : 0,
 			      &bytes);
 	if (!*op)
@@ -135,8 +142,8 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 	char *unused;
 	int ret;
 
-	if (request->flags & FI_WRITE && !follows &&
-	    request->len <= BRAID_INJECT_SIZE)
+	if ((request->flags & (FI_WRITE | BRAID_ON_DEVICE)) == FI_WRITE &&
+	    !follows && request->len <= BRAID_INJECT_SIZE)
 		return write_small(conn, request, key);
 	if (follows && !(news = braid_packet_load(conn, &wrote, &unused)))
 		return -FI_EAGAIN;
@@ -154,7 +161,8 @@ ssize_t braid_rdm_hw_rma(struct braid_rdm_conn *conn,
 					     .flags = news ? 0
 							   : request->flags };
 	op->kind = request->flags & FI_WRITE ? BRAID_OP_WRITE : BRAID_OP_READ;
-	op->flags = news ? BRAID_OP_TIED : request->flags & ~FI_FENCE;
+	op->flags = news ? BRAID_OP_TIED | (request->flags & BRAID_ON_DEVICE)
+			 : request->flags & ~FI_FENCE;
 	op->finish = op_done;
 	op->user[1] = transfer;
 	submit(conn, op, request, key);

@@ -6,6 +6,7 @@
 #ifndef BRAID_RDM_RDM_H
 #define BRAID_RDM_RDM_H
 
+#include "api/hmem.h"
 #include "mem/cache.h"
 #include "rdm/limit.h"
 #include "rdm/match.h"
@@ -21,13 +22,6 @@
 
 #define BRAID_RECENT_CONNS 256
 #define BRAID_MOST_ANSWERING 4096
-
-/* The application's memory.  No descriptor is checked. */
-struct braid_buffers {
-	size_t count, len;
-	struct iovec iov[BRAID_IOV_LIMIT];
-	const void *descs[BRAID_IOV_LIMIT];
-};
 
 struct braid_rdm_receive {
 	struct braid_posted posted;
@@ -219,7 +213,7 @@ struct braid_rdm_ep {
 };
 
 extern const struct braid_ep_type braid_rdm_type;
-extern struct braid_calls braid_rdm_calls[2];
+extern struct braid_calls braid_rdm_calls[BRAID_INSTANCES];
 
 /* Whether a device's connections need receive rings. */
 bool braid_rdm_needs_rings(const struct braid_device *device);
@@ -283,20 +277,6 @@ static inline void braid_rdm_count_awaiting(struct braid_rdm_conn *conn,
 	if (flags & (FI_RMA | FI_ATOMIC))
 		conn->awaiting_rma += change;
 	braid_rdm_conn_gate(conn);
-}
-
-static BRAID_INLINE void braid_buffers_set(struct braid_buffers *buffers,
-					   const struct braid_request *request)
-{
-	buffers->count = buffers->len = 0;
-	buffers->iov[0] = (struct iovec){ NULL, 0 };
-	for (size_t i = 0; i < request->count; i++) {
-		if (!request->iov[i].iov_base || !request->iov[i].iov_len)
-			continue;
-		buffers->descs[buffers->count] = braid_request_mr(request, i);
-		buffers->iov[buffers->count++] = request->iov[i];
-		buffers->len += request->iov[i].iov_len;
-	}
 }
 
 static BRAID_INLINE struct braid_rdm_conn **braid_rdm_recent(

@@ -108,6 +108,29 @@ static bool carve(struct braid_rdm_receive *receive,
 	return !receive->retired;
 }
 
+/* Returns `error` if it fails, and else NULL. */
+static const struct braid_error *copy_out(struct braid_ep *ep, bool on_device,
+					  const struct braid_buffers *buffers,
+					  const struct braid_packet *packet,
+					  size_t len, struct braid_error *error)
+{
+	size_t first = braid_min(packet->prefix_len, len);
+
+	if (on_device)
+		return braid_hmem_scatter(ep, buffers, 0, packet->prefix, first,
+					  error) ||
+				       braid_hmem_scatter(ep, buffers, first,
+							  packet->payload,
+							  len - first, error)
+			       ? error
+			       : NULL;
+	braid_iov_scatter(buffers->iov, buffers->count, 0, packet->prefix,
+			  first);
+	braid_iov_scatter(buffers->iov, buffers->count, first, packet->payload,
+			  len - first);
+	return NULL;
+}
+
 /*
  * `conn` is NULL if it has closed, and `posted_in` if the receive is on no
  * list.  Returns whether it takes more messages; if not, it may be gone.
@@ -129,13 +152,9 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 	if (!more && posted_in)
 		braid_match_remove(posted_in, &receive->posted.entry);
 	if (!(packet->flags & BRAID_PACKET_RTS)) {
-		size_t first =
-			braid_iov_scatter(buffers.iov, buffers.count, 0,
-					  packet->prefix, packet->prefix_len);
-
-		braid_iov_scatter(buffers.iov, buffers.count, first,
-				  packet->payload, entry.len - first);
-		complete(peer, receive, entry, packet->len, NULL);
+		complete(peer, receive, entry, packet->len,
+			 copy_out(peer->ep, receive->flags & BRAID_ON_DEVICE,
+				  &buffers, packet, entry.len, &error));
 	} else if (!conn) {
 		braid_error_format(
 			&error, peer->last_error,
@@ -148,6 +167,7 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 		transfer->sent = packet->len;
 		transfer->result = entry;
 		transfer->receive = receive;
+		transfer->on_device = receive->flags & BRAID_ON_DEVICE;
 		braid_transfer_take(transfer, packet, packet->id);
 	} else {
 		braid_rdm_conn_out_of_memory(conn);

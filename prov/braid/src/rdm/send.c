@@ -181,6 +181,7 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 	if (!transfer)
 		return -FI_ENOMEM;
 	packet.id = transfer->id;
+	transfer->on_device = request->flags & BRAID_ON_DEVICE;
 	if (!rendezvous) {
 		expect(transfer, &packet, request);
 	} else if (!prepare_rts(transfer, &packet, request)) {
@@ -275,7 +276,7 @@ static ssize_t send_message(struct braid_rdm_conn *conn,
 			     BRAID_SMALL_PACKET;
 
 	if (request->len > packets * BRAID_EAGER_SIZE ||
-	    request->flags & FI_MATCH_COMPLETE ||
+	    request->flags & (FI_MATCH_COMPLETE | BRAID_ON_DEVICE) ||
 	    (conn->base.credit.held && !small))
 		return ask(conn, request, true);
 	if (request->flags & FI_DELIVERY_COMPLETE)

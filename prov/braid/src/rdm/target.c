@@ -75,6 +75,12 @@ static void revoke_access(struct braid_mr_hold *hold)
 	braid_conn_purge(conn);
 }
 
+static struct braid_buffers buffer_at(const struct braid_mr *mr, char *buf,
+				      size_t len)
+{
+	return (struct braid_buffers){ 1, len, { { buf, len } }, { mr } };
+}
+
 static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 				    const struct braid_packet *packet,
 				    struct braid_mr *mr, char *buf,
@@ -86,14 +92,57 @@ static struct braid_transfer *serve(struct braid_rdm_conn *conn,
 		braid_rdm_conn_out_of_memory(conn);
 		return NULL;
 	}
-	transfer->buffers = (struct braid_buffers){
-		1, packet->len, { { buf, packet->len } }, { mr }
-	};
+	transfer->buffers = buffer_at(mr, buf, packet->len);
 	transfer->len = packet->len;
+	transfer->on_device = mr->on_device;
 	transfer->result = describe(packet, FI_RMA | access);
 	transfer->hold.revoke = revoke_access;
 	braid_mr_hold(&transfer->hold, &conn->rdm->ep.domain->regions, mr);
 	return transfer;
+}
+
+/* These three end the connection if they fail. */
+static BRAID_NOINLINE bool write_device(struct braid_rdm_conn *conn,
+					const struct braid_packet *packet,
+					const struct braid_mr *mr, char *buf)
+{
+	struct braid_buffers to = buffer_at(mr, buf, packet->len);
+	struct braid_error error;
+
+	if (!braid_hmem_scatter(&conn->rdm->ep, &to, 0, packet->payload, to.len,
+				&error))
+		return true;
+	braid_rdm_conn_abort(conn, error.code, error.data);
+	return false;
+}
+
+static BRAID_NOINLINE bool reply_from_device(struct braid_rdm_conn *conn,
+					     struct braid_packet reply,
+					     const struct braid_mr *mr,
+					     char *buf)
+{
+	struct braid_buffers from = buffer_at(mr, buf, reply.payload_len);
+	char bytes[BRAID_EAGER_SIZE];
+	struct braid_error error;
+
+	if (braid_hmem_gather(&conn->rdm->ep, bytes, &from, 0, from.len,
+			      &error)) {
+		braid_rdm_conn_abort(conn, error.code, error.data);
+		return false;
+	}
+	reply.payload = bytes;
+	braid_packet_send(conn, &reply);
+	return true;
+}
+
+static BRAID_NOINLINE bool flush_gpus(struct braid_rdm_conn *conn)
+{
+	struct braid_error error;
+
+	if (!braid_hmem_flush_all(&conn->rdm->ep, &error))
+		return true;
+	braid_rdm_conn_abort(conn, error.code, error.data);
+	return false;
 }
 
 void braid_target_write(struct braid_rdm_conn *conn,
@@ -106,7 +155,10 @@ void braid_target_write(struct braid_rdm_conn *conn,
 	if (!mr)
 		return;
 	if (!(packet->flags & BRAID_PACKET_RTS)) {
-		braid_place(buf, packet->payload, packet->len);
+		if (!mr->on_device)
+			braid_place(buf, packet->payload, packet->len);
+		else if (!write_device(conn, packet, mr, buf))
+			return;
 		braid_packet_answer(conn, packet, BRAID_REPLY_OK);
 		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_WRITE));
 	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_WRITE))) {
@@ -119,6 +171,8 @@ void braid_target_wrote(struct braid_rdm_conn *conn,
 {
 	const struct braid_regions *regions = &conn->rdm->ep.domain->regions;
 
+	if (conn->rdm->ep.hmem && !flush_gpus(conn))
+		return;
 	report(conn, packet->code ? braid_mr_find(regions, packet->key) : NULL,
 	       describe(packet, FI_RMA | FI_REMOTE_WRITE));
 }
@@ -155,7 +209,10 @@ void braid_target_read(struct braid_rdm_conn *conn,
 	if (packet->len <= BRAID_EAGER_SIZE) {
 		reply.payload = buf;
 		reply.payload_len = packet->len;
-		braid_packet_send(conn, &reply);
+		if (!mr->on_device)
+			braid_packet_send(conn, &reply);
+		else if (!reply_from_device(conn, reply, mr, buf))
+			return;
 		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_READ));
 	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_READ))) {
 		reply.own_id = transfer->id;

@@ -56,7 +56,7 @@ struct braid_transfer *braid_transfer_new(
 	transfer->state = BRAID_TRANSFER_LOCAL;
 	transfer->end = end;
 	transfer->len = transfer->moved = 0;
-	transfer->large = false;
+	transfer->large = transfer->on_device = false;
 	transfer->injected = NULL;
 	transfer->receive = NULL;
 	return transfer;
@@ -115,7 +115,8 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 		if (!len)
 			continue;
 		if (braid_mr_serves(region, use)) {
-			mr = use == BRAID_USE_SINK && region->sink
+			mr = use == BRAID_USE_REMOTE_READ ? region->source
+			     : use == BRAID_USE_SINK && region->sink
 				     ? region->sink
 				     : region->hw;
 		} else if ((transfer->cache_entries[i] =
@@ -166,7 +167,15 @@ static void taken(struct braid_transfer *transfer,
 static void pulled(struct braid_striped *striped,
 		   const struct braid_error *error)
 {
-	taken(container_of(striped, struct braid_transfer, striped), error);
+	struct braid_transfer *transfer =
+		container_of(striped, struct braid_transfer, striped);
+	struct braid_error unflushed;
+
+	if (braid_unlikely(transfer->on_device) && !error &&
+	    (error = braid_hmem_flush(&transfer->conn->rdm->ep, &striped->local,
+				      &unflushed)))
+		braid_conn_set_failed(&transfer->conn->base, error);
+	taken(transfer, error);
 }
 
 void braid_transfer_take(struct braid_transfer *transfer,
@@ -213,6 +222,27 @@ static void refused(struct braid_transfer *transfer,
 	braid_transfer_finish(transfer, &error);
 }
 
+/* If it fails, the end of the connection ends the transfer. */
+static bool take_payload(struct braid_transfer *transfer,
+			 const struct braid_packet *packet)
+{
+	struct braid_error error;
+
+	if (!transfer->on_device) {
+		braid_iov_scatter(transfer->buffers.iov,
+				  transfer->buffers.count, transfer->moved,
+				  packet->payload, packet->payload_len);
+	} else if (braid_hmem_scatter(&transfer->conn->rdm->ep,
+				      &transfer->buffers, transfer->moved,
+				      packet->payload, packet->payload_len,
+				      &error)) {
+		braid_rdm_conn_abort(transfer->conn, error.code, error.data);
+		return false;
+	}
+	transfer->moved += packet->payload_len;
+	return true;
+}
+
 void braid_transfer_reply(struct braid_rdm_conn *conn,
 			  const struct braid_packet *packet)
 {
@@ -232,10 +262,7 @@ void braid_transfer_reply(struct braid_rdm_conn *conn,
 		braid_rdm_conn_violation(conn, "a reply of the wrong length");
 	} else if (rts) {
 		braid_transfer_take(transfer, packet, (uint32_t)packet->own_id);
-	} else {
-		braid_iov_scatter(transfer->buffers.iov,
-				  transfer->buffers.count, 0, packet->payload,
-				  packet->payload_len);
+	} else if (take_payload(transfer, packet)) {
 		braid_transfer_finish(transfer, NULL);
 	}
 }
@@ -270,9 +297,6 @@ void braid_transfer_data(struct braid_rdm_conn *conn,
 		braid_rdm_conn_violation(conn, "bytes that were not asked for");
 		return;
 	}
-	transfer->moved += braid_iov_scatter(
-		transfer->buffers.iov, transfer->buffers.count, transfer->moved,
-		packet->payload, packet->payload_len);
-	if (transfer->moved == transfer->len)
+	if (take_payload(transfer, packet) && transfer->moved == transfer->len)
 		taken(transfer, NULL);
 }

@@ -46,6 +46,7 @@ struct braid_transfer {
 	struct braid_rdm_receive *receive;
 	struct braid_mr_hold hold;
 	bool large;
+	bool on_device; /* one of the buffers is device memory */
 	char *injected; /* the copy of an inject's bytes, or NULL */
 };
 
@@ -56,8 +57,7 @@ static inline bool braid_mr_serves(const struct braid_mr *mr,
 	if (!mr || !mr->hw)
 		return false;
 	if (use == BRAID_USE_REMOTE_READ)
-		return mr->access & FI_REMOTE_READ &&
-		       braid_key_is_hardware(mr->fid.key);
+		return mr->source;
 	return use == BRAID_USE_SOURCE || mr->takes_reads;
 }
 

@@ -339,15 +339,24 @@ static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 					 BRAID_EAGER_SIZE),
 	};
 	struct braid_op *op = NULL;
+	struct braid_error error;
 	char *payload;
 
 	if (conn->base.room > (int)conn->base.size - STREAM_WINDOW)
 		op = load_packet(conn, &conn->bounces_left, &packet, &payload);
 	if (!op)
 		return NULL;
-	braid_iov_gather(payload, transfer->buffers.iov,
-			 transfer->buffers.count, transfer->moved,
-			 packet.payload_len);
+	if (!transfer->on_device) {
+		braid_iov_gather(payload, transfer->buffers.iov,
+				 transfer->buffers.count, transfer->moved,
+				 packet.payload_len);
+	} else if (braid_hmem_gather(&conn->rdm->ep, payload,
+				     &transfer->buffers, transfer->moved,
+				     packet.payload_len, &error)) {
+		braid_txbuf_put(conn, op);
+		braid_conn_set_failed(&conn->base, &error);
+		return NULL;
+	}
 	transfer->moved += packet.payload_len;
 	if (transfer->moved == transfer->len)
 		braid_list_del(&transfer->streaming);

@@ -160,7 +160,8 @@ static unsigned int send_flags(struct braid_conn *conn,
 	if (op->flags & FI_FENCE && op->kind != BRAID_OP_READ)
 		flags |= IBV_SEND_FENCE;
 	return flags |
-	       (op->kind <= BRAID_OP_WRITE && len && len <= conn->inline_size
+	       (op->kind <= BRAID_OP_WRITE && len && len <= conn->inline_size &&
+				!(op->flags & BRAID_ON_DEVICE)
 			? IBV_SEND_INLINE
 			: 0);
 }

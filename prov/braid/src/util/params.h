@@ -21,6 +21,7 @@ struct braid_params {
 	size_t connect_ms, accept_ms;
 	size_t spread_ports;
 	size_t layered;
+	size_t hmem;
 	size_t one_fabric;
 	size_t workers;
 	size_t cache_size, pin_size, pin_unwatched;
