@@ -30,7 +30,8 @@ struct cell cell_parse(const char *name)
 	else if (*unit)
 		FAIL("%s has an unknown unit", name);
 	cell.safe = take_suffix(cell.client, "-safe");
-	cell.registered = take_suffix(cell.client, "-mr");
+	cell.gpu = take_suffix(cell.client, "-gpu");
+	cell.registered = cell.gpu || take_suffix(cell.client, "-mr");
 	cell.shared = take_suffix(cell.client, "-shared");
 	cell.unexpected = take_suffix(cell.form, "-unexpected");
 	return cell;

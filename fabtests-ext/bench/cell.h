@@ -14,6 +14,7 @@ struct cell {
 	char client[32], form[32]; /* without their suffixes */
 	bool safe; /* any thread may call */
 	bool registered; /* calls pass a descriptor of the local buffer */
+	bool gpu; /* that buffer is registered as device memory */
 	bool shared; /* both endpoints are in one domain */
 	bool unexpected; /* messages arrive before their receives are posted */
 	size_t number; /* bytes, or entries that wait to be matched */

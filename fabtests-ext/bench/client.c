@@ -113,14 +113,18 @@ static struct fi_info *make_hints(const struct client *client, bool safe)
 	return hints;
 }
 
-static struct fi_info *discover(const struct client *client, bool safe,
-				size_t rx_size)
+static struct fi_info *discover(const struct client *client,
+				const struct cell *cell, size_t rx_size)
 {
-	struct fi_info *hints = make_hints(client, safe), *info = NULL;
+	struct fi_info *hints = make_hints(client, cell->safe), *info = NULL;
 	const char *node = fx_env("BRAID_ADDR");
 	int ret;
 
 	hints->rx_attr->size = rx_size;
+	if (cell->gpu) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	ret = fi_getinfo(FX_API, node, NULL, FI_SOURCE, hints, &info);
 	/* MPICH and SOS have to make these concessions to run on ofi_rxm. */
 	if (ret == -FI_ENODATA && !fx_is_braid()) {
@@ -160,6 +164,20 @@ static void open_queues(struct fx_side *side, const struct client *client)
 		CHECK_OK(fi_av_open(side->domain, &av, &side->av, NULL));
 }
 
+/* It is the host's memory, but the provider cannot tell. */
+static struct fid_mr *register_as_gpu(struct fx_side *side, size_t len,
+				      uint64_t access)
+{
+	struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ side->buf, len },
+				   .iov_count = 1,
+				   .access = access,
+				   .iface = FI_HMEM_CUDA };
+	struct fid_mr *mr;
+
+	CHECK_OK(fi_mr_regattr(side->domain, &attr, 0, &mr));
+	return mr;
+}
+
 /* The side opens a domain unless it was given one. */
 static void open_side(struct fx_side *side, const struct client *client,
 		      const struct cell *cell, size_t len)
@@ -177,7 +195,8 @@ static void open_side(struct fx_side *side, const struct client *client,
 	open_queues(side, client);
 	if (client->caps & FI_RMA)
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	side->mr = fx_register(side, side->buf, len, access);
+	side->mr = cell->gpu ? register_as_gpu(side, len, access)
+			     : fx_register(side, side->buf, len, access);
 	if (side->rx_cntr) {
 		CHECK_OK(fi_mr_bind(side->mr, &side->rx_cntr->fid,
 				    FI_REMOTE_WRITE));
@@ -219,7 +238,7 @@ bool client_open(struct client_pair *pair, const struct cell *cell,
 		 const struct count_plan *plan, size_t rx_size)
 {
 	const struct client *client = find_client(cell->client);
-	struct fi_info *info = discover(client, cell->safe, rx_size);
+	struct fi_info *info = discover(client, cell, rx_size);
 	struct fx_side *a = &pair->a, *b = &pair->b;
 	bool reads = plan->effect == COUNT_READ;
 

@@ -131,7 +131,10 @@ int main(int argc, char **argv)
 	for (int i = 1; i < argc; i++) {
 		struct cell cell = cell_parse(argv[i]);
 		double start = fx_now();
-		const char *obstacle = count_open(&cell, &plan);
+		const char *obstacle =
+			cell.gpu && !fx_is_braid()
+				? "only braid is measured on device memory"
+				: count_open(&cell, &plan);
 
 		if (obstacle) {
 			printf("skipped %s: %s\n", cell.name, obstacle);

@@ -32,6 +32,10 @@ struct fi_info *fx_hints(const struct fx_config *config)
 	if (!config->own_keys)
 		hints->domain_attr->mr_mode |=
 			FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (config->gpu) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	if (config->provider)
 		hints->fabric_attr->prov_name = strdup(config->provider);
 	if (config->unmanaged)
@@ -95,6 +99,9 @@ struct fid_mr *fx_register(struct fx_side *side, void *buf, size_t len,
 	static atomic_uint next_key;
 	struct fid_mr *mr;
 
+	if (fx_gpu_shows(&side->gpu, buf))
+		return fx_gpu_register(&side->gpu, side->domain, buf, len,
+				       access, ++next_key);
 	CHECK_OK(fi_mr_reg(side->domain, buf, len, access, 0, ++next_key, 0,
 			   &mr, NULL));
 	return mr;
@@ -103,7 +110,7 @@ struct fid_mr *fx_register(struct fx_side *side, void *buf, size_t len,
 uint64_t fx_rma_addr(const struct fx_side *side, const void *start)
 {
 	if (side->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR)
-		return (uintptr_t)start;
+		return (uintptr_t)fx_gpu_addr(&side->gpu, start);
 	return 0;
 }
 
@@ -147,6 +154,7 @@ static struct fx_config with_defaults(struct fx_config config)
 		config.buf_size = FX_MIB;
 	if (!config.cq_format)
 		config.cq_format = FI_CQ_FORMAT_DATA;
+	config.gpu |= config.type != FI_EP_DGRAM && getenv("BRAID_GPU");
 	return config;
 }
 
@@ -162,13 +170,19 @@ void fx_open(struct fx_side *side, const struct fx_config *config)
 	CHECK_OK(fi_domain(side->fabric, side->info, &side->domain, NULL));
 	open_queues(side);
 
-	side->buf = mmap(NULL, config->buf_size, PROT_READ | PROT_WRITE,
-			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (config->gpu)
+		fx_gpu_alloc(&side->gpu, config->buf_size);
+	side->buf = config->gpu ? side->gpu.view
+				: mmap(NULL, config->buf_size,
+				       PROT_READ | PROT_WRITE,
+				       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(side->buf != MAP_FAILED);
 	if (side->info->caps & FI_RMA)
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	side->mr = fx_register(side, side->buf, config->buf_size, access);
 	side->desc = config->no_desc ? NULL : fi_mr_desc(side->mr);
+	if (config->gpu && side->srx)
+		fx_gpu_redirect(side->srx, &side->gpu, fi_mr_desc(side->mr));
 }
 
 static void bind_queues(struct fx_side *side, struct fid_ep *ep)
@@ -207,6 +221,8 @@ struct fid_ep *fx_endpoint(struct fx_side *side, struct fi_info *info)
 				   FI_OPT_BRAID_LANES, &lanes, sizeof(lanes)));
 	bind_queues(side, ep);
 	CHECK_OK(fi_enable(ep));
+	if (side->config.gpu)
+		fx_gpu_redirect(ep, &side->gpu, fi_mr_desc(side->mr));
 	return ep;
 }
 
@@ -236,5 +252,8 @@ void fx_close(struct fx_side *side)
 	CLOSE(side->eq);
 	CLOSE(side->fabric);
 	fi_freeinfo(side->info);
-	CHECK_OK(munmap(side->buf, side->config.buf_size));
+	if (side->config.gpu)
+		fx_gpu_free(&side->gpu);
+	else
+		CHECK_OK(munmap(side->buf, side->config.buf_size));
 }

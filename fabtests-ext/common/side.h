@@ -16,6 +16,7 @@
 #include <rdma/fi_ext_braid.h>
 #include <rdma/fi_rma.h>
 
+#include "gpu.h"
 #include "harness.h"
 #include "payload.h"
 
@@ -50,6 +51,7 @@ struct fx_config {
 	bool unmanaged; /* FI_RM_DISABLED */
 	bool no_desc; /* no FI_MR_LOCAL, and transfers pass no descriptor */
 	bool own_keys; /* the application's keys, and offsets as addresses */
+	bool gpu; /* `buf` is the view of a GPU's memory; default: $BRAID_GPU */
 };
 
 struct fx_event {
@@ -79,6 +81,7 @@ struct fx_side {
 	struct fid_mr *mr; /* over buf, with every access */
 	void *desc;
 	char *buf; /* zeroed at first */
+	struct fx_gpu gpu;
 
 	/* If the peer is in this thread, waiting here progresses it too. */
 	struct fx_side *peer;

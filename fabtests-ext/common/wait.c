@@ -133,6 +133,9 @@ struct fi_cq_err_entry fx_next(struct fx_side *side, struct fid_cq *cq)
 		fx_idle(&since, cq == side->rx_cq ? "a receive completion"
 						  : "a transmit completion");
 	}
+	if (side->gpu.addr &&
+	    (uintptr_t)entry.buf - (uintptr_t)side->gpu.addr < side->gpu.len)
+		entry.buf = side->buf + ((char *)entry.buf - side->gpu.addr);
 	return entry;
 }
 

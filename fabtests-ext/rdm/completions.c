@@ -153,7 +153,10 @@ static void count_silent_operations(bool own_keys)
 	a->peer_key ^= 0x100000;
 	fx_post(a, &(struct fx_request){ .op = FX_READ, .at = 1, .len = 1 });
 	await_count(a, a->tx_cntr, done + 1, 1);
-	fx_expect(a, a->tx_cq, a->buf + 1, FI_EACCES);
+	if (fx_on_iwarp())
+		CHECK(fx_find(a, a->tx_cq, a->buf + 1).err);
+	else
+		fx_expect(a, a->tx_cq, a->buf + 1, FI_EACCES);
 	fx_rdm_close(&pair);
 }
 

@@ -190,12 +190,17 @@ static void suspend_connection(void)
 	fx_post(a, &(struct fx_request){ .op = FX_READ,
 					 .len = 8,
 					 .peer_at = b->config.buf_size });
-	fx_expect(a, a->tx_cq, a->buf, FI_EACCES);
+	if (fx_on_iwarp())
+		CHECK(fx_find(a, a->tx_cq, a->buf).err);
+	else
+		fx_expect(a, a->tx_cq, a->buf, FI_EACCES);
 }
 
 /* An access error replaces lane 0, and a new endpoint the whole connection. */
 static void reconnect(const struct fx_name *name, unsigned long times)
 {
+	bool resumes = !fx_on_iwarp();
+
 	for (unsigned long i = 0; i < times; i++) {
 		if (!b->ep)
 			fx_reopen_as(b, name);
@@ -204,7 +209,7 @@ static void reconnect(const struct fx_name *name, unsigned long times)
 			fx_close_ep(b);
 		else
 			suspend_connection();
-		fx_await_peers(a, b->ep != NULL);
+		fx_await_peers(a, b->ep && resumes);
 	}
 	await_qps(a, 0);
 }

@@ -510,6 +510,7 @@ static void talk(struct fx_config config, void (*steps)(void),
 	int status;
 
 	is_this_build = child != 0;
+	config.gpu &= is_this_build;
 	config.lanes = config.type == FI_EP_DGRAM ? 0 : 2;
 	for (int round = 0; round < 2; round++) {
 		remote.first = round == !child;
@@ -592,6 +593,29 @@ static void rdm_cancel(void)
 	talk_rdm((struct fx_config){ 0 }, cancel_steps);
 }
 
+/* Only this build's buffer is device memory. */
+static void gpu_rdm(void)
+{
+	CHECK_OK(setenv("FI_BRAID_HMEM", "1", 1));
+	talk_rdm((struct fx_config){ .gpu = true }, rdm_message_steps);
+}
+
+static void gpu_rma(void)
+{
+	CHECK_OK(setenv("FI_BRAID_HMEM", "1", 1));
+	talk_rdm((struct fx_config){ .caps = FI_RMA | FI_ATOMIC,
+				     .own_keys = true,
+				     .gpu = true },
+		 rdm_rma_steps);
+}
+
+static void gpu_msg(void)
+{
+	CHECK_OK(setenv("FI_BRAID_HMEM", "1", 1));
+	talk((struct fx_config){ .caps = FI_ATOMIC, .gpu = true }, msg_steps,
+	     fx_remote_join);
+}
+
 static void iwarp(void)
 {
 	talk((struct fx_config){ 0 }, iwarp_steps, join_unpolled);
@@ -603,6 +627,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(rdm_own_keys), FX_CASE(rdm_pause),
 	FX_CASE(iwarp),	       FX_CASE(msg_refusal),
 	FX_CASE(rdm_flood),    FX_CASE(rdm_cancel),
+	FX_CASE(gpu_rdm),      FX_CASE(gpu_rma),
+	FX_CASE(gpu_msg),
 };
 
 FX_MAIN(cases)

@@ -75,3 +75,13 @@ need_conda_env() {
 need_conda() {
 	need_conda_env "$conda" libfabric=2.6.0 mpich=5
 }
+
+# Sets gpu_includes to the flags that find CUDA's, ROCr's and Level Zero's headers.
+need_gpu_headers() {
+	local dir=$cache/conda-gpu-headers
+
+	need_packages libze-dev
+	need_conda_env "$dir" --no-deps cuda-cudart-dev_linux-64 rocr-runtime || return
+	# shellcheck disable=SC2034
+	gpu_includes=(-isystem "$dir/env/include" -isystem "$dir/env/targets/x86_64-linux/include")
+}

@@ -66,6 +66,7 @@ static void print_port(const struct doctor_report *report,
 	print_member(',', "link_layer", doctor_link_layer(port));
 	print_member(',', "netdev", port->netdev);
 	print_member(',', "bond", port->bond);
+	print_member(',', "gpu_memory", doctor_gpu_way(port->device));
 	fputs(",\"addresses\":[", stdout);
 	while (local) {
 		print_port_addr(port, local);

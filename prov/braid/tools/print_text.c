@@ -2,6 +2,7 @@
 /* Prints a report for people: a table, the way to the peer, the findings. */
 #include "doctor.h"
 
+#include "mem/hmem.h"
 #include "words.h"
 
 enum {
@@ -82,6 +83,20 @@ static void visit_rows(const struct doctor_report *report, size_t *widths,
 	}
 }
 
+static void print_gpu_memory(const struct braid_device *device)
+{
+	const char *rdm = braid_hmem_lacks(device, FI_EP_RDM);
+	const char *msg = braid_hmem_lacks(device, FI_EP_MSG);
+
+	if (rdm)
+		printf("%s: no GPU memory: braid does not offer %s\n",
+		       device->id.name, rdm);
+	else
+		printf("%s: GPU memory can work, by %s%s%s\n", device->id.name,
+		       doctor_gpu_way(device),
+		       msg ? "; braid does not offer " : "", msg ? msg : "");
+}
+
 void doctor_print_text(const struct doctor_report *report)
 {
 	const struct braid_port_addr *way = report->way;
@@ -91,6 +106,11 @@ void doctor_print_text(const struct doctor_report *report)
 	if (report->port_count) {
 		visit_rows(report, widths, measure_row);
 		visit_rows(report, widths, print_row);
+		putchar('\n');
+		for (size_t i = 0; i < report->port_count; i++)
+			if (!i || report->ports[i].device !=
+					  report->ports[i - 1].device)
+				print_gpu_memory(report->ports[i].device);
 		putchar('\n');
 	}
 	if (way)

@@ -2,6 +2,8 @@
 /* Turns states, addresses and names into words for people and shells. */
 #include "words.h"
 
+#include "mem/hmem.h"
+
 #include <arpa/inet.h>
 #include <ctype.h>
 
@@ -85,4 +87,11 @@ const char *doctor_link_layer(const struct doctor_port *port)
 const char *doctor_severity(const struct doctor_finding *finding)
 {
 	return finding->warning ? "warning" : "problem";
+}
+
+const char *doctor_gpu_way(const struct braid_device *device)
+{
+	if (braid_hmem_lacks(device, FI_EP_RDM))
+		return "";
+	return braid_hmem_takes_dmabuf(device) ? "dmabuf" : "peer memory";
 }

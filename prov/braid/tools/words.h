@@ -24,4 +24,7 @@ const char *doctor_state(const struct doctor_port *port);
 const char *doctor_link_layer(const struct doctor_port *port);
 const char *doctor_severity(const struct doctor_finding *finding);
 
+/* How the device reaches a GPU's memory; empty if it cannot. */
+const char *doctor_gpu_way(const struct braid_device *device);
+
 #endif

@@ -167,13 +167,27 @@ static int rdm_move(struct braid_ep *ep, struct braid_worker *to)
 	return ret;
 }
 
+static bool is_calling(const struct braid_cm_conn *cm)
+{
+	bool calling = false;
+
+	braid_control_lock();
+	for (unsigned int i = 0; i < cm->lane_count; i++)
+		calling |= cm->lanes[i] &&
+			   cm->lanes[i]->state >= BRAID_CM_LANE_RESOLVING &&
+			   cm->lanes[i]->state <= BRAID_CM_LANE_CALLING;
+	braid_control_unlock();
+	return calling;
+}
+
 /* On iWARP, giving a call up would block until the peer has answered it. */
 static bool owes(struct braid_rdm_conn *conn)
 {
 	return braid_conn_holds_inject(&conn->base) ||
 	       braid_rdm_conn_owes(conn) ||
 	       (conn->base.ep->device->iwarp &&
-		conn->base.state == BRAID_CONN_CONNECTING);
+		(conn->base.state == BRAID_CONN_CONNECTING ||
+		 is_calling(&conn->base.cm)));
 }
 
 /* Those that owe nothing go to the back, so a wait passes each once. */

@@ -41,8 +41,9 @@ struct sim_profile {
 	bool claims_windows; /* but has no calls for them */
 	bool fixed_cq, no_ud, ece;
 	bool live_psn; /* a query gives the PSN that a QP expects now */
-	bool flushes_lazily; /* late receives wait, and local faults are flushes
-			      */
+	/* Late receives wait, and local faults are flushes. */
+	bool flushes_lazily;
+	bool no_dmabuf;
 	bool srq_leaks; /* a receive that is half filled is never flushed */
 	bool mana; /* no max_msg_sz, and any inline size, which it ignores */
 };
@@ -178,6 +179,11 @@ struct sim_qp {
 };
 
 extern struct sim_world {
+	struct {
+		ino_t inode;
+		bool unflushed;
+	} gpus[64];
+	size_t looped_bytes;
 	const struct sim_profile *profile;
 	struct sim_device devices[SIM_DEVICES];
 	size_t unread_qp_events, refused_qps, rnr_retries;

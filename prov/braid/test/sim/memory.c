@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Protection domains, regions, windows and address handles. */
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -18,12 +19,14 @@ struct grant {
 	char *start;
 	size_t len;
 	unsigned int access;
+	bool *unflushed; /* of its GPU, or NULL for the host's memory */
 };
 
 struct region {
 	struct ibv_mr ibv;
 	struct grant grant;
 	unsigned int windows;
+	struct iovec mapping; /* of a dmabuf */
 };
 
 struct window {
@@ -139,6 +142,72 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
+/* Each file stands for one GPU. */
+static bool *gpu_of(const struct stat *file)
+{
+	size_t i = 0;
+
+	while (sim.gpus[i].inode && sim.gpus[i].inode != file->st_ino)
+		SIM_REQUIRE(++i < count_of(sim.gpus), "too many GPUs");
+	sim.gpus[i].inode = file->st_ino;
+	return &sim.gpus[i].unflushed;
+}
+
+size_t sim_unflushed_gpus(void)
+{
+	size_t count = 0;
+	SIM_LOCKED;
+
+	for (size_t i = 0; i < count_of(sim.gpus); i++)
+		count += sim.gpus[i].unflushed;
+	return count;
+}
+
+static int check_dmabuf(int fd, struct stat *file, uint64_t offset,
+			size_t length, uint64_t iova)
+{
+	if (sim.profile->iwarp || sim.profile->no_dmabuf)
+		return EOPNOTSUPP;
+	if (fstat(fd, file))
+		return EBADF;
+	return (offset ^ iova) % (size_t)getpagesize() ||
+			       !braid_within(offset, length, 0,
+					     (uint64_t)file->st_size)
+		       ? EINVAL
+		       : 0;
+}
+
+/* A dmabuf is any file that can be mapped, from its position on. */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset,
+				 size_t length, uint64_t iova, int fd,
+				 int access)
+{
+	struct ibv_mr *mr;
+	struct stat file;
+	char *start;
+	SIM_LOCKED;
+
+	offset += fd < 0 ? 0 : (uint64_t)lseek(fd, 0, SEEK_CUR);
+	if ((errno = check_dmabuf(fd, &file, offset, length, iova)))
+		return NULL;
+	start = mmap(NULL, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED,
+		     fd, 0);
+	if (start == MAP_FAILED)
+		return NULL;
+	mr = ibv_reg_mr_iova2(pd, start + offset, length, iova, access);
+	if (!mr) {
+		int code = errno;
+
+		munmap(start, offset + length);
+		errno = code;
+		return NULL;
+	}
+	mr->addr = braid_ptr(offset);
+	SIM_OF(mr, region)->mapping = (struct iovec){ start, offset + length };
+	SIM_OF(mr, region)->grant.unflushed = gpu_of(&file);
+	return mr;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	struct region *region = SIM_OF(mr, region);
@@ -148,6 +217,8 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 		return EBUSY;
 	sim_settle(NULL);
 	remove_grant(mr->pd, &region->grant);
+	if (region->mapping.iov_base)
+		munmap(region->mapping.iov_base, region->mapping.iov_len);
 	sim_delete(SIM_MR, region);
 	return 0;
 }
@@ -188,8 +259,13 @@ void *sim_reach(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
 		size_t len, unsigned int access)
 {
 	bool remote = access & REMOTE && !(access & IBV_ACCESS_LOCAL_WRITE);
+	const struct grant *grant = find_grant(pd, key, remote);
+	void *place = within(grant, addr, len, access);
 
-	return within(find_grant(pd, key, remote), addr, len, access);
+	if (place && grant->unflushed)
+		*grant->unflushed =
+			access & (IBV_ACCESS_LOCAL_WRITE | REMOTE_CHANGE);
+	return place;
 }
 
 struct ibv_mw *sim_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)

@@ -141,6 +141,12 @@ void sim_set_atomic_window(unsigned int us);
 /* The WRITEs, late or stale, that are still on their way. */
 size_t sim_writes_in_flight(void);
 
+/* The GPUs that the device has written to since it last read from them. */
+size_t sim_unflushed_gpus(void);
+
+/* What QPs that are connected to themselves have READ. */
+size_t sim_looped_bytes(void);
+
 void sim_set_port(unsigned int device, unsigned int port, bool up);
 
 /* Gives every RoCE GID of the device another index. */

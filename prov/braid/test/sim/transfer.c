@@ -139,6 +139,13 @@ void sim_run_late_writes(void)
 	}
 }
 
+size_t sim_looped_bytes(void)
+{
+	SIM_LOCKED;
+
+	return sim.looped_bytes;
+}
+
 size_t sim_writes_in_flight(void)
 {
 	size_t count = 0;
@@ -258,6 +265,7 @@ static enum ibv_wc_status fetch(struct sim_qp *qp, struct sim_qp *peer,
 	if (!from)
 		return refuse(peer, IBV_WC_REM_ACCESS_ERR);
 	sim_settle(peer);
+	sim.looped_bytes += qp == peer ? wqe->len : 0;
 	return walk(qp->ibv.pd, wqe, from, wqe->len, sink)
 		       ? IBV_WC_SUCCESS
 		       : IBV_WC_LOC_PROT_ERR;

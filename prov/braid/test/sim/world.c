@@ -21,7 +21,7 @@ static const struct sim_profile profiles[] = {
 	{ "incoherent", .atomic_window_us = 50, .ports = 1, ROOMY },
 	{ "ports", .ports = 2, ROOMY },
 	{ "rxe", .vendor_id = 0xffffff, .live_psn = true, .srq_leaks = true,
-	  .flushes_lazily = true, .ports = 1, ROOMY },
+	  .flushes_lazily = true, .no_dmabuf = true, .ports = 1, ROOMY },
 	{ "apm", .infiniband = true, .migration = true, .ports = 2, ROOMY },
 	{ "mlx5", .vendor_id = 0x2c9, .ece = true, .live_psn = true, .ports = 1,
 	  ROOMY },
