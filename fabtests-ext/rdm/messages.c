@@ -175,7 +175,7 @@ static void transfer_mixed(bool tagged, bool early)
 /* The first batch is posted before there is a connection. */
 static void short_messages_never_overtake(void)
 {
-	fx_rdm_open(&pair, (struct fx_config){ .buf_size = 8 * FX_LARGE });
+	fx_rdm_open(&pair, (struct fx_config){ .buf_size = 16 * FX_LARGE });
 	for (int form = 0; form < 4; form++)
 		transfer_mixed(form & 1, form & 2);
 	fx_rdm_close(&pair);

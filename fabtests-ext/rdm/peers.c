@@ -235,6 +235,24 @@ static void completed_send_survives_close_unseen(void)
 	fx_close(b);
 }
 
+/* The sender makes no progress until its peer has gone. */
+static void received_sends_survive_the_receivers_close(void)
+{
+	fx_rdm_open(&pair, (struct fx_config){ 0 });
+	fx_checked_send(a, 1000);
+	fx_wait_alone(b);
+	for (size_t i = 0; i < 3; i++)
+		fx_send(a, i * 1000, 1000, i);
+	for (size_t i = 0; i < 3; i++) {
+		fx_recv(b, 0, 1000);
+		fx_find_rx(b, 0, 1000, i);
+	}
+	fx_close_ep(b);
+	for (size_t i = 0; i < 3; i++)
+		fx_find_tx(a, i * 1000);
+	fx_rdm_close(&pair);
+}
+
 static void nobody_listens_and_then_somebody_does(void)
 {
 	struct fx_name name;
@@ -296,6 +314,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(bulk_spreads_over_lanes),
 	FX_CASE(completed_sends_survive_close),
 	FX_CASE(completed_send_survives_close_unseen),
+	FX_CASE(received_sends_survive_the_receivers_close),
 	FX_CASE(nobody_listens_and_then_somebody_does),
 	FX_CASE(peer_closes_during_a_rendezvous),
 };

@@ -16,6 +16,8 @@ suite_sim() {
 		quietly make -C "$build" -j"$(nproc)" "$program" || die "the build failed"
 		BRAID_ROUNDS=${BRAID_ROUNDS:-10000} host_case full "schedules-$type" \
 			on_simulation "$build/$program" "$type"
+		[[ $type == dgram ]] || BRAID_GPU=1 BRAID_ROUNDS=$((${BRAID_ROUNDS:-10000} / 10)) \
+			host_case full "schedules-$type-gpu" on_simulation "$build/$program" "$type"
 	done
 	wanted full sim/scale || wanted full sim/scale-tenth || return 0
 	program=prov/braid/test/scenario/scale

@@ -95,6 +95,13 @@ struct braid_rtr_words {
 	uint64_t word;
 	uint64_t lanes[FI_BRAID_MAX_LANES];
 	uint64_t grant; /* the peer's word, as it was last read or written */
+	uint64_t farewell; /* see transport/farewell.h */
 };
+
+/* The complement shows that a word has been written, and read whole. */
+static inline uint64_t braid_rtr_word(uint32_t value)
+{
+	return (uint64_t)~value << 32 | value;
+}
 
 #endif

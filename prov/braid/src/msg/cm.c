@@ -4,6 +4,7 @@
 #include "device/check.h"
 #include "device/route.h"
 #include "msg/msg.h"
+#include "transport/farewell.h"
 #include "util/params.h"
 
 /* The peer may never post the receive that an inject waits for. */
@@ -308,7 +309,8 @@ static bool owes_nothing(void *arg)
 	struct braid_msg_ep *msg = arg;
 
 	return braid_conn_has_failed(&msg->conn) ||
-	       (!braid_conn_holds_inject(&msg->conn) &&
+	       (!braid_farewell_is_due(&msg->conn) &&
+		!braid_conn_holds_inject(&msg->conn) &&
 		!(msg->rndv && braid_rndv_owes_ack(msg->rndv)));
 }
 

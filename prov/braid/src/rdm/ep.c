@@ -12,6 +12,7 @@
 #include "rdm/ring.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
+#include "transport/farewell.h"
 #include "util/params.h"
 
 #define BACKLOG 1024
@@ -183,7 +184,8 @@ static bool is_calling(const struct braid_cm_conn *cm)
 /* On iWARP, giving a call up would block until the peer has answered it. */
 static bool owes(struct braid_rdm_conn *conn)
 {
-	return braid_conn_holds_inject(&conn->base) ||
+	return braid_farewell_is_due(&conn->base) ||
+	       braid_conn_holds_inject(&conn->base) ||
 	       braid_rdm_conn_owes(conn) ||
 	       (conn->base.ep->device->iwarp &&
 		(conn->base.state == BRAID_CONN_CONNECTING ||
@@ -226,7 +228,7 @@ static void rdm_close(struct braid_ep *ep)
 	rdm->closing = true;
 	braid_list_for_each(pos, &rdm->conns) {
 		braid_conn_schedule(&conn_of(pos)->base, 0);
-		braid_conn_holds_inject(&conn_of(pos)->base);
+		owes(conn_of(pos));
 	}
 	braid_worker_run(ep->worker);
 	do

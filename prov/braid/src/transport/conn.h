@@ -144,6 +144,9 @@ struct braid_conn {
 		bool due; /* it is to be sent */
 		uint64_t probed_ms;
 	} credit;
+	struct {
+		bool posted, done;
+	} farewell;
 
 	const struct braid_conn_ops *ops;
 	enum braid_conn_state state;

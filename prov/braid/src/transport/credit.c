@@ -17,12 +17,6 @@ static uint32_t own_grant(const struct braid_conn *conn)
 	       (conn->credit.holds ? HOLD : 0);
 }
 
-/* The complement shows that a word has been read whole. */
-static uint64_t word_of(uint32_t grant)
-{
-	return (uint64_t)~grant << 32 | grant;
-}
-
 void braid_credit_grant(struct braid_conn *conn, uint32_t count, bool hold)
 {
 	if ((int32_t)(count - conn->credit.granted) > 0)
@@ -32,7 +26,7 @@ void braid_credit_grant(struct braid_conn *conn, uint32_t count, bool hold)
 		braid_credit_push(conn);
 	else if (conn->cm.rtr)
 		__atomic_store_n(&conn->cm.rtr->words.word,
-				 htole64(word_of(own_grant(conn))),
+				 htole64(braid_rtr_word(own_grant(conn))),
 				 __ATOMIC_RELEASE);
 }
 
@@ -64,7 +58,7 @@ void braid_credit_send(struct braid_conn *conn)
 		return;
 	lane->uncounted +=
 		conn->cm.rtr ? braid_ctrl_post_word(
-				       ctrl, word_of(own_grant(conn)),
+				       ctrl, braid_rtr_word(own_grant(conn)),
 				       offsetof(struct braid_rtr_words, grant))
 			     : braid_ctrl_post(ctrl, &send);
 }
@@ -86,7 +80,8 @@ void braid_credit_refresh(struct braid_conn *conn)
 	uint64_t word = le64toh(
 		__atomic_load_n(&conn->cm.rtr->words.grant, __ATOMIC_ACQUIRE));
 
-	if (word == word_of((uint32_t)word) && braid_conn_has_credits(conn))
+	if (word == braid_rtr_word((uint32_t)word) &&
+	    braid_conn_has_credits(conn))
 		braid_credit_take(conn, (uint32_t)word);
 }
 

@@ -3,6 +3,7 @@
 #include "transport/life.h"
 
 #include "device/qp.h"
+#include "transport/farewell.h"
 #include "transport/credit.h"
 #include "transport/resume.h"
 #include "transport/stripe.h"
@@ -317,8 +318,10 @@ void braid_conn_purge(struct braid_conn *conn)
 	if (conn->ops->synced)
 		conn->ops->synced(conn);
 	braid_conn_fire(conn, BRAID_CONN_PURGE);
-	if (conn->ordered)
+	if (conn->ordered) {
 		drain(conn);
+		braid_farewell_take(conn);
+	}
 
 	braid_striped_cancel_all(conn);
 	conn->ops->stopped(conn);

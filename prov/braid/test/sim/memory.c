@@ -113,11 +113,10 @@ static int check_region(char *addr, size_t length, unsigned int access)
 	return msync(addr - lead, lead + length, MS_ASYNC) ? EFAULT : 0;
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
-				uint64_t iova, unsigned int access)
+static struct ibv_mr *add_region(struct ibv_pd *pd, void *addr, size_t length,
+				 uint64_t iova, unsigned int access)
 {
 	struct region *region;
-	SIM_LOCKED;
 
 	if (sim_refuses(pd->context, "ibv_reg_mr") ||
 	    (errno = check_region(addr, length, access)))
@@ -134,6 +133,14 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 	region->ibv.rkey = region->grant.rkey = new_key();
 	add_grant(pd, &region->grant);
 	return &region->ibv;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+				uint64_t iova, unsigned int access)
+{
+	SIM_LOCKED;
+
+	return add_region(pd, addr, length, iova, access);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length,
@@ -194,7 +201,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset,
 		     fd, 0);
 	if (start == MAP_FAILED)
 		return NULL;
-	mr = ibv_reg_mr_iova2(pd, start + offset, length, iova, access);
+	mr = add_region(pd, start + offset, length, iova, access);
 	if (!mr) {
 		int code = errno;
 
