@@ -15,14 +15,19 @@ bool braid_mr_has_own_keys(const struct braid_domain *domain)
 }
 
 /* A device's atomics always fetch, and always write. */
+static bool could_take_atomics(const struct braid_domain *domain,
+			       uint64_t access)
+{
+	return (access & BRAID_REMOTE_ACCESS) == BRAID_REMOTE_ACCESS &&
+	       domain->info->caps & FI_ATOMIC &&
+	       domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
+}
+
 bool braid_mr_allows_atomics(const struct braid_domain *domain, uint64_t access)
 {
-	if ((access & BRAID_REMOTE_ACCESS) != BRAID_REMOTE_ACCESS)
-		return false;
-	if (domain->info->ep_attr->type != FI_EP_MSG)
-		return domain->regions.atomic_size;
-	return domain->info->caps & FI_ATOMIC &&
-	       domain->device.attr.atomic_cap != IBV_ATOMIC_NONE;
+	return could_take_atomics(domain, access) &&
+	       (domain->info->ep_attr->type == FI_EP_MSG ||
+		domain->regions.atomic_size);
 }
 
 static unsigned int hardware_access(const struct braid_domain *domain,
@@ -98,16 +103,16 @@ static int register_device(struct braid_mr *mr, struct braid_hmem *hmem)
 	int ret;
 
 	if (braid_mr_has_own_keys(domain))
-		access |= IBV_ACCESS_REMOTE_READ |
-			  (braid_mr_allows_atomics(domain, mr->access)
-				   ? IBV_ACCESS_REMOTE_ATOMIC
-				   : 0);
+		access |= IBV_ACCESS_REMOTE_READ;
+	if (could_take_atomics(domain, mr->access))
+		access |= IBV_ACCESS_REMOTE_ATOMIC;
 	ret = braid_hmem_register(&domain->device, hmem, access, &mr->hw);
 	if (ret)
 		return ret;
 	mr->on_device = true;
 	mr->gpu.iface = hmem->iface;
 	mr->gpu.number = hmem->gpu;
+	mr->gpu.atomics = access & IBV_ACCESS_REMOTE_ATOMIC;
 	mr->lkey = mr->sink_lkey = mr->hw->lkey;
 	mr->takes_reads = access & IBV_ACCESS_LOCAL_WRITE;
 	mr->source = mr->hw;

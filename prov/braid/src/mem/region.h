@@ -50,6 +50,7 @@ struct braid_mr {
 	struct {
 		enum fi_hmem_iface iface;
 		int number;
+		bool atomics; /* `hw` takes them */
 		struct braid_map_node by_lkey;
 		struct braid_list first; /* in `gpus`, or in no list */
 		struct braid_list ring; /* with the others of the same GPU */

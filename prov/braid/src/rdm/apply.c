@@ -230,10 +230,12 @@ static BRAID_NOINLINE bool on_device(struct braid_rdm_conn *conn,
 		return !braid_hmem_gather(ep, before, &elements, 0, packet->len,
 					  &job.error) ||
 		       give_up(&job);
-	if (size <= BRAID_WORD && size >= ep->domain->regions.atomic_size &&
-	    !((uintptr_t)buf & (size - 1)) &&
-	    braid_mr_atomic_key(mr, buf - job.skew, job.words * BRAID_WORD,
-				&job.iova, &job.rkey))
+	job.iova = (uintptr_t)buf - job.skew;
+	job.rkey = mr->hw->rkey;
+	if (mr->gpu.atomics && !((uintptr_t)buf & (size - 1)) &&
+	    (size == BRAID_WORD || size == ep->domain->regions.atomic_size) &&
+	    braid_within(job.iova, job.words * BRAID_WORD, (uintptr_t)mr->buf,
+			 mr->len))
 		return (apply_all(&job) &&
 			!braid_hmem_flush(ep, &written, &job.error)) ||
 		       give_up(&job);

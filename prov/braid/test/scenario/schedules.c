@@ -387,7 +387,7 @@ static void finish(void)
 
 static void play_one(enum fi_ep_type type, uint64_t seed)
 {
-	/* The last has no DGRAM endpoints. */
+	/* The last has no DGRAM endpoints, and it and rxe take no dmabuf. */
 	static const char *const profiles[] = { "roce",	 "ib",	    "apm",
 						"ports", "small",   "mlx5",
 						"rxe",	 "bnxt_re", "no-srq",
@@ -398,8 +398,10 @@ static void play_one(enum fi_ep_type type, uint64_t seed)
 	memset(&play, 0, sizeof(play));
 	play.type = type;
 	play.state = seed << 2 | type;
-	play.profile =
-		profiles[pick(FX_COUNT(profiles) - (type == FI_EP_DGRAM))];
+	do
+		play.profile = profiles[pick(FX_COUNT(profiles) -
+					     (type == FI_EP_DGRAM))];
+	while (getenv("BRAID_GPU") && strstr("rxe iwarp", play.profile));
 	config.lanes = type == FI_EP_DGRAM ? 0 : 1 + pick(4);
 	config.progress = pick(4) ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
 	config.no_desc = type == FI_EP_RDM && pick(2);
