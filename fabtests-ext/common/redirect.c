@@ -11,9 +11,9 @@
 #include "gpu.h"
 #include "harness.h"
 
-#define MOST_ENDPOINTS 256
 #define MOST_IOVS 8
 
+/* They are kept to the end, since nothing tells when an endpoint closes. */
 static struct redirect {
 	struct fi_ops_msg msg; /* the endpoint points here */
 	struct fi_ops_tagged tagged;
@@ -21,7 +21,8 @@ static struct redirect {
 	struct fid_ep own; /* as it was */
 	const struct fx_gpu *gpu;
 	void *desc;
-} redirects[MOST_ENDPOINTS];
+	struct redirect *older;
+} * _Atomic newest;
 
 struct vector {
 	const struct iovec *iov;
@@ -121,11 +122,10 @@ MESSAGE(rma, writemsg, fi_msg_rma)
 
 void fx_gpu_redirect(struct fid_ep *ep, const struct fx_gpu *gpu, void *desc)
 {
-	static atomic_size_t count;
-	size_t index = count++;
+	struct redirect *redirect = malloc(sizeof(*redirect));
 
-	CHECK(index < MOST_ENDPOINTS);
-	redirects[index] = (struct redirect){
+	CHECK(redirect);
+	*redirect = (struct redirect){
 		{ sizeof(struct fi_ops_msg), msg_recv, msg_recvv, msg_recvmsg,
 		  msg_send, msg_sendv, msg_sendmsg, ep->msg->inject,
 		  msg_senddata, ep->msg->injectdata },
@@ -135,10 +135,10 @@ void fx_gpu_redirect(struct fid_ep *ep, const struct fx_gpu *gpu, void *desc)
 		{ sizeof(struct fi_ops_rma), rma_read, rma_readv, rma_readmsg,
 		  rma_write, rma_writev, rma_writemsg, ep->rma->inject,
 		  rma_writedata, ep->rma->injectdata },
-		*ep, gpu, desc,
+		*ep, gpu, desc, atomic_exchange(&newest, redirect),
 	};
-	ep->msg = &redirects[index].msg;
-	ep->tagged = &redirects[index].tagged;
-	ep->rma = &redirects[index].rma;
+	ep->msg = &redirect->msg;
+	ep->tagged = &redirect->tagged;
+	ep->rma = &redirect->rma;
 }
 /* clang-format on */

@@ -2,11 +2,13 @@
 /* Copies and flushes of device memory, through the endpoint's loopback QP. */
 #include "api/hmem.h"
 
-#include "device/check.h"
-#include "util/iov.h"
+#include <unistd.h>
+
+#include "util/params.h"
 
 /* An RDM packet's payload passes at once. */
 #define STAGING_SIZE (16 << 10)
+#define OUTAGE_PAUSE_US 20000
 
 bool braid_hmem_is_named(const struct braid_ep *ep,
 			 const struct braid_request *request)
@@ -48,19 +50,11 @@ int braid_hmem_check(const struct braid_ep *ep,
 	return 0;
 }
 
-/* GIDs move, so the address is looked up anew. */
 static int open_loopback(struct braid_ep *ep, struct braid_error *error)
 {
-	struct braid_port_addr local;
-	struct braid_route route;
-
-	if (ep->loopback)
-		return 0;
-	if (braid_check_source(ep->device, &ep->local.addr, &local, error))
-		return -error->code;
-	route = braid_loopback_route(&local);
-	ep->loopback =
-		braid_loopback_open(ep->device, &route, STAGING_SIZE, error);
+	if (!ep->loopback)
+		ep->loopback =
+			braid_loopback_open(ep->device, STAGING_SIZE, error);
 	return ep->loopback ? 0 : -error->code;
 }
 
@@ -110,18 +104,35 @@ static int try_move(struct braid_ep *ep, const struct move *move,
 	return ret;
 }
 
-/* With neither end, it only flushes.  A move can be repeated on a new QP. */
+static bool is_outage(const struct braid_error *error)
+{
+	return error->code == FI_ENETDOWN || error->code == FI_EADDRNOTAVAIL ||
+	       error->code == FI_ETIMEDOUT;
+}
+
+/*
+ * With neither end, it only flushes.  A move can be repeated on a new QP, and
+ * waits for a port as long as a connection would: nothing moves without one.
+ */
 static int carry_out(struct braid_ep *ep, const struct move *move,
 		     struct braid_error *error)
 {
+	uint64_t deadline = 0;
 	struct braid_error cause;
 
-	for (int tries = 0; tries < 2 && !open_loopback(ep, &cause); tries++) {
-		if (!try_move(ep, move, &cause))
-			return 0;
+	while (open_loopback(ep, &cause) || try_move(ep, move, &cause)) {
 		braid_loopback_close(ep->loopback);
 		ep->loopback = NULL;
+		if (!deadline)
+			deadline = braid_now_ms() + braid_params.resume_ms;
+		else if (is_outage(&cause) && braid_time_left(deadline) &&
+			 !ep->device->lost)
+			usleep(OUTAGE_PAUSE_US);
+		else
+			break;
 	}
+	if (ep->loopback)
+		return 0;
 	braid_error_format(error, cause.code,
 			   "cannot reach device memory: %.200s",
 			   braid_error_text(&cause));

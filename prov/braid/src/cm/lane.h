@@ -12,6 +12,12 @@
 #include "device/loopback.h"
 #include "util/fsm.h"
 
+/* A port, partition and source address that are known to work. */
+struct braid_route {
+	struct ibv_ah_attr ah;
+	uint16_t pkey_index;
+};
+
 enum braid_cm_lane_state {
 	BRAID_CM_LANE_IDLE,
 	BRAID_CM_LANE_RESOLVING, /* the peer's address */

@@ -4,12 +4,14 @@
 
 #include <sched.h>
 
+#include "device/check.h"
 #include "device/qp.h"
 #include "util/params.h"
 
 #define READ_DEPTH 16
 #define ACK_TIMEOUT 16 /* 268 ms */
 #define RETRIES 7
+#define HOP_LIMIT 64
 
 #define ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define TO_INIT                                                                \
@@ -21,8 +23,34 @@
 	(IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |    \
 	 IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
 
+/* GIDs move and ports fail, so the host is scanned anew. */
+static int aim(struct ibv_qp_attr *attr, const struct braid_device *device,
+	       struct braid_error *error)
+{
+	struct braid_port_addr local;
+
+	if (braid_check_source(device, &(union braid_addr){ 0 }, &local, error))
+		return -error->code;
+	if (!braid_port_addr_active(&local))
+		return braid_error_set(error, FI_ENETDOWN,
+				       "the ports of %s are down",
+				       device->id.name);
+	attr->port_num = local.port;
+	attr->pkey_index = local.pkey_index;
+	attr->path_mtu = local.port_attr.active_mtu;
+	attr->ah_attr = (struct ibv_ah_attr){
+		.grh = { .dgid = local.gid,
+			 .sgid_index = (uint8_t)local.gid_index,
+			 .hop_limit = HOP_LIMIT },
+		.dlid = local.port_attr.lid,
+		.is_global = !local.port_attr.lid ||
+			     local.port_attr.flags & IBV_QPF_GRH_REQUIRED,
+		.port_num = local.port,
+	};
+	return 0;
+}
+
 static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
-		      const struct braid_route *route,
 		      struct braid_error *error)
 {
 	static const struct {
@@ -36,27 +64,13 @@ static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
 		(size_t)braid_min(device->attr.max_qp_rd_atom,
 				  device->attr.max_qp_init_rd_atom));
 	struct ibv_qp_attr attr = { .qp_access_flags = ACCESS,
-				    .port_num = route->ah.port_num,
-				    .pkey_index = route->pkey_index,
-				    .ah_attr = route->ah,
 				    .dest_qp_num = qp->qp_num,
 				    .max_rd_atomic = depth,
 				    .max_dest_rd_atomic = depth,
 				    .timeout = ACK_TIMEOUT,
 				    .retry_cnt = RETRIES };
-	struct ibv_global_route *grh = &attr.ah_attr.grh;
-	struct ibv_port_attr port;
-	int ret = 0;
+	int ret = aim(&attr, device, error);
 
-	if (ibv_query_port(device->context, attr.port_num, &port) ||
-	    (attr.ah_attr.is_global &&
-	     ibv_query_gid(device->context, attr.port_num, grh->sgid_index,
-			   &grh->dgid)))
-		return braid_error_set(error, FI_EIO,
-				       "cannot query port %u of %s",
-				       attr.port_num, device->id.name);
-	attr.path_mtu = port.active_mtu;
-	attr.ah_attr.dlid = port.lid | attr.ah_attr.src_path_bits;
 	for (size_t i = 0; i < count_of(steps) && !ret; i++) {
 		attr.qp_state = steps[i].state;
 		ret = braid_qp_modify(device, qp, &attr, steps[i].mask, error);
@@ -65,8 +79,7 @@ static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
 }
 
 static int start(struct braid_loopback *loopback,
-		 const struct braid_device *device,
-		 const struct braid_route *route, size_t staging_size,
+		 const struct braid_device *device, size_t staging_size,
 		 struct braid_error *error)
 {
 	struct ibv_qp_init_attr init = {
@@ -91,25 +104,11 @@ static int start(struct braid_loopback *loopback,
 		return braid_device_error(error, device->id.name,
 					  "a completion queue");
 	loopback->qp = braid_qp_create(device, &init, error);
-	return loopback->qp ? connect_qp(loopback->qp, device, route, error)
+	return loopback->qp ? connect_qp(loopback->qp, device, error)
 			    : -error->code;
 }
 
-struct braid_route braid_loopback_route(const struct braid_port_addr *local)
-{
-	return (struct braid_route){
-		.ah = { .grh = { .sgid_index = (uint8_t)local->gid_index,
-				 .hop_limit = 1 },
-			.is_global =
-				!local->port_attr.lid ||
-				local->port_attr.flags & IBV_QPF_GRH_REQUIRED,
-			.port_num = local->port },
-		.pkey_index = local->pkey_index,
-	};
-}
-
 struct braid_loopback *braid_loopback_open(const struct braid_device *device,
-					   const struct braid_route *route,
 					   size_t staging_size,
 					   struct braid_error *error)
 {
@@ -118,7 +117,7 @@ struct braid_loopback *braid_loopback_open(const struct braid_device *device,
 
 	if (!loopback)
 		braid_error_format(error, FI_ENOMEM, "no memory for a QP");
-	else if (!start(loopback, device, route, staging_size, error))
+	else if (!start(loopback, device, staging_size, error))
 		return loopback;
 	braid_loopback_close(loopback);
 	return NULL;

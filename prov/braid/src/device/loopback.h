@@ -6,15 +6,9 @@
 #ifndef BRAID_DEVICE_LOOPBACK_H
 #define BRAID_DEVICE_LOOPBACK_H
 
-#include "device/scan.h"
+#include "device/device.h"
 
 #define BRAID_LOOPBACK_DEPTH 32
-
-/* A port, partition and source address that are known to work. */
-struct braid_route {
-	struct ibv_ah_attr ah;
-	uint16_t pkey_index;
-};
 
 struct braid_loopback {
 	struct ibv_cq *cq;
@@ -24,11 +18,8 @@ struct braid_loopback {
 	char staging[]; /* which they may also READ */
 };
 
-struct braid_route braid_loopback_route(const struct braid_port_addr *local);
-
-/* NULL if it fails. */
+/* It takes any port that is up.  NULL if it fails. */
 struct braid_loopback *braid_loopback_open(const struct braid_device *device,
-					   const struct braid_route *route,
 					   size_t staging_size,
 					   struct braid_error *error);
 /* Harmless on NULL. */

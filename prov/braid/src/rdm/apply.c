@@ -49,10 +49,8 @@ static bool read_guesses(struct job *job, size_t first, size_t count)
 
 	for (int tries = 0; tries < 2; tries++) {
 		if (!domain->loopback)
-			domain->loopback = braid_loopback_open(
-				&domain->device,
-				&job->conn->base.ordered->cm.route, 0,
-				&job->error);
+			domain->loopback = braid_loopback_open(&domain->device,
+							       0, &job->error);
 		if (!domain->loopback)
 			return false;
 		sge.addr = (uintptr_t)domain->loopback->words;

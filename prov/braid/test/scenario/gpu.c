@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* What only the simulation shows of device memory: flushes, copies, faults. */
+#include <pthread.h>
+#include <unistd.h>
+
 #include "bed.h"
 
 static const size_t sizes[] = { 1, 4000, FX_PREFIXED, FX_LARGE };
@@ -92,6 +95,29 @@ static void lost_loopback_is_made_anew(void)
 	bed_close();
 }
 
+static void *bring_port_back(void *unused)
+{
+	usleep(100000);
+	sim_set_port(1, 1, true);
+	return NULL;
+}
+
+static void a_message_that_has_arrived_outlasts_an_outage(void)
+{
+	pthread_t thread;
+
+	bed_open("roce", on_gpu(FI_EP_RDM, false));
+	fx_tsend(a, 0, 100, 1, 2);
+	fx_await_arrival(b, 1);
+	fx_find_tx(a, 0);
+	sim_set_port(1, 1, false);
+	CHECK_OK(pthread_create(&thread, NULL, bring_port_back, NULL));
+	fx_trecv(b, 0, 100, 1);
+	fx_find_rx(b, 0, 100, 2);
+	CHECK_OK(pthread_join(thread, NULL));
+	bed_close();
+}
+
 static int ask(const char *profile, enum fi_ep_type type)
 {
 	struct fx_config config = on_gpu(type, false);
@@ -150,6 +176,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(any_region_of_a_gpu_flushes_it),
 	FX_CASE(a_megabyte_is_not_copied),
 	FX_CASE(lost_loopback_is_made_anew),
+	FX_CASE(a_message_that_has_arrived_outlasts_an_outage),
 	FX_CASE(unfit_devices_say_why),
 	FX_CASE(failed_registration_names_the_cause),
 };

@@ -184,9 +184,9 @@ static ssize_t try_post(const struct transfer *t, bool receive)
 	char *place = side->buf + t->at;
 
 	if (t->adds)
-		return fi_atomic(side->ep, place, 1, side->desc,
-				 side->peer_addr, side->peer_buf + t->at,
-				 side->peer_key, FI_UINT64, FI_SUM, place);
+		return fi_atomic(side->ep, place, 1, NULL, side->peer_addr,
+				 side->peer_buf + t->at, side->peer_key,
+				 FI_UINT64, FI_SUM, place);
 	if (play.type == FI_EP_RDM && receive)
 		return fi_trecv(side->ep, place, SLOT, side->desc,
 				FI_ADDR_UNSPEC, t->at, 0, place);
@@ -442,6 +442,7 @@ static void play_share(enum fi_ep_type type, unsigned long percent)
 
 	bed_set("FI_BRAID_STRIPE_MIN", STRIPE_MIN);
 	bed_set("FI_BRAID_TIMEOUT", TIMEOUT_MS);
+	bed_set("MLX5_SCATTER_TO_CQE", 0);
 	bed_set("FI_BRAID_LANE_TIMEOUT", LANE_TIMEOUT_MS);
 	for (unsigned long i = 0; i * 100 < rounds * percent; i++)
 		play_one(type, seed + i);
