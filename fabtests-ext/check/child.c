@@ -156,13 +156,13 @@ static void *play_second(void *arg)
 static void play(void *outcome, const void *arg)
 {
 	struct job job = *(const struct job *)arg;
-	const char *provider = job.step->config.provider;
+	const char *core = job.step->config.provider ? "verbs" : "braid";
 	struct check_end end = { .remote = { job.link, job.first },
 				 .outcome = outcome };
 	pthread_t second;
 	int fds[2];
 
-	CHECK_OK(setenv("FI_PROVIDER", provider ? provider : "braid", 1));
+	CHECK_OK(setenv("FI_PROVIDER", core, 1));
 	CHECK_OK(setenv("BRAID_ADDR", job.address, 1));
 	if (job.link >= 0) {
 		check_play(job.step, &end);

@@ -2,6 +2,8 @@
 /* The table of steps, and what each end does before and after one. */
 #include "check.h"
 
+#define LANES_SECONDS 5
+
 #define MSG(...)                                                               \
 	{                                                                      \
 		.type = FI_EP_MSG, __VA_ARGS__                                 \
@@ -76,8 +78,35 @@ static void skip_if_lacking(const struct fx_config *config)
 	}
 }
 
+/*
+ * RDM connects its side lanes at the first large transfer, and a fast device
+ * would finish a step before they are up.
+ */
+static void await_lanes(struct check_end *end)
+{
+	struct fx_side *side = &end->side;
+	double deadline = fx_now() + LANES_SECONDS;
+	bool mine, theirs;
+
+	do {
+		fx_remote_exchange(&end->remote, side, FX_MIB);
+		mine = fx_ep_info(side->ep).lanes == 1 ||
+		       fx_lane(side->ep, 1).bytes || fx_now() > deadline;
+		fx_remote_swap(&end->remote, side, &mine, &theirs,
+			       sizeof(mine));
+	} while (!mine || !theirs);
+	memset(side->buf, 0, 2 * FX_MIB);
+	fx_remote_sync(&end->remote, side);
+}
+
+static void count_bytes(struct fid_ep *ep, uint64_t bytes[FI_BRAID_MAX_LANES])
+{
+	for (unsigned int lane = 0; lane < fx_ep_info(ep).lanes; lane++)
+		bytes[lane] = fx_lane(ep, lane).bytes;
+}
+
 /* braid hides a fault that it survives, but the user should hear of it. */
-static void remark(struct check_end *end)
+static void remark(struct check_end *end, const uint64_t *before)
 {
 	struct fid_ep *ep = end->side.ep;
 	struct fi_braid_fault_stats faults = fx_faults(ep);
@@ -86,7 +115,7 @@ static void remark(struct check_end *end)
 	int len;
 
 	for (unsigned int lane = 0; lane < lanes; lane++)
-		used += fx_lane(ep, lane).bytes != 0;
+		used += fx_lane(ep, lane).bytes > before[lane];
 	len = snprintf(outcome->text, sizeof(outcome->text), "%u lane%s", used,
 		       used == 1 ? "" : "s");
 	if (faults.suspensions || faults.side_lanes_lost)
@@ -99,6 +128,8 @@ static void remark(struct check_end *end)
 void check_play(const struct check_step *step, struct check_end *end)
 {
 	struct fx_config config = step->config;
+	bool has_lanes = !config.provider && config.type != FI_EP_DGRAM;
+	uint64_t before[FI_BRAID_MAX_LANES] = { 0 };
 
 	if (config.type == FI_EP_RDM)
 		config = fx_rdm(config);
@@ -106,10 +137,14 @@ void check_play(const struct check_step *step, struct check_end *end)
 	skip_if_lacking(&config);
 	fx_open(&end->side, &config);
 	fx_remote_join(&end->remote, &end->side);
+	if (has_lanes && config.type == FI_EP_RDM)
+		await_lanes(end);
+	if (has_lanes)
+		count_bytes(end->side.ep, before);
 	step->run(end);
 	fx_remote_sync(&end->remote, &end->side);
-	if (!config.provider && config.type != FI_EP_DGRAM)
-		remark(end);
+	if (has_lanes)
+		remark(end, before);
 	fx_remote_sync(&end->remote, &end->side);
 	fx_close(&end->side);
 }
