@@ -164,9 +164,8 @@ static void evict_spares(const union braid_addr *addr, unsigned int rank)
 	braid_list_for_each_safe(pos, &spares) {
 		struct braid_cm_spare *spare =
 			container_of(pos, struct braid_cm_spare, entry);
-		union braid_addr bound = braid_cm_id_local(spare->cm.id);
 
-		if (spare->rank < rank && covers(addr, &bound))
+		if (spare->rank < rank && covers(addr, &spare->addr))
 			braid_cm_spare_close(spare);
 	}
 }
@@ -197,19 +196,19 @@ int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
 	return bind_ranked(cm, space, addr, UINT_MAX, handler, error);
 }
 
-int braid_cm_spare_listen(struct braid_cm_spare *spare, union braid_addr addr,
-			  int backlog, braid_cm_id_handler *handler,
+int braid_cm_spare_listen(struct braid_cm_spare *spare, int backlog,
+			  braid_cm_id_handler *handler,
 			  struct braid_error *error)
 {
-	int ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &addr, spare->rank,
-			      handler, error);
+	int ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &spare->addr,
+			      spare->rank, handler, error);
 
-	if (!ret)
-		ret = braid_cm_id_listen(&spare->cm, backlog, error);
+	if (!spare->cm.id)
+		return ret;
+	braid_list_add(&spares, &spare->entry);
+	ret = braid_cm_id_listen(&spare->cm, backlog, error);
 	if (ret)
-		braid_cm_id_close(&spare->cm);
-	else
-		braid_list_add(&spares, &spare->entry);
+		braid_cm_spare_close(spare);
 	return ret;
 }
 

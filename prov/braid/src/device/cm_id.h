@@ -50,12 +50,14 @@ int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
  */
 struct braid_cm_spare {
 	struct braid_cm_id cm;
+	union braid_addr addr;
 	unsigned int rank;
 	struct braid_list entry;
 };
 
-int braid_cm_spare_listen(struct braid_cm_spare *spare, union braid_addr addr,
-			  int backlog, braid_cm_id_handler *handler,
+/* The caller has set the address and the rank. */
+int braid_cm_spare_listen(struct braid_cm_spare *spare, int backlog,
+			  braid_cm_id_handler *handler,
 			  struct braid_error *error);
 
 /* Harmless on a closed one. */

@@ -177,7 +177,7 @@ static bool is_eligible(struct listing *listing,
 	if (domain && !braid_select_is_domain(domain, local))
 		return leave_out(local, "the hints name the domain ", domain);
 	listing->in_domain++;
-	if (!braid_is_blank(fabric) &&
+	if (fabric && *fabric &&
 	    strcmp(fabric, braid_fabric_name(local).s) != 0)
 		return leave_out(local, "the hints name the fabric ", fabric);
 	if ((listing->layered && wants_strings(listing)) ||

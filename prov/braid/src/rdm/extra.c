@@ -30,16 +30,15 @@ static void add(struct braid_rdm_ep *rdm, const struct braid_port_addr *local,
 		int backlog, braid_cm_id_handler *handler)
 {
 	struct braid_extra *extra = &rdm->extras[rdm->extra_count];
-	union braid_addr addr = local->addr;
 	struct braid_error error;
 
 	*extra =
 		(struct braid_extra){ .listener.rank = is_on_device(rdm, local),
+				      .listener.addr = local->addr,
 				      .rdm = rdm,
 				      .local = *local };
-	braid_addr_set_port(&addr, braid_addr_port(&rdm->addr));
-	if (!braid_cm_spare_listen(&extra->listener, addr, backlog, handler,
-				   &error))
+	braid_addr_set_port(&extra->listener.addr, braid_addr_port(&rdm->addr));
+	if (!braid_cm_spare_listen(&extra->listener, backlog, handler, &error))
 		rdm->extra_count++;
 	else if (is_on_device(rdm, local))
 		braid_warn("the RDM endpoint hears one address less: %s",
