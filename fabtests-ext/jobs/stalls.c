@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Peers that stall, flood or vanish, and what that may cost the others. */
 #include <pthread.h>
+#include <unistd.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -210,9 +211,12 @@ static void rdm_close_says_what_it_drops(void)
 	CHECK(!strstr(fx_log_take(), "dropped"));
 
 	leave_out_b();
-	for (double since = 0; fx_linger(&since);)
+
+	/* b's own thread takes packets until its buffers outnumber a's credit.
+	 */
+	for (double until = fx_now() + 1; fx_now() < until; usleep(1000))
 		while (!fi_tinject(a->ep, "", 1, 1, 7))
-			since = 0;
+			until = fx_now() + 1;
 	fx_close_ep(a);
 	CHECK_TEXT(fx_log_take(),
 		   "transmits that were not known to have arrived");

@@ -9,7 +9,6 @@
 
 #include "api/ep.h"
 #include "cm/wire.h"
-#include "device/loopback.h"
 #include "util/fsm.h"
 
 /* A port, partition and source address that are known to work. */

@@ -8,12 +8,14 @@
 #include "util/iov.h"
 
 #define FIRST_BUFFERS 32
-#define FOR_KEEPING                                                            \
-	96 /* so that a burst of unexpected packets needs no copy              \
-	    */
+/* So that a burst of unexpected packets needs no copy. */
+#define FOR_KEEPING 96
 #define PLENTY 256 /* however little memory may be locked */
 #define MOST_BUFFERS 4080
 #define LEAST_GRANT 32
+#define MOST_GRANT 512
+/* The credit that carries a sender through the round trip of a renewal. */
+#define ENOUGH_LEFT 128
 
 void braid_rx_post_spent(struct braid_rdm_ep *rdm)
 {
@@ -127,6 +129,11 @@ static void on_srq_limit(struct braid_observer *observer,
 	braid_worker_insist(rdm->ep.worker);
 }
 
+static uint32_t until_renewal(size_t credit)
+{
+	return (uint32_t)(credit - braid_min(credit / 2, ENOUGH_LEFT));
+}
+
 /*
  * Half of the budget is shared evenly among the senders of the last *round*: of
  * as many packets as two budgets.  The rest is for held buffers and newcomers.
@@ -142,8 +149,8 @@ static uint32_t share_of(struct braid_rdm_conn *conn)
 	round->senders += conn->round != round->number + 1;
 	conn->round = round->number + 1;
 	share = budget / 2 / braid_max(round->senders, round->before);
-	share = braid_min(braid_max(share, LEAST_GRANT), BRAID_FIRST_GRANT);
-	round->packets += share / 2;
+	share = braid_min(braid_max(share, LEAST_GRANT), MOST_GRANT);
+	round->packets += until_renewal(share);
 	return (uint32_t)share;
 }
 
@@ -154,7 +161,8 @@ void braid_rx_grant(struct braid_rdm_conn *conn)
 	conn->wants_grant = false;
 	braid_credit_grant(base, base->received + share_of(conn),
 			   base->credit.holds);
-	conn->until_grant = (base->credit.granted - base->received) / 2;
+	conn->until_grant =
+		until_renewal(base->credit.granted - base->received);
 }
 
 void braid_rx_want_grant(struct braid_rdm_conn *conn)
