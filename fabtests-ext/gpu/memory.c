@@ -162,6 +162,22 @@ static void misuse_is_refused(void)
 	refuse_misuse((struct fx_config){ .caps = FI_ATOMIC, .gpu = true });
 }
 
+static void closed_region_fails_its_receive(void)
+{
+	struct fid_mr *mr;
+
+	open_pair(rdm(false));
+	mr = fx_register(b, b->buf, WORD, FI_RECV);
+	FX_POST(b, fi_recv(b->ep, b->gpu.addr, WORD, fi_mr_desc(mr),
+			   FI_ADDR_UNSPEC, b));
+	CHECK_OK(fi_close(&mr->fid));
+	fx_send(a, 0, WORD, 1);
+	fx_expect(b, b->rx_cq, b, FI_EACCES);
+	fx_expect_tx(a, a->buf);
+	fx_checked_send(a, WORD);
+	fx_rdm_close(&pair);
+}
+
 static void datagrams_are_refused(void)
 {
 	struct fi_info *info;
@@ -342,6 +358,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(only_those_who_ask_get_it),
 	FX_CASE(options_tell_the_truth),
 	FX_CASE(misuse_is_refused),
+	FX_CASE(closed_region_fails_its_receive),
 	FX_CASE(datagrams_are_refused),
 	FX_CASE(vectors_mix_kinds_of_memory),
 	FX_CASE(host_peer_copies_through_packets),

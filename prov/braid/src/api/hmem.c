@@ -139,9 +139,22 @@ static int carry_out(struct braid_ep *ep, const struct move *move,
 	return braid_error_refuse(error);
 }
 
+static bool has_region(const struct braid_ep *ep,
+		       const struct braid_buffers *buffers)
+{
+	for (size_t i = 0; i < buffers->count; i++)
+		if (braid_mr_on_device(&ep->domain->regions, buffers->descs[i]))
+			return true;
+	return false;
+}
+
 static int copy(struct braid_ep *ep, const struct braid_buffers *buffers,
 		size_t offset, struct move rest, struct braid_error *error)
 {
+	if (rest.len && !has_region(ep, buffers))
+		return braid_error_set(
+			error, FI_EACCES,
+			"a region of device memory was closed while it was in use");
 	for (size_t i = 0; rest.len && i < buffers->count;) {
 		const struct iovec *iov = &buffers->iov[i];
 		struct move move = rest;

@@ -13,7 +13,6 @@
 #define RETRIES 7
 #define HOP_LIMIT 64
 
-#define ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define TO_INIT                                                                \
 	(IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define TO_RTR                                                                 \
@@ -63,7 +62,7 @@ static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
 		READ_DEPTH,
 		(size_t)braid_min(device->attr.max_qp_rd_atom,
 				  device->attr.max_qp_init_rd_atom));
-	struct ibv_qp_attr attr = { .qp_access_flags = ACCESS,
+	struct ibv_qp_attr attr = { .qp_access_flags = IBV_ACCESS_REMOTE_READ,
 				    .dest_qp_num = qp->qp_num,
 				    .max_rd_atomic = depth,
 				    .max_dest_rd_atomic = depth,
@@ -71,6 +70,8 @@ static int connect_qp(struct ibv_qp *qp, const struct braid_device *device,
 				    .retry_cnt = RETRIES };
 	int ret = aim(&attr, device, error);
 
+	if (device->attr.atomic_cap != IBV_ATOMIC_NONE)
+		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
 	for (size_t i = 0; i < count_of(steps) && !ret; i++) {
 		attr.qp_state = steps[i].state;
 		ret = braid_qp_modify(device, qp, &attr, steps[i].mask, error);

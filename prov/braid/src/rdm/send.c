@@ -371,7 +371,8 @@ ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 	if (by_device &&
 	    (ret = braid_rdm_hw_rma(conn, request, NULL)) != -FI_ENOKEY)
 		return ret;
-	if (request->flags & FI_READ || request->len > BRAID_EAGER_SIZE)
+	if (request->flags & (FI_READ | BRAID_ON_DEVICE) ||
+	    request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);
 	return ask_status(conn, request);
 }
