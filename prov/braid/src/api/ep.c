@@ -576,7 +576,8 @@ static int open_as(struct braid_domain *domain, const struct fi_info *info,
 	}
 	ep->fid.fid.fclass = fclass;
 	ep->fid.fid.context = context;
-	ep->enabled = ep->rooted = fclass != FI_CLASS_EP;
+	ep->enabled = fclass != FI_CLASS_EP;
+	ep->rooted = ep->enabled;
 	domain->users++;
 	*fid = &ep->fid;
 	return 0;

@@ -169,12 +169,12 @@ static int copy(struct braid_ep *ep, const struct braid_buffers *buffers,
 		move.addr = (uintptr_t)iov->iov_base + offset;
 		move.len = braid_min(braid_min(rest.len, STAGING_SIZE),
 				     iov->iov_len - offset);
-		if (!move.mr)
-			memcpy(move.to ? move.to : braid_ptr(move.addr),
-			       move.to ? braid_ptr(move.addr) : move.from,
-			       move.len);
-		else if (carry_out(ep, &move, error))
+		if (move.mr && carry_out(ep, &move, error))
 			return -error->code;
+		if (!move.mr && move.to)
+			memcpy(move.to, braid_ptr(move.addr), move.len);
+		if (!move.mr && move.from)
+			memcpy(braid_ptr(move.addr), move.from, move.len);
 		offset += move.len;
 		rest.len -= move.len;
 		if (rest.to)

@@ -24,10 +24,12 @@ static int find_calls(const struct query *query, const char *const *names,
 	for (size_t i = 0; i < size / sizeof(void *); i++) {
 		void *call = dlsym(query->library, names[i]);
 
-		if (!call)
-			return braid_error_set(
-				query->error, FI_ENOSYS,
-				"its library is too old to have %s", names[i]);
+		if (!call) {
+			braid_error_format(query->error, FI_ENOSYS,
+					   "its library is too old to have %s",
+					   names[i]);
+			return -FI_ENOSYS;
+		}
 		memcpy((void **)calls + i, &call, sizeof(call));
 	}
 	return 0;
