@@ -212,6 +212,36 @@ static void silent_peer_loses_its_connection(void)
 	fx_rdm_close(&pair);
 }
 
+/* Only a send that is stuck at a silent peer costs the connection. */
+static void silent_peer_holds_a_small_send(void)
+{
+	const struct fx_tagged delivered = { .len = 8,
+					     .tag = 1,
+					     .flags = FI_DELIVERY_COMPLETE };
+	struct fi_cq_err_entry entry;
+
+	CHECK_OK(setenv("FI_BRAID_TIMEOUT", "500ms", 1));
+	open_connected();
+	fx_post_tsend(a, delivered);
+	cancel(a->buf);
+	fx_find_tx(a, 0);
+
+	fx_expect_quiet(a);
+	fx_wait_alone(a);
+	fx_tsend(a, 0, 8, 2, 2);
+	cancel(a->buf);
+	fx_find_tx(a, 0);
+	for (double until = fx_now() + 0.8; fx_now() < until;)
+		fx_expect_quiet(a);
+	CHECK_EQ(fx_ep_info(a->ep).peers, 1);
+
+	fx_post_tsend(a, delivered);
+	cancel(a->buf);
+	entry = fx_expect(a, a->tx_cq, a->buf, FI_ECANCELED);
+	CHECK_TEXT(fx_error_text(a->tx_cq, &entry), "has not answered");
+	fx_rdm_close(&pair);
+}
+
 static void endpoint_closes_while_cancelling(void)
 {
 	open_connected();
@@ -232,6 +262,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(cancel_races_the_receive),
 	FX_CASE(claimed_send_stays),
 	FX_CASE(silent_peer_loses_its_connection),
+	FX_CASE(silent_peer_holds_a_small_send),
 	FX_CASE(endpoint_closes_while_cancelling),
 };
 

@@ -2,6 +2,7 @@
 /* Asks a peer to drop the RTS of a send, and answers such requests. */
 #include "rdm/cancel.h"
 
+#include "rdm/ack.h"
 #include "rdm/defer.h"
 #include "rdm/transfer.h"
 #include "rdm/unexpected.h"
@@ -16,6 +17,8 @@
 struct cancel {
 	struct braid_list entry;
 	struct braid_map_node node;
+	struct braid_rdm_conn *conn;
+	const void *eager; /* the context of a send that has no RTS, or NULL */
 	uint64_t last_tick;
 	bool sent;
 };
@@ -36,6 +39,22 @@ static struct braid_transfer *find_send(const struct braid_rdm_ep *rdm,
 
 	return transfer && braid_transfer_is_offered_send(transfer) ? transfer
 								    : NULL;
+}
+
+/* Whether a send with no RTS is queued, or waits for its ACK. */
+static bool holds_eager(const struct braid_rdm_conn *conn, const void *context)
+{
+	for (const struct braid_op *op = conn->base.head; op; op = op->next)
+		if (op->flags & FI_SEND && op->context == context)
+			return true;
+	braid_list_for_each(pos, &conn->unacked) {
+		const struct braid_unacked *unacked =
+			container_of(pos, struct braid_unacked, entry);
+
+		if (unacked->flags & FI_SEND && unacked->context == context)
+			return true;
+	}
+	return false;
 }
 
 static void forget(struct braid_rdm_ep *rdm, struct cancel *cancel)
@@ -73,17 +92,16 @@ static void tick(struct braid_task *task)
 	rdm->cancels.ticks++;
 	braid_list_for_each_safe(pos, &rdm->cancels.asked) {
 		struct cancel *cancel = container_of(pos, struct cancel, entry);
-		struct braid_transfer *send;
 
 		if (cancel->last_tick >= rdm->cancels.ticks) {
 			braid_alarm_set(&rdm->cancels.alarm,
 					braid_params.timeout_ms / TICKS);
 			return;
 		}
-		send = find_send(rdm, cancel->node.key);
+		if (cancel->eager ? holds_eager(cancel->conn, cancel->eager)
+				  : find_send(rdm, cancel->node.key) != NULL)
+			give_up(cancel->conn);
 		forget(rdm, cancel);
-		if (send)
-			give_up(send->conn);
 	}
 }
 
@@ -92,11 +110,14 @@ static int ask(struct braid_rdm_conn *conn, struct cancel *cancel)
 	if (!braid_conn_is_up(&conn->base))
 		return 0;
 	if (!braid_rdm_peer_has(conn, BRAID_FEATURE_CANCEL)) {
+		bool eager = cancel->eager;
+
 		forget(conn->rdm, cancel);
-		return braid_refuse(
-			FI_EOPNOTSUPP,
-			"%s runs an older braid, so a send to it cannot be cancelled",
-			braid_addr_text(&conn->peer->addr).s);
+		return eager ? 0
+			     : braid_refuse(
+				       FI_EOPNOTSUPP,
+				       "%s runs an older braid, so a send to it cannot be cancelled",
+				       braid_addr_text(&conn->peer->addr).s);
 	}
 	cancel->sent = true;
 	send_step(conn, cancel->node.key, BRAID_CANCEL_ASK);
@@ -107,19 +128,24 @@ void braid_cancels_send(struct braid_rdm_conn *conn)
 {
 	braid_list_for_each_safe(pos, &conn->rdm->cancels.asked) {
 		struct cancel *cancel = container_of(pos, struct cancel, entry);
-		struct braid_transfer *send =
-			cancel->sent ? NULL
-				     : find_send(conn->rdm, cancel->node.key);
 
-		if (send && send->conn == conn)
+		if (cancel->conn == conn && !cancel->sent)
 			ask(conn, cancel);
 	}
 }
 
-/* The send goes to the back of its list, out of the next search's way. */
-static int start(struct braid_transfer *send)
+void braid_cancels_drop(struct braid_rdm_conn *conn)
 {
-	struct braid_rdm_conn *conn = send->conn;
+	braid_list_for_each_safe(pos, &conn->rdm->cancels.asked) {
+		struct cancel *cancel = container_of(pos, struct cancel, entry);
+
+		if (cancel->conn == conn)
+			forget(conn->rdm, cancel);
+	}
+}
+
+static int start(struct braid_rdm_conn *conn, uint32_t id, const void *eager)
+{
 	struct braid_rdm_ep *rdm = conn->rdm;
 	struct cancel *cancel = calloc(1, sizeof(*cancel));
 
@@ -130,12 +156,30 @@ static int start(struct braid_transfer *send)
 	if (braid_list_empty(&rdm->cancels.asked))
 		braid_alarm_set(&rdm->cancels.alarm,
 				braid_params.timeout_ms / TICKS);
+	cancel->conn = conn;
+	cancel->eager = eager;
 	cancel->last_tick = rdm->cancels.ticks + TICKS;
 	braid_list_add(&rdm->cancels.asked, &cancel->entry);
-	braid_map_add(&rdm->cancels.by_id, &cancel->node, send->id);
-	braid_list_del(&send->entry);
-	braid_list_add(&conn->transfers, &send->entry);
+	braid_map_add(&rdm->cancels.by_id, &cancel->node, id);
 	return ask(conn, cancel);
+}
+
+/* The send goes to the back of its list, out of the next search's way. */
+static int start_offered(struct braid_transfer *send)
+{
+	braid_list_del(&send->entry);
+	braid_list_add(&send->conn->transfers, &send->entry);
+	return start(send->conn, send->id, NULL);
+}
+
+/* No RTS has this id, so the answer only shows that the peer is reading. */
+static int start_eager(struct braid_rdm_conn *conn, const void *context)
+{
+	struct braid_rdm_ep *rdm = conn->rdm;
+
+	while (braid_map_find(&rdm->transfers, ++rdm->last_id))
+		;
+	return start(conn, rdm->last_id, context);
 }
 
 static struct braid_transfer *send_with(const struct braid_rdm_conn *conn,
@@ -173,7 +217,9 @@ int braid_cancel_send(struct braid_ep *ep, void *context)
 			conn->unmatched ? send_with(conn, context) : NULL;
 
 		if (send)
-			return start(send);
+			return start_offered(send);
+		if (holds_eager(conn, context))
+			return start_eager(conn, context);
 		if (braid_deferred_cancel(conn, context, &error))
 			break;
 	}
@@ -217,15 +263,15 @@ void braid_cancel_hear(struct braid_rdm_conn *conn,
 {
 	struct cancel *cancel = find_cancel(conn->rdm, packet->id);
 	struct braid_transfer *send = find_send(conn->rdm, packet->id);
-	bool own = send && send->conn == conn;
+	bool own = cancel && cancel->conn == conn;
 	struct braid_error error;
 
 	if (packet->code == BRAID_CANCEL_ASK) {
 		answer(conn, packet->id);
 	} else if (packet->code == BRAID_CANCEL_TOO_LATE) {
-		if (cancel && own)
+		if (own)
 			forget(conn->rdm, cancel);
-	} else if (packet->code == BRAID_CANCEL_DONE && cancel && own) {
+	} else if (packet->code == BRAID_CANCEL_DONE && own && send) {
 		forget(conn->rdm, cancel);
 		describe(&error);
 		braid_transfer_finish(send, &error);
@@ -239,7 +285,5 @@ void braid_cancels_close(struct braid_rdm_ep *rdm)
 {
 	if (rdm->cancels.alarm.worker)
 		braid_alarm_stop(&rdm->cancels.alarm);
-	braid_list_for_each_safe(pos, &rdm->cancels.asked)
-		forget(rdm, container_of(pos, struct cancel, entry));
 	braid_map_fini(&rdm->cancels.by_id);
 }

@@ -176,6 +176,7 @@ static void on_closed(struct braid_conn *base)
 						   entry),
 				      &error);
 	braid_keys_drop(conn);
+	braid_cancels_drop(conn);
 	for (unsigned int i = 0; i < FI_BRAID_MAX_LANES; i++)
 		braid_conn_stats(base, i, &rdm->past[i]);
 
