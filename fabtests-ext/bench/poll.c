@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Reads an empty CQ under callgrind while connections are added to it, with one
- * dump for each count, labelled "CALLS CONNECTIONS x LANES".
+ * Reads an empty CQ under callgrind while MSG connections are added to it, or
+ * RDM endpoints with CQs of their own to its domain.  There is one dump for
+ * each count, labelled "CALLS COUNT x LANES".
  */
 #include <valgrind/callgrind.h>
 
-#include "../common/rdm.h"
+#include "../common/sibling.h"
 
 #define CALLS 20000
 #define MOST_CONNECTIONS 1000
@@ -56,6 +57,21 @@ static void add_connections(size_t most)
 		CHECK_OK(fi_close(&older[--count]->fid));
 }
 
+static void add_siblings(size_t most)
+{
+	struct fx_side *sides = calloc(most, sizeof(*sides));
+
+	CHECK(sides);
+	for (size_t i = 1; i < most; i++) {
+		fx_sibling_open(&sides[i], b);
+		sides[i].ep = fx_endpoint(&sides[i], b->info);
+	}
+	measure(most);
+	for (size_t i = 1; i < most; i++)
+		fx_sibling_close(&sides[i]);
+	free(sides);
+}
+
 int main(int argc, char **argv)
 {
 	struct fx_config config = { .threading = FI_THREAD_DOMAIN,
@@ -64,16 +80,19 @@ int main(int argc, char **argv)
 	size_t most = argc == 4 ? strtoul(argv[3], NULL, 10) : 0;
 
 	if (!most || most > MOST_CONNECTIONS) {
-		fprintf(stderr, "usage: %s msg|rdm LANES CONNECTIONS\n%s\n",
-			argv[0], "scripts/bench runs this.");
+		fprintf(stderr, "usage: %s msg|rdm LANES COUNT\n%s\n", argv[0],
+			"scripts/bench runs this.");
 		return 2;
 	}
 	config.type = strcmp(argv[1], "rdm") ? FI_EP_MSG : FI_EP_RDM;
+	if (config.type == FI_EP_RDM && most > 1)
+		config.buf_size = 4 * FX_KIB;
 	config.lanes = strtoul(argv[2], NULL, 10);
 	fx_pair_open(&pair, &config);
 	measure(1);
-	if (most > 1 && config.type == FI_EP_MSG)
-		add_connections(most);
+	if (most > 1)
+		(config.type == FI_EP_MSG ? add_connections
+					  : add_siblings)(most);
 	fx_pair_close(&pair);
 	return 0;
 }

@@ -108,7 +108,8 @@ void fx_remote_join(const struct fx_remote *remote, struct fx_side *side)
 	mine.buf = fx_rma_addr(side, side->buf);
 	mine.key = fi_mr_key(side->mr);
 	if (side->av) {
-		side->ep = fx_endpoint(side, side->info);
+		if (!side->ep)
+			side->ep = fx_endpoint(side, side->info);
 		mine.name = fx_name_of(side->ep);
 	} else if (!remote->first) {
 		mine.listener = fx_sockaddr(addr, fx_listen(side, addr));

@@ -34,6 +34,7 @@ static const size_t sizes[] = {
 static struct fx_remote remote;
 static struct fx_side self;
 static struct fx_side *const side = &self;
+static struct fid_ep *sep;
 
 /* Whether this end starts the step's transfers; the other end is the target. */
 static bool active;
@@ -294,6 +295,12 @@ static void rdm_message_steps(void)
 	all_sizes(unexpected, FI_REMOTE_CQ_DATA);
 }
 
+static void context_steps(void)
+{
+	each_size(message, 0);
+	message(FX_LARGE, 0);
+}
+
 static void rdm_rma_steps(void)
 {
 	CHECK_EQ(!(side->info->domain_attr->mr_mode & FI_MR_PROV_KEY),
@@ -448,6 +455,31 @@ static void join_unpolled(const struct fx_remote *other, struct fx_side *unused)
 	fx_remote_sync(other, NULL);
 }
 
+/* The release reaches receive context 0, and hears from transmit context 1. */
+static void join_scalable(const struct fx_remote *other, struct fx_side *unused)
+{
+	if (side->info->domain_attr->max_ep_tx_ctx > 1) {
+		side->info->ep_attr->tx_ctx_cnt = 2;
+		CHECK_OK(fi_scalable_ep(side->domain, side->info, &sep, NULL));
+		CHECK_OK(fi_scalable_ep_bind(sep, &side->av->fid, 0));
+		CHECK_OK(fi_tx_context(sep, 1, NULL, &side->ep, NULL));
+		CHECK_OK(fi_rx_context(sep, 0, NULL, &side->srx, NULL));
+		CHECK_OK(fi_ep_bind(side->ep, &side->tx_cq->fid, FI_TRANSMIT));
+		CHECK_OK(fi_ep_bind(side->srx, &side->rx_cq->fid, FI_RECV));
+		CHECK_OK(fi_enable(side->ep));
+		CHECK_OK(fi_enable(side->srx));
+	}
+	fx_remote_join(other, side);
+}
+
+static void close_scalable(void)
+{
+	fx_close_ep(side);
+	CHECK_OK(fi_close(&side->srx->fid));
+	CHECK_OK(fi_close(&sep->fid));
+	side->srx = sep = NULL;
+}
+
 static void find_module(const char *variable, char *path)
 {
 	char name[PATH_MAX];
@@ -527,6 +559,9 @@ static void talk(struct fx_config config, void (*steps)(void),
 			steps();
 			meet();
 		}
+		CHECK_EQ(sep != NULL, child && join == join_scalable);
+		if (sep)
+			close_scalable();
 		fx_close(side);
 	}
 	if (!child)
@@ -616,6 +651,12 @@ static void gpu_msg(void)
 	     fx_remote_join);
 }
 
+static void rdm_scalable(void)
+{
+	talk(fx_rdm((struct fx_config){ .no_desc = true }), context_steps,
+	     join_scalable);
+}
+
 static void iwarp(void)
 {
 	talk((struct fx_config){ 0 }, iwarp_steps, join_unpolled);
@@ -628,7 +669,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(iwarp),	       FX_CASE(msg_refusal),
 	FX_CASE(rdm_flood),    FX_CASE(rdm_cancel),
 	FX_CASE(gpu_rdm),      FX_CASE(gpu_rma),
-	FX_CASE(gpu_msg),
+	FX_CASE(gpu_msg),      FX_CASE(rdm_scalable),
 };
 
 FX_MAIN(cases)
