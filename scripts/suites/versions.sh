@@ -28,6 +28,8 @@ suite_versions() {
 	fi
 	if [[ $level == full ]] && need_conda; then
 		add_version full 2.6.0 "$conda/env/lib"
+		[[ $provider != braid ]] ||
+			add_case full two 2.6.0/lnx "LD_LIBRARY_PATH=${conda@Q}/env/lib test_rdm_lnx"
 	else
 		skip_case full 2.6.0 "needs micromamba and conda-forge's libfabric"
 	fi

@@ -6,6 +6,7 @@
 
 #include "device/scan.h"
 #include "util/resolve.h"
+#include "api/import.h"
 
 #define BLOCK_ENTRIES 256
 #define MOST_CONTEXT_BITS 32
@@ -272,6 +273,7 @@ static void batch_add(struct batch *batch, size_t i,
 		if (!status && batch->with_ids)
 			set_user_id(av, addr, batch->addrs[i]);
 		braid_workers_unlock(&av->domain->workers);
+		braid_imports_name_strangers(av->domain);
 	}
 	if (batch->addrs)
 		batch->addrs[i] = addr;
@@ -480,6 +482,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t addr, fi_addr_t user_id,
 	if (valid)
 		set_user_id(av, addr, user_id);
 	braid_workers_unlock(&av->domain->workers);
+	braid_imports_name_strangers(av->domain);
 	return valid ? 0 : -FI_EINVAL;
 }
 

@@ -164,6 +164,7 @@ static int cntr_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	braid_domain_await_imports(cntr->domain);
 	braid_wait_close(&cntr->wait);
 	cntr->domain->users--;
 	free(cntr);

@@ -13,6 +13,7 @@ struct braid_cntr {
 	_Atomic uint64_t forwarded, forwarded_errors; /* by other workers */
 	atomic_uint users;
 	struct braid_wait wait;
+	struct braid_owner_cntr *owner; /* with FI_PEER (api/import.h) */
 };
 
 int braid_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr,

@@ -376,6 +376,7 @@ static int cq_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	braid_domain_await_imports(cq->domain);
 	braid_wait_close(&cq->wait);
 	braid_list_for_each_safe(pos, &cq->inbox)
 		free(container_of(pos, struct forwarded, link));
@@ -390,7 +391,7 @@ static int cq_close(struct fid *fid)
 static struct fi_ops fid_ops =
 	BRAID_FID_OPS(cq_close, braid_no_bind, cq_control);
 
-static const struct fi_ops_cq cq_ops = {
+const struct fi_ops_cq braid_cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
@@ -440,7 +441,7 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		return ret;
 	}
 	braid_fid_init(&cq->fid.fid, FI_CLASS_CQ, &fid_ops, context);
-	cq->ops = cq_ops;
+	cq->ops = braid_cq_ops;
 	cq->ops.read = worker->lock.biased ? cq_read_biased : cq_read_any;
 	cq->fid.ops = &cq->ops;
 	cq->entry_size = entry_sizes[attr->format];

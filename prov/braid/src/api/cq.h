@@ -33,7 +33,11 @@ struct braid_cq {
 
 	struct braid_error last_error;
 	struct fi_ops_cq ops;
+	struct braid_owner_cq *owner; /* with FI_PEER (api/import.h) */
 };
+
+/* All but read(), which depends on the lock. */
+extern const struct fi_ops_cq braid_cq_ops;
 
 int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 		  struct fid_cq **fid, void *context);

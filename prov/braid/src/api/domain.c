@@ -6,6 +6,7 @@
 #include "api/av.h"
 #include "api/ep.h"
 #include "api/eq.h"
+#include "api/import.h"
 #include "api/mr.h"
 #include "api/poll.h"
 #include "api/scalable.h"
@@ -77,13 +78,13 @@ static struct fi_ops fid_ops =
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
 	.av_open = braid_av_open,
-	.cq_open = braid_cq_open,
+	.cq_open = braid_any_cq_open,
 	.endpoint = braid_ep_open,
 	.scalable_ep = braid_scalable_open,
-	.cntr_open = braid_cntr_open,
+	.cntr_open = braid_any_cntr_open,
 	.poll_open = braid_poll_open,
 	.stx_ctx = braid_stx_open,
-	.srx_ctx = braid_srx_open,
+	.srx_ctx = braid_any_srx_open,
 	.query_atomic = braid_atomic_query,
 	.query_collective = query_collective,
 };
@@ -123,6 +124,8 @@ static int domain_start(struct braid_domain *domain, const struct fi_info *info)
 		ret = braid_async_start(&domain->device);
 	if (ret)
 		return ret;
+	domain->imports.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	braid_list_init(&domain->imports.all);
 	domain->cache.device = &domain->device;
 	ret = start_workers(domain, info->domain_attr);
 	if (ret)

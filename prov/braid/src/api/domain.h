@@ -31,6 +31,10 @@ struct braid_domain {
 		*loopback; /* under regions.lock; made on first use */
 	uint64_t av_generation; /* changes when any address comes or goes */
 	struct braid_workers workers;
+	struct {
+		pthread_mutex_t lock; /* taken before the workers' */
+		struct braid_list all;
+	} imports; /* receive contexts with FI_PEER (api/import.h) */
 };
 
 int braid_domain_open(struct fid_fabric *fabric, struct fi_info *info,
@@ -45,6 +49,13 @@ static inline uint32_t braid_domain_format(const struct braid_domain *domain)
 static inline struct braid_domain *braid_domain_of(struct fid_domain *fid)
 {
 	return container_of(fid, struct braid_domain, fid);
+}
+
+/* The read of one CQ may be passing on what another holds. */
+static inline void braid_domain_await_imports(struct braid_domain *domain)
+{
+	pthread_mutex_lock(&domain->imports.lock);
+	pthread_mutex_unlock(&domain->imports.lock);
 }
 
 #endif

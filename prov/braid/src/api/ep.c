@@ -203,6 +203,10 @@ static int bind_srx(struct braid_ep *ep, struct braid_ep *srx)
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"an endpoint that could not be enabled takes no receive context");
+	if (srx->import && srx->users)
+		return braid_refuse(
+			FI_EBUSY,
+			"a receive context with FI_PEER has one endpoint");
 	ep->srx = srx;
 	srx->users++;
 	braid_list_add(&srx->sharers, &ep->sharing);
@@ -274,6 +278,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 /* Capabilities that name no direction allow both. */
 int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction)
 {
+	const struct braid_cntr *received = ep->cntrs[BRAID_COUNT_RECV];
 	uint64_t caps = ep->caps;
 	bool counted = ep->cntrs[BRAID_COUNT_SEND] ||
 		       ep->cntrs[BRAID_COUNT_READ] ||
@@ -285,11 +290,15 @@ int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction)
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its sends");
-	if (caps & direction & FI_RECV && !ep->rx.cq &&
-	    !ep->cntrs[BRAID_COUNT_RECV])
+	if (caps & direction & FI_RECV && !ep->rx.cq && !received)
 		return braid_refuse(
 			FI_ENOCQ,
 			"the endpoint has no CQ or counter for its receives");
+	if (ep->srx && ep->srx->import && !(ep->rx.cq && ep->rx.cq->owner) &&
+	    !(received && received->owner))
+		return braid_refuse(
+			FI_ENOCQ,
+			"a receive context with FI_PEER needs such a CQ or counter");
 	if (!ep->av && !ep->ops->cm_data_size)
 		return braid_refuse(FI_ENOAV,
 				    "the endpoint has no address vector");

@@ -119,6 +119,7 @@ struct braid_ep {
 	struct braid_ep *srx;
 	struct braid_list sharers; /* on a shared context, its endpoints */
 	struct braid_list sharing;
+	struct braid_import *import; /* of a context with FI_PEER */
 	atomic_uint users;
 
 	/* These are zero but in a scalable endpoint (api/context.h). */

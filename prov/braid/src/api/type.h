@@ -20,6 +20,7 @@ struct braid_calls;
 struct braid_domain;
 struct braid_ep;
 struct braid_fabric;
+struct braid_owner_srx;
 
 struct braid_ep_type {
 	enum fi_ep_type type;
@@ -51,6 +52,10 @@ struct braid_ep_type {
 		    struct braid_ep **ep);
 	int (*open_srx)(struct braid_domain *domain, const struct fi_info *info,
 			struct braid_ep **srx);
+
+	/* NULL if the type has no FI_PEER; gives NULL for lack of memory. */
+	struct braid_ep *(*import_srx)(struct braid_domain *domain,
+				       struct braid_owner_srx *owner);
 
 	/* NULL if the type has no passive endpoints. */
 	int (*open_passive)(struct braid_fabric *fabric,

@@ -25,7 +25,7 @@ static_assert((PROTOCOL | FI_EP_MSG) == FI_BRAID_PROTO_MSG &&
 	 FI_RMA_EVENT | FI_HMEM)
 
 /* These capabilities change what other calls do, so they must be asked for. */
-#define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_AV_USER_ID | FI_RMA_EVENT)
+#define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_AV_USER_ID | FI_RMA_EVENT | FI_PEER)
 
 const char *braid_offer(struct fi_info *offer, const struct braid_ep_type *type,
 			const struct braid_device *device,
@@ -98,6 +98,9 @@ static const char *fit_caps(struct fi_info *offer, const struct fi_info *hints)
 		return "a capability";
 	if (hints->caps & FI_SOURCE_ERR && !(hints->caps & FI_SOURCE))
 		return "FI_SOURCE_ERR without FI_SOURCE";
+	/* lnx gives one domain the descriptors of another. */
+	if ((hints->caps | parts) & FI_PEER && (hints->caps | parts) & FI_HMEM)
+		return "FI_PEER with FI_HMEM";
 	offer->caps = fitted_caps(offer->caps, hints->caps) | parts;
 	offer->caps |= hints->domain_attr->caps & FI_AV_USER_ID;
 	offer->domain_attr->caps |= offer->caps & FI_AV_USER_ID;

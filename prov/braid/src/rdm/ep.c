@@ -8,6 +8,7 @@
 #include "rdm/cancel.h"
 #include "rdm/extra.h"
 #include "rdm/half.h"
+#include "rdm/import.h"
 #include "rdm/lanes.h"
 #include "rdm/ring.h"
 #include "rdm/transfer.h"
@@ -39,6 +40,8 @@ static const char *describe(struct fi_info *offer,
 		      FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
 		      FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
 		      FI_SOURCE_ERR | FI_RMA_EVENT | FI_FENCE;
+	if (FI_VERSION_GE(fi_version(), BRAID_OWNER_VERSION))
+		offer->caps |= FI_PEER;
 	offer->tx_attr->op_flags |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 	offer->rx_attr->op_flags |= FI_MULTI_RECV;
 	offer->tx_attr->msg_order = ORDER | BRAID_RDM_RMA_ORDER;
@@ -397,5 +400,6 @@ const struct braid_ep_type braid_rdm_type = {
 	.costly_order = BRAID_RDM_RMA_ORDER,
 	.open = rdm_open,
 	.open_srx = braid_rdm_open_srx,
+	.import_srx = braid_rdm_import_srx,
 	.atomic_count = atomic_count,
 };

@@ -44,6 +44,13 @@ struct braid_rdm_queue {
 	size_t unexpected; /* bytes */
 	size_t senders; /* peers that have a part in those bytes */
 	struct braid_list paused; /* connections whose payloads are held */
+	struct braid_list ended; /* receives with FI_PEER (rdm/import.c) */
+};
+
+/* A shared receive context. */
+struct braid_rdm_shared {
+	struct braid_ep ep;
+	struct braid_rdm_queue queue;
 };
 
 /* How far a connection is on its way to being parked (rdm/park.h). */
@@ -337,6 +344,7 @@ void braid_rdm_answer(struct braid_limit *limit, struct braid_rdm_call *call);
 void braid_rdm_arrive(struct braid_wr *wr, const struct ibv_wc *wc);
 
 /* receive.c */
+struct braid_unexpected;
 void braid_rdm_queue_init(struct braid_rdm_queue *queue);
 void braid_rdm_queue_fini(struct braid_rdm_queue *queue);
 ssize_t braid_rdm_receive(struct braid_ep *ep,
@@ -353,6 +361,18 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 		       const struct braid_packet *packet);
 void braid_rdm_prefix(struct braid_rdm_conn *conn,
 		      const struct braid_packet *packet);
+
+/* What a completion would say of a message that is waiting. */
+struct fi_cq_tagged_entry braid_rdm_describe(
+	const struct braid_unexpected *message);
+
+/*
+ * These two end a message that is on no list.  The first returns whether its
+ * receive takes more messages; if not, that may be gone.
+ */
+bool braid_rdm_deliver(struct braid_unexpected *message,
+		       struct braid_rdm_receive *receive);
+void braid_rdm_discard(struct braid_unexpected *message);
 
 /* calls.c: any request, which it starts or defers. */
 ssize_t braid_rdm_transmit(struct braid_ep *ep,

@@ -5,11 +5,6 @@
 #include "rdm/unexpected.h"
 #include "util/iov.h"
 
-struct shared_context {
-	struct braid_ep ep;
-	struct braid_rdm_queue queue;
-};
-
 void braid_rdm_queue_init(struct braid_rdm_queue *queue)
 {
 	braid_matcher_init(&queue->tagged);
@@ -18,6 +13,7 @@ void braid_rdm_queue_init(struct braid_rdm_queue *queue)
 			NULL);
 	braid_list_init(&queue->claims);
 	braid_list_init(&queue->paused);
+	braid_list_init(&queue->ended);
 }
 
 void braid_rdm_queue_fini(struct braid_rdm_queue *queue)
@@ -34,7 +30,7 @@ struct braid_rdm_queue *braid_rdm_queue_of(struct braid_ep *ep)
 		ep = ep->srx;
 	return ep->ops->transmit
 		       ? &braid_rdm_of(ep)->own
-		       : &container_of(ep, struct shared_context, ep)->queue;
+		       : &container_of(ep, struct braid_rdm_shared, ep)->queue;
 }
 
 static struct braid_matcher *matcher_for(struct braid_rdm_queue *queue,
@@ -72,7 +68,12 @@ static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
 	fi_addr_t source = braid_peer_reported_source(peer);
 	bool multi = receive->flags & FI_MULTI_RECV;
 
-	if (!multi || (!--receive->users && receive->retired)) {
+	if (receive->flags & FI_PEER) {
+		if (receive->flags & FI_MSG)
+			entry.buf = receive->buffers.iov[0].iov_base;
+		braid_list_add(&braid_rdm_of(ep)->queue->ended,
+			       &receive->posted.entry.in_order);
+	} else if (!multi || (!--receive->users && receive->retired)) {
 		entry.flags |= receive->flags & FI_MULTI_RECV;
 		braid_pool_put(&braid_rdm_of(ep)->queue->receives, receive);
 	}
@@ -238,9 +239,31 @@ static void unpack(const struct braid_unexpected *message,
 	join(packet, message->prefix);
 }
 
-/* For a message and a receive that are on no list; otherwise as deliver(). */
-static bool deliver_unexpected(struct braid_unexpected *message,
-			       struct braid_rdm_receive *receive)
+struct fi_cq_tagged_entry braid_rdm_describe(
+	const struct braid_unexpected *message)
+{
+	struct braid_packet packet;
+
+	unpack(message, &packet);
+	return describe(&packet, NULL,
+			FI_RECV |
+				(packet.type == BRAID_PACKET_TAGGED ? FI_TAGGED
+								    : FI_MSG));
+}
+
+void braid_rdm_discard(struct braid_unexpected *message)
+{
+	struct braid_rdm_conn *conn = braid_unexpected_conn(message);
+	struct braid_packet packet;
+
+	unpack(message, &packet);
+	if (conn && packet.flags & BRAID_PACKET_RTS)
+		braid_packet_reply(conn, packet.id, BRAID_REPLY_OK);
+	braid_unexpected_free(braid_rdm_of(message->peer->ep), message);
+}
+
+bool braid_rdm_deliver(struct braid_unexpected *message,
+		       struct braid_rdm_receive *receive)
 {
 	struct braid_packet packet;
 	bool more;
@@ -270,7 +293,6 @@ static struct braid_posted wanted_by(const struct braid_ep *ep,
 static void report_seen(struct braid_unexpected *message,
 			const struct braid_request *request)
 {
-	struct braid_rdm_conn *conn = braid_unexpected_conn(message);
 	struct braid_packet packet;
 
 	unpack(message, &packet);
@@ -278,11 +300,8 @@ static void report_seen(struct braid_unexpected *message,
 		message->peer->ep,
 		describe(&packet, request->context, request->flags | FI_PEEK),
 		braid_peer_reported_source(message->peer), NULL, 0);
-	if (!(request->flags & FI_DISCARD))
-		return;
-	if (conn && packet.flags & BRAID_PACKET_RTS)
-		braid_packet_reply(conn, packet.id, BRAID_REPLY_OK);
-	braid_unexpected_free(braid_rdm_of(message->peer->ep), message);
+	if (request->flags & FI_DISCARD)
+		braid_rdm_discard(message);
 }
 
 static void peek(struct braid_ep *ep, const struct braid_request *request)
@@ -346,7 +365,7 @@ static ssize_t redeem(struct braid_rdm_queue *queue,
 	if (request->flags & FI_DISCARD)
 		report_seen(message, request);
 	else
-		deliver_unexpected(message, receive);
+		braid_rdm_deliver(message, receive);
 	return 0;
 }
 
@@ -381,7 +400,7 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 	while (more && (message = braid_unexpected_find(queue, matcher,
 							&receive->posted))) {
 		braid_match_remove(matcher, &message->arrived.entry);
-		more = deliver_unexpected(message, receive);
+		more = braid_rdm_deliver(message, receive);
 	}
 	if (more)
 		braid_match_post(matcher, &receive->posted);
@@ -458,7 +477,7 @@ static const struct braid_ep_ops shared_ops = {
 int braid_rdm_open_srx(struct braid_domain *domain, const struct fi_info *info,
 		       struct braid_ep **srx)
 {
-	*srx = braid_ep_alloc(sizeof(struct shared_context), domain, info,
+	*srx = braid_ep_alloc(sizeof(struct braid_rdm_shared), domain, info,
 			      &shared_ops);
 	if (!*srx)
 		return -FI_ENOMEM;
