@@ -148,7 +148,8 @@ static void take_steps(struct run *run)
 		take_step(run, i);
 		if (!i && run->failed) {
 			check_say(
-				"The other steps were not run. Try fi_braid_doctor %s\n",
+				"The other steps were not run. Try fi_braid_doctor%s%s\n",
+				*run->there.address ? " " : "",
 				run->there.address);
 			return;
 		}

@@ -3,6 +3,7 @@
 #include "check.h"
 
 #include <infiniband/verbs.h>
+#include <stdarg.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -11,6 +12,19 @@ struct wishes {
 	const struct check_options *options;
 	const char *met_at, *far;
 };
+
+/* Unlike a failure, a skip names no line of the source, which is not at fault.
+ */
+static _Noreturn FX_PRINTF(1) void refuse(const char *format, ...)
+{
+	char text[256];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	fx_skip(text);
+}
 
 static struct fi_info *ask(const char *device, const char *node, uint64_t flags)
 {
@@ -37,8 +51,8 @@ static struct fi_info *choose(const struct wishes *wishes)
 	if (wishes->far && !strchr(wishes->far, '%')) {
 		info = ask(device, wishes->far, 0);
 		if (!info)
-			FAIL("no RDMA address of this host reaches the peer's %s: see fi_braid_doctor %s, or give both ends --address",
-			     wishes->far, wishes->far);
+			refuse("no RDMA address of this host reaches the peer's %s: see fi_braid_doctor %s, or give both ends --address",
+			       wishes->far, wishes->far);
 	}
 	if (!info && wishes->met_at)
 		info = ask(device, wishes->met_at, FI_SOURCE);
@@ -72,13 +86,14 @@ static _Noreturn void explain_nothing(const struct check_options *options)
 	const char *devices = list_devices("");
 
 	if (!*devices)
-		FAIL("braid offers no device here: fi_braid_doctor tells why");
+		refuse("braid offers no device here: fi_braid_doctor tells why");
 	if (options->address)
-		FAIL("'%s' is not an address of %s: fi_braid_doctor lists them",
-		     options->address,
-		     options->device ? options->device : "an RDMA device here");
-	FAIL("braid offers no device '%s', but has:%s", options->device,
-	     devices);
+		refuse("'%s' is not an address of %s: fi_braid_doctor lists them",
+		       options->address,
+		       options->device ? options->device
+				       : "an RDMA device here");
+	refuse("braid offers no device '%s', but has:%s", options->device,
+	       devices);
 }
 
 /* A software device has no driver in sysfs, but describes itself. */
