@@ -197,6 +197,13 @@ static void measure(const char *kind)
 	pthread_barrier_destroy(&barrier);
 	if (!RUNNING_ON_VALGRIND)
 		report(kind);
+
+	/* ofi_rxm 1.17 can crash in closing an endpoint that is its own peer.
+	 */
+	if (!fx_is_braid()) {
+		fflush(stdout);
+		_exit(0);
+	}
 	for (size_t i = 0; i < count; i++) {
 		if (sep)
 			CHECK_OK(fi_close(&seats[i].rx->fid));
