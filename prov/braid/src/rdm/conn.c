@@ -406,6 +406,19 @@ static void dial(struct braid_rdm_conn *conn)
 	braid_cm_dial(cm, bytes, sizeof(bytes));
 }
 
+/* A connection that has failed here is found until it has been synced. */
+static void drop_if_failed(struct braid_rdm_ep *rdm,
+			   const union braid_addr *peer)
+{
+	struct braid_rdm_conn *conn = braid_rdm_conn_find(rdm, peer);
+
+	if (!conn || !braid_conn_has_failed(&conn->base))
+		return;
+	braid_control_unlock();
+	braid_conn_sync(&conn->base);
+	braid_control_lock();
+}
+
 /* Finds or starts the connection, and adopts it. */
 static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
 			unsigned int context, bool limited,
@@ -415,6 +428,7 @@ static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
 	bool admitted;
 
 	braid_control_lock();
+	drop_if_failed(rdm, peer);
 	admitted = !limited || braid_rdm_conn_find(rdm, peer) ||
 		   braid_limit_admits(&rdm->limit);
 	if (admitted)
@@ -436,7 +450,6 @@ static int connect_with(struct braid_rdm_ep *rdm, const union braid_addr *peer,
 	return 0;
 }
 
-/* Syncing takes a connection that has failed here out of `by_name` too. */
 int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 		       struct braid_rdm_conn **out)
 {

@@ -125,6 +125,15 @@ static void hub(void)
 	close_ranks();
 }
 
+static void check_no_failure(struct fx_side *side)
+{
+	struct fi_cq_err_entry entry;
+
+	if (fx_poll(side->tx_cq, &entry))
+		FAIL("an inject has failed: %s",
+		     fx_error_text(side->tx_cq, &entry));
+}
+
 /* Every rank sends to all, as fast as it is let, before any receives. */
 static void all_to_all(void)
 {
@@ -166,6 +175,8 @@ static void all_to_all(void)
 		fx_progress(sides);
 	}
 	for (size_t me = 0; me < count; me++) {
+		for (size_t i = 0; i < count; i += PER_DOMAIN)
+			check_no_failure(ranks[i].side);
 		for (size_t from = 0; from < count; from++)
 			CHECK(from == me ||
 			      receive(ranks[me].side, ranks[me].ep, from) ==
