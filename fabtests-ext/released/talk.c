@@ -644,11 +644,19 @@ static void gpu_rma(void)
 		 rdm_rma_steps);
 }
 
+/* A send from device memory takes one lane. */
+static void gpu_msg_steps(void)
+{
+	each_size(message, 0);
+	message(FX_LARGE, FI_REMOTE_CQ_DATA);
+	rma(FI_REMOTE_CQ_DATA);
+}
+
 static void gpu_msg(void)
 {
 	CHECK_OK(setenv("FI_BRAID_HMEM", "1", 1));
-	talk((struct fx_config){ .caps = FI_ATOMIC, .gpu = true }, msg_steps,
-	     fx_remote_join);
+	talk((struct fx_config){ .caps = FI_ATOMIC, .gpu = true },
+	     gpu_msg_steps, fx_remote_join);
 }
 
 static void rdm_scalable(void)

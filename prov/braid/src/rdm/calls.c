@@ -37,6 +37,23 @@ static BRAID_NOINLINE ssize_t start_on_device(struct braid_rdm_conn *conn,
 	return ret ? ret : start(conn, &request);
 }
 
+static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
+				  struct braid_rdm_conn *conn,
+				  const struct braid_request *request);
+
+/* A program that only injects comes here once for each depth of the QP. */
+static BRAID_NOINLINE bool reap_and_send(struct braid_rdm_conn *conn,
+					 const struct braid_request *request)
+{
+	struct braid_ep *ep = &conn->rdm->ep;
+
+	braid_worker_poll(ep->worker);
+	return request->kind & FI_SEND &&
+	       !(request->flags & (ep->tx.declined | BRAID_ON_DEVICE)) &&
+	       braid_conn_ready(&conn->base) &&
+	       try_send(conn->rdm, conn, request);
+}
+
 ssize_t braid_rdm_transmit(struct braid_ep *ep,
 			   const struct braid_request *request)
 {
@@ -54,8 +71,8 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 	}
 	/* Reaping a slot saves an inject from waiting for the backstop. */
 	if (request->flags & FI_INJECT && conn->base.room <= 0 && !conn->park &&
-	    !braid_cq_backlog(ep->tx.fast_cq))
-		braid_worker_poll(ep->worker);
+	    !braid_cq_backlog(ep->tx.fast_cq) && reap_and_send(conn, request))
+		return 0;
 	if ((size_t)((int)conn->base.size - conn->base.room) +
 		    conn->deferred_count >=
 	    ep->tx.size)

@@ -262,7 +262,7 @@ void braid_transfer_reply(struct braid_rdm_conn *conn,
 		braid_rdm_conn_violation(conn, "a reply of the wrong length");
 	} else if (rts) {
 		braid_transfer_take(transfer, packet, (uint32_t)packet->own_id);
-	} else if (take_payload(transfer, packet)) {
+	} else if (!packet->payload_len || take_payload(transfer, packet)) {
 		braid_transfer_finish(transfer, NULL);
 	}
 }

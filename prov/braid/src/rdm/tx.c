@@ -157,27 +157,37 @@ static struct braid_op *get_txbuf(struct braid_rdm_conn *conn, size_t *quota,
 	return op;
 }
 
-/* A large packet follows those that use up the peer's small buffers. */
-static struct braid_op *get_packet(struct braid_rdm_conn *conn, size_t *quota,
-				   size_t size, char **bytes)
+static BRAID_COLD bool send_grows(struct braid_rdm_conn *conn, size_t *quota)
 {
-	while (braid_unlikely(conn->grows_due) && size > BRAID_OP_DATA) {
+	while (conn->grows_due) {
 		struct braid_op *op;
+		char *bytes;
 
 		if (!braid_rdm_peer_has(conn, BRAID_FEATURE_RING)) {
 			conn->grows_due = 0;
 			break;
 		}
 		op = get_txbuf(conn, quota, sizeof(struct braid_packet_header),
-			       bytes);
+			       &bytes);
 		if (!op)
-			return NULL;
+			return false;
 		braid_packet_encode(
 			&(struct braid_packet){ .type = BRAID_PACKET_GROW },
-			*bytes);
+			bytes);
 		braid_conn_submit(&conn->base, op);
 		conn->grows_due--;
 	}
+	return true;
+}
+
+/* A large packet follows those that use up the peer's small buffers. */
+static BRAID_INLINE struct braid_op *get_packet(struct braid_rdm_conn *conn,
+						size_t *quota, size_t size,
+						char **bytes)
+{
+	if (braid_unlikely(conn->grows_due) && size > BRAID_OP_DATA &&
+	    !send_grows(conn, quota))
+		return NULL;
 	return get_txbuf(conn, quota, size, bytes);
 }
 
