@@ -49,6 +49,7 @@ static bool parks(void)
 static void send_unmatched(const struct fx_name *to)
 {
 	side.peer_addr = fx_insert_name(&side, to->bytes);
+	fx_remote_sync(&remote, &side);
 	for (int batch = 0; batch < 2; batch++) {
 		for (size_t i = 0; i < HELD; i++)
 			FX_POST(&side, fi_tsend(side.ep, side.buf, FX_KIB, NULL,
@@ -134,6 +135,7 @@ static void measure_held(void)
 {
 	double heap[2];
 
+	fx_remote_sync(&remote, &side);
 	for (int batch = 0; batch < 2; batch++) {
 		fx_remote_sync(&remote, &side);
 		heap[batch] = settled_heap();
