@@ -70,8 +70,9 @@ static void open_rank(struct rank *rank, const struct fi_info *hints, bool nccl)
 	CHECK_OK(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av,
 			    NULL));
 	CHECK_OK(fi_endpoint(side->domain, side->info, &side->ep, NULL));
-	CHECK_OK(
-		fi_ep_bind(side->ep, &side->tx_cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK_OK(fi_ep_bind(side->ep, &side->tx_cq->fid,
+			    FI_TRANSMIT | FI_RECV |
+				    (nccl ? 0 : FI_SELECTIVE_COMPLETION)));
 	CHECK_OK(fi_ep_bind(side->ep, &side->av->fid, 0));
 	if (nccl) {
 		forbid(side->ep, OPT_SHARED_MEMORY_PERMITTED);
@@ -268,6 +269,7 @@ static void mpich(void)
 			  0, FI_THREAD_DOMAIN);
 
 	hints->mode |= FI_ASYNC_IOV | FI_RX_CQ_DATA;
+	hints->rx_attr->op_flags = FI_COMPLETION;
 	hints->tx_attr->op_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 	hints->tx_attr->msg_order = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR |
 				    FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |

@@ -13,6 +13,10 @@ released_quick=(msg-completions rdm-offers rdm-multi-recv rdm-shmem)
 # These cases end a connection on purpose, by an operation that the peer refuses.
 released_without_resuming=(msg-semantics rdm-faults)
 
+# idle_peer_* begins by checking that 1024 packets are more than an idle peer takes, which
+# held for the release's 256 buffers. Today's program has that case with more packets.
+declare -A released_patterns=([rdm-flow]="'[!i]*' 'in*'")
+
 configure_released() {
 	say "configuring the release, ${released_commit:0:7}"
 	git -C "$root" archive "$released_commit" | tar -x &&
@@ -31,7 +35,7 @@ add_released_program() {
 	targets+=("fabtests-ext/${BASH_REMATCH[0]}")
 	[[ " ${released_without_resuming[*]} " != *" $3 "* ]] || setting="FI_BRAID_RESUME=0 "
 	# No program of today's may stand in for the release's.
-	add_case "$when" "$2" "own/$3" "$setting${4/"${BASH_REMATCH[0]}"/"${released@Q}/${targets[-1]}"}"
+	add_case "$when" "$2" "own/$3" "$setting${4/"${BASH_REMATCH[0]}"/"${released@Q}/${targets[-1]}"} ${released_patterns[$3]-}"
 }
 
 # Has the arguments of add_case.

@@ -146,11 +146,11 @@ static BRAID_INLINE bool fill(const struct plain *plain,
 	uint64_t flags = receive->flags | (plain->brief ? 0 : ep->rx.always);
 	size_t len = plain->len;
 
-	if (braid_unlikely((flags & (FI_COMPLETION | BRAID_ON_DEVICE)) !=
-				   FI_COMPLETION ||
+	if (braid_unlikely(!(flags & FI_COMPLETION) ||
 			   (plain->brief ? len > buffers->iov[0].iov_len ||
 						   posted->entry.filings
-					 : len > buffers->len)))
+					 : len > buffers->len ||
+						   flags & BRAID_ON_DEVICE)))
 		return false;
 	if (braid_unlikely(
 		    (multi &&

@@ -25,13 +25,15 @@
 
 struct braid_rdm_receive {
 	struct braid_posted posted;
-	uint64_t flags;
+	uint64_t flags; /* with BRAID_ON_DEVICE, FI_COMPLETION is kept apart */
 	struct braid_buffers buffers; /* of a multi-receive, what is left */
 
 	/* Of a multi-receive: it is released when it is retired and unused. */
 	size_t min_left;
 	unsigned int users;
 	bool retired;
+
+	bool reported; /* so arrive.c's test of FI_COMPLETION rules out a GPU */
 };
 
 /* Receives and unexpected messages, of an endpoint or a shared context. */

@@ -148,6 +148,9 @@ static bool deliver(struct braid_peer *peer, struct braid_rdm_conn *conn,
 	struct braid_error error;
 	bool more;
 
+	if (braid_unlikely(receive->flags & BRAID_ON_DEVICE) &&
+	    receive->reported)
+		entry.flags |= FI_COMPLETION;
 	entry.len = braid_min(entry.len, buffers.len);
 	more = receive->flags & FI_MULTI_RECV && carve(receive, &entry);
 	if (!more && posted_in)
@@ -391,6 +394,9 @@ ssize_t braid_rdm_receive(struct braid_ep *ep,
 		return braid_refuse(FI_ENOMEM, "no memory for a receive");
 	receive->posted = wanted_by(ep, request);
 	receive->flags = request->flags;
+	receive->reported = request->flags & FI_COMPLETION;
+	if (request->flags & BRAID_ON_DEVICE)
+		receive->flags &= ~FI_COMPLETION;
 	receive->min_left = ep->min_multi_recv;
 	receive->users = 0;
 	receive->retired = false;
