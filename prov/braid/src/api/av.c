@@ -61,8 +61,8 @@ void braid_av_attach(struct braid_av *av, struct braid_peers *peers)
 	av->users++;
 	if (av->context_bits) {
 		peers->context_bits = av->context_bits;
-		peers->context_shift = 64 - av->context_bits;
-		peers->context_mask = UINT64_MAX << peers->context_shift;
+		peers->context_scale = 1ULL << av->context_bits;
+		peers->context_mask = UINT64_MAX << (64 - av->context_bits);
 	}
 	pthread_mutex_lock(&av->tables_lock);
 	braid_list_add(&av->tables, &peers->entry);
@@ -108,6 +108,7 @@ int braid_peers_reach(struct braid_peers *peers, fi_addr_t addr)
 		return braid_refuse(FI_ENOMEM,
 				    "no memory for the peers' contexts");
 	peers->named_count = BRAID_MOST_CONTEXTS;
+	peers->named[context].first = addr & peers->context_mask;
 	return reach(&peers->named[context].slots, &peers->named[context].size,
 		     addr & ~peers->context_mask);
 }
@@ -139,8 +140,9 @@ static void forget(struct braid_peers *peers, fi_addr_t addr,
 
 	do {
 		void **slot = braid_peers_slot(
-			peers,
-			addr | (fi_addr_t)context << peers->context_shift);
+			peers, context ? fi_rx_addr(addr, (int)context,
+						    (int)peers->context_bits)
+				       : addr);
 		void *peer = slot ? *slot : NULL;
 
 		if (peer)

@@ -36,9 +36,11 @@ struct braid_peers {
 	struct braid_slots {
 		void **slots;
 		size_t size;
+		fi_addr_t first; /* the address of slots[0] */
 	} * named;
 	size_t named_count;
-	unsigned int context_bits, context_shift;
+	unsigned int context_bits;
+	uint64_t context_scale; /* 1 << context_bits */
 	fi_addr_t context_mask;
 
 	struct braid_list entry;
@@ -80,10 +82,11 @@ void braid_peers_each(const struct braid_peers *peers,
 		      void (*visit)(void *peer));
 void braid_peers_fini(struct braid_peers *peers);
 
-static inline size_t braid_peers_context(const struct braid_peers *peers,
-					 fi_addr_t addr)
+/* On x86 a variable shift would cost every call form two registers. */
+static BRAID_INLINE size_t braid_peers_context(const struct braid_peers *peers,
+					       fi_addr_t addr)
 {
-	return (addr & peers->context_mask) >> peers->context_shift;
+	return (addr >> 32) * peers->context_scale >> 32;
 }
 
 /* All of a scalable endpoint's contexts are one sender. */
@@ -97,15 +100,15 @@ static inline fi_addr_t braid_peers_sender(const struct braid_peers *peers,
 static BRAID_INLINE void **braid_peers_slot(const struct braid_peers *peers,
 					    fi_addr_t addr)
 {
-	size_t context;
+	const struct braid_slots *named;
 
 	if (braid_likely(addr < peers->size))
 		return &peers->slots[addr];
-	context = addr >> peers->context_shift;
-	addr &= ~peers->context_mask;
-	return context < peers->named_count && addr < peers->named[context].size
-		       ? &peers->named[context].slots[addr]
-		       : NULL;
+	if (braid_peers_context(peers, addr) >= peers->named_count)
+		return NULL;
+	named = &peers->named[braid_peers_context(peers, addr)];
+	addr -= named->first;
+	return addr < named->size ? &named->slots[addr] : NULL;
 }
 
 static BRAID_INLINE void *braid_peers_get(const struct braid_peers *peers,

@@ -65,7 +65,7 @@ void braid_cq_queue(struct braid_cq *cq, const struct fi_cq_tagged_entry *entry,
 	cq->end = NULL;
 	braid_wait_wake(&cq->wait);
 	if ((cq->tail < cq->limit || make_room(cq)) &&
-	    (!error || (failure = malloc(sizeof(*failure))))) {
+	    (!error || (failure = braid_pool_get(&cq->failures)))) {
 		if (error)
 			*failure =
 				(struct braid_cq_failure){ *error, overflow };
@@ -267,13 +267,6 @@ static void export_error(struct braid_cq *cq,
 		       &queued->source, sizeof(queued->source));
 }
 
-static void drop_first(struct braid_cq *cq)
-{
-	if (cq->head->failure != &overrun)
-		free(cq->head->failure);
-	advance(cq, cq->head + 1);
-}
-
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 			  uint64_t flags)
 {
@@ -283,7 +276,9 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out,
 	braid_wait_enter(&cq->wait);
 	if (braid_cq_backlog(cq) && cq->head->failure) {
 		export_error(cq, cq->head, out);
-		drop_first(cq);
+		if (cq->head->failure != &overrun)
+			braid_pool_put(&cq->failures, cq->head->failure);
+		advance(cq, cq->head + 1);
 		ret = 1;
 	}
 	braid_worker_leave(cq->wait.worker);
@@ -380,8 +375,7 @@ static int cq_close(struct fid *fid)
 	braid_wait_close(&cq->wait);
 	braid_list_for_each_safe(pos, &cq->inbox)
 		free(container_of(pos, struct forwarded, link));
-	while (braid_cq_backlog(cq))
-		drop_first(cq);
+	braid_pool_fini(&cq->failures);
 	free(cq->entries);
 	cq->domain->users--;
 	free(cq);
@@ -432,6 +426,8 @@ int braid_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr,
 	cq->domain = braid_domain_of(domain);
 	cq->inbox_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_list_init(&cq->inbox);
+	braid_pool_init(&cq->failures, sizeof(struct braid_cq_failure), 16,
+			NULL);
 	worker = braid_workers_first(&cq->domain->workers);
 	ret = braid_wait_open(&cq->wait, worker, attr->wait_obj, attr->wait_set,
 			      has_news, collect);

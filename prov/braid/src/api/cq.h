@@ -7,6 +7,7 @@
 #define BRAID_API_CQ_H
 
 #include "api/wait.h"
+#include "util/pool.h"
 
 struct braid_cq_entry {
 	struct fi_cq_tagged_entry entry;
@@ -22,6 +23,7 @@ struct braid_cq {
 
 	/* The backlog.  The entry at `limit` is kept to tell of an overrun. */
 	struct braid_cq_entry *entries, *head, *tail, *limit;
+	struct braid_pool failures; /* MPI_Iprobe() spins on them */
 	atomic_bool signalled;
 	atomic_uint users;
 	struct braid_wait wait;

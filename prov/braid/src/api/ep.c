@@ -50,7 +50,8 @@ static uint32_t usual_calls(const struct braid_ep *ep,
 		uint64_t idle = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
 				(call == BRAID_CALL_FLAGS ? FI_COMPLETION : 0);
 
-		if (!((counted_flags[counted] | flags) & declined) &&
+		if (!((counted_flags[counted] | flags | FI_REMOTE_CQ_DATA) &
+		      declined) &&
 		    (flags & ~idle) == usual_flags[call])
 			usual |= braid_usual_bit(counted, call);
 	}

@@ -223,9 +223,9 @@ static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)
 }
 
 /*
- * In ep->usual: these calls are not declined, and the endpoint adds no flag to
- * them but FI_COMPLETION.  BRAID_CALLS stands for calls with default flags to
- * which it adds FI_DELIVERY_COMPLETE too.
+ * In ep->usual: these calls are not declined, even with CQ data, and the
+ * endpoint adds no flag to them but FI_COMPLETION.  BRAID_CALLS stands for
+ * calls with default flags to which it adds FI_DELIVERY_COMPLETE too.
  */
 static BRAID_INLINE uint32_t braid_usual_bit(enum braid_counted counted,
 					     enum braid_call call)

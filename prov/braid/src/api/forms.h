@@ -77,8 +77,7 @@ static BRAID_INLINE bool try_brief(struct braid_ep *ep,
 	request->flags = request->kind | flags;
 	if (request->kind & FI_RECV)
 		return try_receive(ep, request, ret);
-	return !(flags & FI_REMOTE_CQ_DATA & ep->tx.declined) &&
-	       (!(flags & FI_INJECT) || request->len <= BRAID_INJECT_SIZE) &&
+	return (!(flags & FI_INJECT) || request->len <= BRAID_INJECT_SIZE) &&
 	       try_transmit(ep, request);
 }
 

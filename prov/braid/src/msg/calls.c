@@ -23,13 +23,12 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 
 	if (request->kind & FI_TAGGED || request->count != 1 ||
 	    request->len - 1 >= msg->fast_limit ||
-	    !braid_conn_ready(&msg->conn) ||
+	    !braid_conn_ready(&msg->conn, 0) ||
 	    (copies ? request->kind & FI_READ ||
 			      request->len > (request->brief
 						      ? BRAID_SMALL_COPY
 						      : BRAID_INJECT_SIZE)
 		    : !mr) ||
-
 	    (request->kind & FI_RMA &&
 	     (has_data || !braid_key_is_hardware(request->key))))
 		return false;

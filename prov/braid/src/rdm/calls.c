@@ -50,7 +50,7 @@ static BRAID_NOINLINE bool reap_and_send(struct braid_rdm_conn *conn,
 	braid_worker_poll(ep->worker);
 	return request->kind & FI_SEND &&
 	       !(request->flags & (ep->tx.declined | BRAID_ON_DEVICE)) &&
-	       braid_conn_ready(&conn->base) &&
+	       braid_conn_ready(&conn->base, BRAID_WAIT_BATCH) &&
 	       try_send(conn->rdm, conn, request);
 }
 
@@ -119,6 +119,10 @@ static BRAID_INLINE struct braid_op *take_txbuf(
 
 static BRAID_INLINE void gather(char *to, const struct braid_request *request)
 {
+	if (request->brief) {
+		braid_copy_small(to, request->iov->iov_base, request->len);
+		return;
+	}
 	for (size_t i = 0; i < request->count; i++) {
 		braid_copy(to, request->iov[i].iov_base,
 			   request->iov[i].iov_len);
@@ -143,8 +147,7 @@ static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
 	struct braid_op *op;
 	struct ibv_sge sge;
 
-	if (braid_conn_has_batch(&conn->base) ||
-	    request->flags & FI_DELIVERY_COMPLETE ||
+	if (request->flags & FI_DELIVERY_COMPLETE ||
 	    request->len > BRAID_EAGER_SIZE ||
 	    !braid_credit_is_left(&conn->base) ||
 	    (sizeof(*header) + request->len > BRAID_OP_DATA &&
@@ -250,7 +253,10 @@ static BRAID_INLINE bool try_transmit(struct braid_ep *ep,
 		braid_peers_get(&ep->peers, request->peer);
 	struct braid_rdm_conn *conn = peer ? peer->conn : NULL;
 
-	if (braid_unlikely(!conn || !braid_conn_ready(&conn->base)))
+	if (braid_unlikely(!conn || !braid_conn_ready(&conn->base,
+						      request->kind & FI_SEND
+							      ? BRAID_WAIT_BATCH
+							      : 0)))
 		return false;
 	return request->kind & FI_SEND
 		       ? try_send(braid_rdm_of(ep), conn, request)

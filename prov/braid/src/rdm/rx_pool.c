@@ -9,7 +9,7 @@
 
 #define FIRST_BUFFERS 32
 /* So that a burst of unexpected packets needs no copy. */
-#define FOR_KEEPING 96
+#define FOR_KEEPING 128
 #define PLENTY 256 /* however little memory may be locked */
 #define MOST_BUFFERS 4080
 #define LEAST_GRANT 32

@@ -32,7 +32,11 @@ bool braid_credit_renew(struct braid_conn *conn);
 
 static BRAID_INLINE bool braid_credit_is_left(const struct braid_conn *conn)
 {
-	return conn->ordered->messages != conn->credit.limit;
+	bool is_left = conn->ordered->messages != conn->credit.limit;
+
+	/* Or gcc keeps both loads in registers that a call form has to save. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return is_left;
 }
 
 static inline bool braid_conn_has_credits(const struct braid_conn *conn)

@@ -87,11 +87,15 @@ static BRAID_INLINE bool braid_op_retire(struct braid_op *op,
 	return true;
 }
 
-/* Whether braid_conn_take() and braid_conn_post() may be used. */
-static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn)
+/*
+ * Whether braid_conn_take() may be used.  `also` is BRAID_WAIT_BATCH for a
+ * send, which could stall, and the flush behind it.
+ */
+static BRAID_INLINE bool braid_conn_ready(const struct braid_conn *conn,
+					  unsigned int also)
 {
-	return !(conn->waits & (BRAID_WAIT_PLACED - 1)) && conn->room > 0 &&
-	       conn->transport->ops.pool.free;
+	return !(conn->waits & ((BRAID_WAIT_PLACED - 1) | also)) &&
+	       conn->room > 0 && conn->transport->ops.pool.free;
 }
 
 /* IBV_SEND_SIGNALED, now and then, for operations that nobody waits for. */
@@ -147,7 +151,6 @@ static BRAID_INLINE void braid_op_describe(struct braid_conn *conn,
 	op->request.send_flags = flags;
 }
 
-/* No send may go inline then: it could stall, and the flush behind it. */
 static BRAID_INLINE bool braid_conn_has_batch(const struct braid_conn *conn)
 {
 	return conn->waits & BRAID_WAIT_BATCH;
