@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The device rule for RDM endpoints, on a host that has two devices. */
+#include <sys/wait.h>
+
 #include "../common/rdm.h"
 
 static struct fx_pair first, second;
@@ -114,6 +116,57 @@ static void port_only_hears_its_device(void)
 	fx_rdm_close(&first);
 }
 
+/* The listing has every device, and the server picks its own address. */
+static void serve_port(struct fx_side *server, const char *addr)
+{
+	const struct fx_config config =
+		fx_rdm((struct fx_config){ .addr = addr });
+	struct fi_info *list, *info;
+
+	fx_open(server, &config);
+	info = list = fx_getinfo(&config, NULL, "7604", FI_SOURCE);
+	while (info && strcmp(info->domain_attr->name,
+			      server->info->domain_attr->name) != 0)
+		info = info->next;
+	CHECK(info);
+	server->ep = fx_endpoint(server, info);
+	fi_freeinfo(list);
+}
+
+static void port_only_in_a_process_for_each_device(void)
+{
+	const char *addrs[] = { fx_env("BRAID_ADDR2"),
+				fx_env("BRAID_ADDR2_6") };
+	struct fx_side *server = &first.a, *client = &first.b;
+	int talk[2], status;
+	pid_t child;
+	char byte;
+
+	fx_need_braid();
+	CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, talk));
+	child = fork();
+	CHECK(child >= 0);
+	close(talk[!child]);
+	if (!child) {
+		serve_port(server, fx_env("BRAID_ADDR"));
+		CHECK_EQ(write(talk[0], "", 1), 1);
+		CHECK_EQ(read(talk[0], &byte, 1), 0);
+		fx_close(server);
+		exit(EXIT_SUCCESS);
+	}
+	CHECK_EQ(read(talk[1], &byte, 1), 1);
+	serve_port(server, addrs[0]);
+	for (size_t i = 0; i < FX_COUNT(addrs); i++) {
+		aim_at_own_host(client, server, addrs[i]);
+		fx_checked_exchange(client, FX_LARGE);
+		fx_close(client);
+	}
+	fx_close(server);
+	close(talk[1]);
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	CHECK_EQ(status, 0);
+}
+
 static void flip_bond(const char *netdev, const char *device)
 {
 	fx_sh("ip link set bond0 type bond active_slave %s", netdev);
@@ -143,6 +196,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(peer_on_another_device),
 	FX_CASE(source_on_another_device),
 	FX_CASE(port_only_hears_its_device),
+	FX_CASE(port_only_in_a_process_for_each_device),
 	FX_CASE(bond_moves_the_address),
 };
 

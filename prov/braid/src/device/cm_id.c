@@ -2,12 +2,13 @@
 /* The process's rdma_cm channel, open while any id is. */
 #include "device/cm_id.h"
 
-#include <limits.h>
-
 #include "device/check.h"
 #include "device/held.h"
 #include "util/control.h"
 #include "util/params.h"
+
+/* Each process that is starting can take a lease on the address once more. */
+#define MOST_ASKS 32
 
 static struct {
 	struct rdma_event_channel *events;
@@ -140,47 +141,46 @@ static int bind_error(struct braid_error *error, const char *action,
 	return braid_error_check_descriptors(error);
 }
 
-static struct braid_list spares = { &spares, &spares };
-
 void braid_cm_spare_close(struct braid_cm_spare *spare)
 {
-	if (spare->cm.id)
-		braid_list_del(&spare->entry);
+	if (!spare->cm.id)
+		return;
 	braid_cm_id_close(&spare->cm);
+	braid_lease_close(&spare->lease);
 }
 
-/* The IPv6 wildcard covers both families. */
-static bool covers(const union braid_addr *addr, const union braid_addr *other)
+static void revoke_spare(struct braid_lease *lease)
 {
-	if (!braid_addr_is_any(addr))
-		return !braid_addr_compare(addr, other);
-	return braid_addr_port(addr) == braid_addr_port(other) &&
-	       (addr->sa.sa_family == AF_INET6 ||
-		other->sa.sa_family == AF_INET);
+	braid_cm_spare_close(container_of(lease, struct braid_cm_spare, lease));
 }
 
-static void evict_spares(const union braid_addr *addr, unsigned int rank)
+/* Returns as rdma_bind_addr() does. */
+static int bind_past_leases(struct rdma_cm_id *id, union braid_addr *addr,
+			    enum braid_rank rank)
 {
-	braid_list_for_each_safe(pos, &spares) {
-		struct braid_cm_spare *spare =
-			container_of(pos, struct braid_cm_spare, entry);
+	bool held = id->ps == RDMA_PS_TCP && braid_addr_port(addr);
 
-		if (spare->rank < rank && covers(addr, &spare->addr))
-			braid_cm_spare_close(spare);
+	if (held)
+		braid_leases_revoke(addr, rank);
+
+	/* A lease that nobody answers for may have ended since the bind. */
+	for (int asks = 0; rdma_bind_addr(id, &addr->sa); asks++) {
+		if (errno != EADDRINUSE || !held || asks == MOST_ASKS)
+			return -1;
+		held = braid_leases_ask(addr, rank);
 	}
+	return 0;
 }
 
 static int bind_ranked(struct braid_cm_id *cm, enum rdma_port_space space,
-		       union braid_addr *addr, unsigned int rank,
+		       union braid_addr *addr, enum braid_rank rank,
 		       braid_cm_id_handler *handler, struct braid_error *error)
 {
 	int ret = braid_cm_id_open(cm, space, handler, error);
 
 	if (ret)
 		return ret;
-	if (space == RDMA_PS_TCP && braid_addr_port(addr))
-		evict_spares(addr, rank);
-	if (rdma_bind_addr(cm->id, &addr->sa)) {
+	if (bind_past_leases(cm->id, addr, rank)) {
 		ret = bind_error(error, "bind to", addr);
 		braid_cm_id_close(cm);
 		return ret;
@@ -193,19 +193,28 @@ int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
 		     union braid_addr *addr, braid_cm_id_handler *handler,
 		     struct braid_error *error)
 {
-	return bind_ranked(cm, space, addr, UINT_MAX, handler, error);
+	return bind_ranked(cm, space, addr, BRAID_RANK_NAMED, handler, error);
 }
 
 int braid_cm_spare_listen(struct braid_cm_spare *spare, int backlog,
 			  braid_cm_id_handler *handler,
 			  struct braid_error *error)
 {
-	int ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &spare->addr,
-			      spare->rank, handler, error);
+	struct braid_lease *lease = &spare->lease;
+	int ret;
 
-	if (!spare->cm.id)
+	lease->revoke = revoke_spare;
+	if (!braid_lease_open(lease) && lease->rank == BRAID_RANK_OTHER_DEVICE)
+		return braid_error_set(error, FI_EADDRINUSE,
+				       "%s could not be given up again",
+				       braid_addr_text(&lease->addr).s);
+	ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &lease->addr, lease->rank,
+			  handler, error);
+	if (!spare->cm.id) {
+		braid_lease_close(lease);
 		return ret;
-	braid_list_add(&spares, &spare->entry);
+	}
+	braid_lease_start(lease);
 	ret = braid_cm_id_listen(&spare->cm, backlog, error);
 	if (ret)
 		braid_cm_spare_close(spare);

@@ -9,8 +9,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "device/device.h"
-#include "util/addr.h"
-#include "util/list.h"
+#include "device/lease.h"
 
 struct braid_cm_id;
 
@@ -44,18 +43,14 @@ void braid_cm_id_close(struct braid_cm_id *cm);
 int braid_cm_id_bind(struct braid_cm_id *cm, enum rdma_port_space space,
 		     union braid_addr *addr, braid_cm_id_handler *handler,
 		     struct braid_error *error);
-/*
- * A listener that nobody has asked for by its address.  It is closed when this
- * process binds that address and port in earnest, or for a higher rank.
- */
+
+/* A listener that nobody has asked for by its address, and may be closed. */
 struct braid_cm_spare {
 	struct braid_cm_id cm;
-	union braid_addr addr;
-	unsigned int rank;
-	struct braid_list entry;
+	struct braid_lease lease;
 };
 
-/* The caller has set the address and the rank. */
+/* The caller has set the lease's address and rank. */
 int braid_cm_spare_listen(struct braid_cm_spare *spare, int backlog,
 			  braid_cm_id_handler *handler,
 			  struct braid_error *error);

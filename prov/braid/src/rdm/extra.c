@@ -30,14 +30,14 @@ static void add(struct braid_rdm_ep *rdm, const struct braid_port_addr *local,
 		int backlog, braid_cm_id_handler *handler)
 {
 	struct braid_extra *extra = &rdm->extras[rdm->extra_count];
+	struct braid_lease *lease = &extra->listener.lease;
 	struct braid_error error;
 
-	*extra =
-		(struct braid_extra){ .listener.rank = is_on_device(rdm, local),
-				      .listener.addr = local->addr,
-				      .rdm = rdm,
-				      .local = *local };
-	braid_addr_set_port(&extra->listener.addr, braid_addr_port(&rdm->addr));
+	*extra = (struct braid_extra){ .rdm = rdm, .local = *local };
+	lease->rank = is_on_device(rdm, local) ? BRAID_RANK_OWN_DEVICE
+					       : BRAID_RANK_OTHER_DEVICE;
+	lease->addr = local->addr;
+	braid_addr_set_port(&lease->addr, braid_addr_port(&rdm->addr));
 	if (!braid_cm_spare_listen(&extra->listener, backlog, handler, &error))
 		rdm->extra_count++;
 	else if (is_on_device(rdm, local))
