@@ -231,11 +231,13 @@ static void silent_peer_holds_a_small_send(void)
 	fx_tsend(a, 0, 8, 2, 2);
 	cancel(a->buf);
 	fx_find_tx(a, 0);
+
+	/* This has the context of the one that was cancelled too late. */
+	fx_post_tsend(a, delivered);
 	for (double until = fx_now() + 0.8; fx_now() < until;)
 		fx_expect_quiet(a);
 	CHECK_EQ(fx_ep_info(a->ep).peers, 1);
 
-	fx_post_tsend(a, delivered);
 	cancel(a->buf);
 	entry = fx_expect(a, a->tx_cq, a->buf, FI_ECANCELED);
 	CHECK_TEXT(fx_error_text(a->tx_cq, &entry), "has not answered");

@@ -2,13 +2,8 @@
 /* Copies and flushes of device memory, through the endpoint's loopback QP. */
 #include "api/hmem.h"
 
-#include <unistd.h>
-
-#include "util/params.h"
-
 /* An RDM packet's payload passes at once. */
 #define STAGING_SIZE (16 << 10)
-#define OUTAGE_PAUSE_US 20000
 
 bool braid_hmem_is_named(const struct braid_ep *ep,
 			 const struct braid_request *request)
@@ -104,16 +99,7 @@ static int try_move(struct braid_ep *ep, const struct move *move,
 	return ret;
 }
 
-static bool is_outage(const struct braid_error *error)
-{
-	return error->code == FI_ENETDOWN || error->code == FI_EADDRNOTAVAIL ||
-	       error->code == FI_ETIMEDOUT;
-}
-
-/*
- * With neither end, it only flushes.  A move can be repeated on a new QP, and
- * waits for a port as long as a connection would: nothing moves without one.
- */
+/* With neither end, it only flushes. */
 static int carry_out(struct braid_ep *ep, const struct move *move,
 		     struct braid_error *error)
 {
@@ -123,12 +109,7 @@ static int carry_out(struct braid_ep *ep, const struct move *move,
 	while (open_loopback(ep, &cause) || try_move(ep, move, &cause)) {
 		braid_loopback_close(ep->loopback);
 		ep->loopback = NULL;
-		if (!deadline)
-			deadline = braid_now_ms() + braid_params.resume_ms;
-		else if (is_outage(&cause) && braid_time_left(deadline) &&
-			 !ep->device->lost)
-			usleep(OUTAGE_PAUSE_US);
-		else
+		if (!braid_loopback_retry(ep->device, &cause, &deadline))
 			break;
 	}
 	if (ep->loopback)

@@ -45,6 +45,7 @@ static int scalable_close(struct fid *fid)
 	stop_pairs(scalable);
 	if (scalable->shell.av)
 		scalable->shell.av->users--;
+	scalable->shell.domain->cuda_bans -= scalable->shell.forbids_cuda;
 	scalable->shell.domain->users--;
 	fi_freeinfo(scalable->info);
 	free(scalable);

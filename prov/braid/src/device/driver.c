@@ -14,7 +14,7 @@ static const struct braid_driver drivers[] = {
 	{ 0x14e4, FLUSHES_ALL, ASKED }, /* bnxt_re */
 	{ 0x1425, FLUSHES_ALL | FIXED_CQ, ASKED }, /* cxgb4 */
 	{ 0x1ded, FIXED_CQ, ASKED }, /* erdma */
-	{ 0x19e5, FIXED_CQ, ASKED }, /* hns */
+	{ 0x19e5, FIXED_CQ | BRAID_QUIRK_COPIES_RECEIVES, ASKED }, /* hns */
 	{ 0x1dd8, FLUSHES_ALL | FIXED_CQ, ASKED }, /* ionic */
 	{ 0x8086, FLUSHES_ALL, ASKED }, /* irdma */
 	/* mana accepts any inline size, and ignores IBV_SEND_INLINE. */

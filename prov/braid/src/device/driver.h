@@ -20,6 +20,8 @@ enum {
 	BRAID_QUIRK_HIDES_BAD_KEYS = 32,
 	/* A small message comes in its completion, and the CPU copies it. */
 	BRAID_QUIRK_SCATTERS_TO_CQE = 64,
+	/* The CPU copies a small message, and no setting prevents that. */
+	BRAID_QUIRK_COPIES_RECEIVES = 128,
 };
 
 struct braid_driver {

@@ -7,11 +7,13 @@
 #include "device/check.h"
 #include "device/qp.h"
 #include "util/params.h"
+#include "util/thread.h"
 
 #define READ_DEPTH 16
 #define ACK_TIMEOUT 16 /* 268 ms */
 #define RETRIES 7
 #define HOP_LIMIT 64
+#define OUTAGE_PAUSE_US 20000
 
 #define TO_INIT                                                                \
 	(IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
@@ -167,4 +169,21 @@ int braid_loopback_run(struct braid_loopback *loopback,
 		return 0;
 	braid_wc_error(error, device->id.name, wc.status, false);
 	return -error->code;
+}
+
+bool braid_loopback_retry(const struct braid_device *device,
+			  const struct braid_error *cause, uint64_t *deadline)
+{
+	bool is_outage = cause->code == FI_ENETDOWN ||
+			 cause->code == FI_EADDRNOTAVAIL ||
+			 cause->code == FI_ETIMEDOUT;
+
+	if (!*deadline) {
+		*deadline = braid_now_ms() + braid_params.resume_ms;
+		return true;
+	}
+	if (!is_outage || !braid_time_left(*deadline) || device->lost)
+		return false;
+	usleep(OUTAGE_PAUSE_US);
+	return true;
 }

@@ -34,4 +34,12 @@ int braid_loopback_run(struct braid_loopback *loopback,
 		       struct ibv_send_wr *wrs, size_t count,
 		       struct braid_error *error);
 
+/*
+ * After a failure of work that can be repeated on a new loopback: whether to.
+ * It waits for a port as long as a connection would, since nothing moves
+ * without one.  `*deadline` is 0 at first.
+ */
+bool braid_loopback_retry(const struct braid_device *device,
+			  const struct braid_error *cause, uint64_t *deadline);
+
 #endif

@@ -57,6 +57,8 @@ const char *braid_hmem_lacks(const struct braid_device *device,
 		return "FI_HMEM on iWARP, where no QP can be connected to itself";
 	if (type == FI_EP_MSG && scatters_to_cqe(device))
 		return "FI_HMEM on MSG endpoints without MLX5_SCATTER_TO_CQE=0: the driver would copy small messages with the CPU";
+	if (type == FI_EP_MSG && device->quirks & BRAID_QUIRK_COPIES_RECEIVES)
+		return "FI_HMEM on MSG endpoints where the driver copies small messages with the CPU";
 	if (!braid_params.hmem && !braid_hmem_peer_module() &&
 	    !braid_hmem_takes_dmabuf(device))
 		return "FI_HMEM where the driver takes no dmabuf and no peer-memory module is loaded (see FI_BRAID_HMEM)";

@@ -46,6 +46,7 @@ static int check(const struct query *query, const char *call, int result)
 enum {
 	CUDA_CONTEXT = 1,
 	CUDA_SYNC_MEMOPS = 6,
+	CUDA_ORDINAL = 9,
 	CUDA_DMABUF_FD = 1,
 };
 
@@ -54,45 +55,81 @@ struct cuda {
 	int (*set)(const void *value, int attribute, unsigned long long ptr);
 	int (*push)(void *context);
 	int (*pop)(void **context);
-	int (*export)(void *handle, unsigned long long ptr, size_t size,
-		      int type, unsigned long long flags);
+	int (*device)(int *device, int ordinal);
+	int (*retain)(void **context, int device);
+	int (*release)(int device);
 };
 
-/*
- * Without SYNC_MEMOPS a cudaMemcpy() can return before its bytes are where a
- * NIC reads them.  Memory from cuMemMap() takes no such attribute, and has no
- * context.
- */
-static int export_cuda(const struct query *query)
+static const char *const cuda_names[] = {
+	"cuPointerGetAttribute",
+	"cuPointerSetAttribute",
+	"cuCtxPushCurrent_v2",
+	"cuCtxPopCurrent_v2",
+	"cuDeviceGet",
+	"cuDevicePrimaryCtxRetain",
+	"cuDevicePrimaryCtxRelease_v2",
+};
+
+static int export_range(const struct query *query)
 {
-	static const char *const names[] = { "cuPointerGetAttribute",
-					     "cuPointerSetAttribute",
-					     "cuCtxPushCurrent_v2",
-					     "cuCtxPopCurrent_v2",
-					     "cuMemGetHandleForAddressRange" };
+	static const char *const name = "cuMemGetHandleForAddressRange";
+	int (*export)(void *handle, unsigned long long ptr, size_t size,
+		      int type, unsigned long long flags);
 	uintptr_t mask = (uintptr_t)getpagesize() - 1;
 	uintptr_t start = (uintptr_t)query->buf & ~mask;
 	uintptr_t end = ((uintptr_t)query->buf + query->len + mask) & ~mask;
-	void *context = NULL;
-	struct cuda cuda;
-	int ret = find_calls(query, names, &cuda, sizeof(cuda));
+	int ret = find_calls(query, &name, &export, sizeof(export));
 
 	if (!ret)
-		ret = check(query, names[0],
-			    cuda.get(&context, CUDA_CONTEXT,
-				     (uintptr_t)query->buf));
-	if (!ret && context)
-		ret = check(query, names[2], cuda.push(context));
-	if (ret)
-		return ret;
-	cuda.set(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS, (uintptr_t)query->buf);
-	ret = check(query, names[4],
-		    cuda.export(&query->dmabuf->fd, start, end - start,
-				CUDA_DMABUF_FD, 0));
-	if (context)
-		cuda.pop(&context);
+		ret = check(query, name,
+			    export(&query->dmabuf->fd, start, end - start,
+				   CUDA_DMABUF_FD, 0));
 	query->dmabuf->offset = (uintptr_t)query->buf - start;
 	query->dmabuf->owned = !ret;
+	return ret;
+}
+
+/*
+ * Without SYNC_MEMOPS a cudaMemcpy() can return before its bytes are where a
+ * NIC reads them, so peer memory needs it too.  Memory from cuMemMap() takes no
+ * such attribute.
+ */
+static int export_in(const struct query *query, const struct cuda *cuda,
+		     void *context)
+{
+	int ret = check(query, cuda_names[2], cuda->push(context));
+
+	if (ret)
+		return ret;
+	cuda->set(&(unsigned int){ 1 }, CUDA_SYNC_MEMOPS,
+		  (uintptr_t)query->buf);
+	ret = export_range(query);
+	cuda->pop(&context);
+	return ret;
+}
+
+/* Memory from cuMemMap() has no context, and the thread may have none. */
+static int export_cuda(const struct query *query)
+{
+	uintptr_t ptr = (uintptr_t)query->buf;
+	int ordinal = 0, device = 0;
+	void *context = NULL;
+	struct cuda cuda;
+	int ret = find_calls(query, cuda_names, &cuda, sizeof(cuda));
+
+	if (!ret)
+		ret = check(query, cuda_names[0],
+			    cuda.get(&context, CUDA_CONTEXT, ptr));
+	if (ret || context)
+		return ret ? ret : export_in(query, &cuda, context);
+	if ((ret = check(query, cuda_names[0],
+			 cuda.get(&ordinal, CUDA_ORDINAL, ptr))) ||
+	    (ret = check(query, cuda_names[4],
+			 cuda.device(&device, ordinal))) ||
+	    (ret = check(query, cuda_names[5], cuda.retain(&context, device))))
+		return ret;
+	ret = export_in(query, &cuda, context);
+	cuda.release(device);
 	return ret;
 }
 

@@ -46,18 +46,19 @@ static bool read_guesses(struct job *job, size_t first, size_t count)
 		.opcode = IBV_WR_RDMA_READ,
 		.wr.rdma = { job->iova + first * BRAID_WORD, job->rkey },
 	};
+	uint64_t deadline = 0;
 
-	for (int tries = 0; tries < 2; tries++) {
+	do {
 		if (!domain->loopback)
 			domain->loopback = braid_loopback_open(&domain->device,
 							       0, &job->error);
 		if (!domain->loopback)
-			return false;
+			continue;
 		sge.addr = (uintptr_t)domain->loopback->words;
 		sge.lkey = domain->loopback->mr->lkey;
 		if (run(job, &wr, 1))
 			return true;
-	}
+	} while (braid_loopback_retry(&domain->device, &job->error, &deadline));
 	return false;
 }
 

@@ -89,20 +89,12 @@ static BRAID_INLINE void count(struct braid_rdm_conn *conn)
 		braid_rx_want_grant(conn);
 }
 
-/* A peer's first packet can be here before the news of its connection. */
 static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
+				  struct braid_rdm_conn *conn,
 				  const struct ibv_wc *wc)
 {
-	struct braid_rdm_ep *rdm = buffer->rdm;
-	struct braid_rdm_conn *conn = conn_at(rdm, wc->qp_num);
 	struct braid_packet packet;
 
-	if (!conn) {
-		braid_rdm_adopt_conns(rdm);
-		conn = conn_at(rdm, wc->qp_num);
-	}
-	if (!conn)
-		return;
 	if (wc->status != IBV_WC_SUCCESS)
 		braid_lane_fail(conn->base.ordered, wc->status, true,
 				braid_is_bad_key(wc->status));
@@ -240,14 +232,18 @@ static BRAID_NOINLINE void arrive_in_full(struct braid_rx_buffer *buffer,
 	struct braid_rdm_ep *rdm = buffer->rdm;
 	struct braid_rdm_conn *conn = conn_at(rdm, wc->qp_num);
 
-	if (conn && !conn->deaf)
+	/* A peer's first packet can be here before the news of its QP. */
+	if (braid_unlikely(!conn || !braid_conn_is_open(&conn->base)))
+		conn = braid_rdm_conn_by_qp(rdm, wc->qp_num);
+	else if (!conn->deaf)
 		*braid_rdm_recent(rdm, wc->qp_num) = conn;
-	if (!conn || conn->deaf ||
-	    try_plain(buffer, conn, wc, false) == DECLINED)
-		decode(buffer, wc);
-	if (wc->status == IBV_WC_SUCCESS && !is_grant(wc) &&
-	    (conn || (conn = conn_at(rdm, wc->qp_num))))
-		count(conn);
+	if (conn) {
+		if (conn->deaf ||
+		    try_plain(buffer, conn, wc, false) == DECLINED)
+			decode(buffer, conn, wc);
+		if (wc->status == IBV_WC_SUCCESS && !is_grant(wc))
+			count(conn);
+	}
 	if (!buffer->packet.in_pool)
 		braid_rx_recycle(rdm, buffer);
 }

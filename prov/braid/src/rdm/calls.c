@@ -10,31 +10,28 @@
 #include "transport/credit.h"
 
 static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
-				  const struct braid_request *request)
+				  const struct braid_request *request,
+				  braid_rdm_starter *starter)
 {
 	bool waits = braid_unlikely(conn->park) && braid_park_interrupt(conn);
-	ssize_t ret = waits || conn->deferred_count
-			      ? BRAID_RDM_LATER
-			      : braid_rdm_start(conn, request);
+	ssize_t ret = waits || conn->deferred_count ? BRAID_RDM_LATER
+						    : starter(conn, request);
 
 	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
 
-/* What may go in a packet is copied out first, and goes on as an inject. */
+/* An inject is copied out in the call, and any other when its turn comes. */
 static BRAID_NOINLINE ssize_t start_on_device(struct braid_rdm_conn *conn,
 					      struct braid_request request)
 {
 	char bytes[BRAID_EAGER_SIZE];
 	struct iovec copy = { bytes, 0 };
-	bool by_device = request.flags & FI_RMA && request.count == 1 &&
-			 request.key < conn->rdm->hw_keys &&
-			 !(request.flags & FI_INJECT);
-	int ret = 0;
+	int ret;
 
-	if (!(request.flags & FI_READ) && !by_device &&
-	    request.len <= sizeof(bytes))
-		ret = braid_hmem_stage(&conn->rdm->ep, &request, &copy);
-	return ret ? ret : start(conn, &request);
+	if (!(request.flags & FI_INJECT))
+		return start(conn, &request, braid_rdm_start_on_device);
+	ret = braid_hmem_stage(&conn->rdm->ep, &request, &copy);
+	return ret ? ret : start(conn, &request, braid_rdm_start);
 }
 
 static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
@@ -79,7 +76,7 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		return -FI_EAGAIN;
 	return braid_unlikely(request->flags & BRAID_ON_DEVICE)
 		       ? start_on_device(conn, *request)
-		       : start(conn, request);
+		       : start(conn, request, braid_rdm_start);
 }
 
 /* Longer transmits may need a bounce buffer and memcpy(). */

@@ -13,6 +13,9 @@
  */
 #define TICKS 8
 
+/* In a send's flags, since its context may pass to a later one. */
+#define CANCELLING 1ULL
+
 /* It names its transfer by id, and may outlive it. */
 struct cancel {
 	struct braid_list entry;
@@ -41,20 +44,21 @@ static struct braid_transfer *find_send(const struct braid_rdm_ep *rdm,
 								    : NULL;
 }
 
-/* Whether a send with no RTS is queued, or waits for its ACK. */
-static bool holds_eager(const struct braid_rdm_conn *conn, const void *context)
+/* The flags of a send with no RTS that is queued, or waits for its ACK. */
+static uint64_t *find_eager(const struct braid_rdm_conn *conn,
+			    const void *context, uint64_t flag)
 {
-	for (const struct braid_op *op = conn->base.head; op; op = op->next)
-		if (op->flags & FI_SEND && op->context == context)
-			return true;
+	for (struct braid_op *op = conn->base.head; op; op = op->next)
+		if (op->flags & flag && op->context == context)
+			return &op->flags;
 	braid_list_for_each(pos, &conn->unacked) {
-		const struct braid_unacked *unacked =
+		struct braid_unacked *unacked =
 			container_of(pos, struct braid_unacked, entry);
 
-		if (unacked->flags & FI_SEND && unacked->context == context)
-			return true;
+		if (unacked->flags & flag && unacked->context == context)
+			return &unacked->flags;
 	}
-	return false;
+	return NULL;
 }
 
 static void forget(struct braid_rdm_ep *rdm, struct cancel *cancel)
@@ -98,7 +102,8 @@ static void tick(struct braid_task *task)
 					braid_params.timeout_ms / TICKS);
 			return;
 		}
-		if (cancel->eager ? holds_eager(cancel->conn, cancel->eager)
+		if (cancel->eager ? find_eager(cancel->conn, cancel->eager,
+					       CANCELLING) != NULL
 				  : find_send(rdm, cancel->node.key) != NULL)
 			give_up(cancel->conn);
 		forget(rdm, cancel);
@@ -215,11 +220,15 @@ int braid_cancel_send(struct braid_ep *ep, void *context)
 			container_of(pos, struct braid_rdm_conn, entry);
 		struct braid_transfer *send =
 			conn->unmatched ? send_with(conn, context) : NULL;
+		uint64_t *flags;
 
 		if (send)
 			return start_offered(send);
-		if (holds_eager(conn, context))
+		flags = find_eager(conn, context, FI_SEND);
+		if (flags) {
+			*flags |= CANCELLING;
 			return start_eager(conn, context);
+		}
 		if (braid_deferred_cancel(conn, context, &error))
 			break;
 	}

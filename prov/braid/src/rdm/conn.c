@@ -61,10 +61,37 @@ void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm)
 	braid_control_unlock();
 }
 
+/*
+ * A handshake can change a QP, and a purge destroys it, while `by_qp` still has
+ * its number; the device may give that to the next QP at once.
+ */
+struct braid_rdm_conn *braid_rdm_conn_by_qp(struct braid_rdm_ep *rdm,
+					    uint32_t qp_num)
+{
+	struct braid_rdm_conn *found = NULL;
+
+	braid_rdm_adopt_conns(rdm);
+	braid_control_lock();
+	for (struct braid_map_node *node = braid_map_find(&rdm->by_qp, qp_num);
+	     node; node = braid_map_next(node)) {
+		struct braid_rdm_conn *conn =
+			container_of(node, struct braid_rdm_conn, by_qp);
+		const struct braid_lane *lane = conn->base.ordered;
+
+		if (lane && lane->cm.qp ? lane->cm.qp->qp_num == qp_num
+					: !found)
+			found = conn;
+	}
+	braid_control_unlock();
+	return found;
+}
+
 static void on_synced(struct braid_conn *base)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(base);
 
+	if (braid_conn_has_failed(base))
+		*braid_rdm_recent(conn->rdm, conn->by_qp.key) = NULL;
 	braid_rdm_adopt_conns(conn->rdm);
 	if (!braid_list_linked(&conn->candidate))
 		braid_park_offer(conn);

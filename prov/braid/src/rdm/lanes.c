@@ -10,6 +10,7 @@ void braid_lanes_use(struct braid_rdm_conn *conn)
 	struct braid_rdm_ep *rdm = conn->rdm;
 
 	conn->used_lanes = true;
+	conn->narrowing &= conn->base.width > 1;
 	if (braid_list_linked(&conn->wide))
 		return;
 	if (braid_list_empty(&rdm->wide))
@@ -26,6 +27,7 @@ static bool is_striping(const struct braid_rdm_conn *conn)
 	       !braid_conn_is_open(&conn->base);
 }
 
+/* Unread packets would use up the credit that a passive target's RMA needs. */
 static void give_up(struct braid_rdm_conn *conn)
 {
 	braid_list_del(&conn->wide);
@@ -34,8 +36,10 @@ static void give_up(struct braid_rdm_conn *conn)
 	braid_control_lock();
 	conn->base.cm.wide = false;
 	braid_control_unlock();
-	braid_packet_send(
-		conn, &(struct braid_packet){ .type = BRAID_PACKET_NARROW });
+	if (!conn->narrowing)
+		braid_packet_send(conn, &(struct braid_packet){
+						.type = BRAID_PACKET_NARROW });
+	conn->narrowing = true;
 }
 
 static void review(struct braid_task *task)
@@ -59,6 +63,7 @@ static void review(struct braid_task *task)
 void braid_lanes_narrow(struct braid_rdm_conn *conn,
 			const struct braid_packet *packet)
 {
+	conn->narrowing = false;
 	if (braid_list_linked(&conn->wide) ||
 	    braid_conn_has_failed(&conn->base))
 		return;

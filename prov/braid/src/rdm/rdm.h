@@ -74,6 +74,7 @@ struct braid_rdm_conn {
 	struct braid_map_node by_qp;
 	struct braid_list wide; /* in the endpoint's list */
 	bool used_lanes; /* since the last review of that list */
+	bool narrowing; /* the peer may not have read its NARROW */
 
 	uint32_t until_grant; /* packets, with a shared receive queue */
 	bool wants_grant;
@@ -178,7 +179,8 @@ struct braid_rdm_ep {
 	void (*arrive)(struct braid_wr *wr, const struct ibv_wc *wc);
 	struct braid_rdm_queue own;
 
-	/* Some of `by_qp`, by the number's low bits.  None of them is deaf. */
+	/* Some of `by_qp`, by the number's low bits.  None is deaf or purging.
+	 */
 	struct braid_rdm_conn *recent[BRAID_RECENT_CONNS];
 
 	struct braid_transport *transport;
@@ -319,6 +321,10 @@ int braid_rdm_conn_get(struct braid_rdm_ep *rdm, fi_addr_t addr,
 /* Learns of the connections and QPs that the control thread has made. */
 void braid_rdm_adopt_conns(struct braid_rdm_ep *rdm);
 
+/* Whose QP this is, where `by_qp` has no open connection for it; or NULL. */
+struct braid_rdm_conn *braid_rdm_conn_by_qp(struct braid_rdm_ep *rdm,
+					    uint32_t qp_num);
+
 /* For struct braid_peers: has the connection parked, once it is idle. */
 void braid_rdm_forget(struct braid_peers *peers, void *peer,
 		      const struct braid_name *name);
@@ -382,8 +388,10 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 
 /* send.c.  This result says that something under way must end first. */
 #define BRAID_RDM_LATER 1
-ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
-			const struct braid_request *request);
+typedef ssize_t braid_rdm_starter(struct braid_rdm_conn *conn,
+				  const struct braid_request *request);
+/* The second is for a request with BRAID_ON_DEVICE. */
+braid_rdm_starter braid_rdm_start, braid_rdm_start_on_device;
 
 /*
  * hw_rma.c.  `key` is NULL for a key of the device's.  -FI_ENOKEY if the device

@@ -5,6 +5,7 @@
 #include "rdm/keys.h"
 #include "rdm/rx_pool.h"
 #include "rdm/transfer.h"
+#include "transport/credit.h"
 #include "util/iov.h"
 
 static void count_awaiting(const struct braid_transfer *transfer, size_t change)
@@ -275,6 +276,10 @@ static ssize_t send_message(struct braid_rdm_conn *conn,
 		     sizeof(struct braid_packet_header) + request->len <=
 			     BRAID_SMALL_PACKET;
 
+	if (braid_unlikely(conn->base.credit.held) && conn->base.cm.rtr) {
+		braid_credit_refresh(&conn->base);
+		braid_rdm_conn_gate(conn);
+	}
 	if (request->len > packets * BRAID_EAGER_SIZE ||
 	    request->flags & (FI_MATCH_COMPLETE | BRAID_ON_DEVICE) ||
 	    (conn->base.credit.held && !small))
@@ -375,4 +380,27 @@ ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
 	    request->len > BRAID_EAGER_SIZE)
 		return ask(conn, request, request->flags & FI_WRITE);
 	return ask_status(conn, request);
+}
+
+/*
+ * What may go in a packet is copied out, and goes on as an inject; but not
+ * before what it must follow, which may be filling its buffer.
+ */
+ssize_t braid_rdm_start_on_device(struct braid_rdm_conn *conn,
+				  const struct braid_request *request)
+{
+	char bytes[BRAID_EAGER_SIZE];
+	struct iovec copy = { bytes, 0 };
+	struct braid_request staged = *request;
+	bool by_device =
+		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
+	int ret;
+
+	if (request->flags & FI_READ || request->len > sizeof(bytes) ||
+	    (by_device && request->count == 1))
+		return braid_rdm_start(conn, request);
+	if (must_wait(conn, request, by_device))
+		return BRAID_RDM_LATER;
+	ret = braid_hmem_stage(&conn->rdm->ep, &staged, &copy);
+	return ret ? ret : braid_rdm_start(conn, &staged);
 }

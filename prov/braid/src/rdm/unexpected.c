@@ -16,8 +16,6 @@ static void hold(struct braid_rdm_conn *conn, bool holds)
 {
 	struct braid_conn *base = &conn->base;
 
-	if (base->state == BRAID_CONN_CONNECTING)
-		braid_conn_sync(base);
 	if (braid_conn_has_credits(base))
 		braid_credit_grant(base, base->credit.granted, holds);
 	else
@@ -39,6 +37,12 @@ void braid_unexpected_pause(struct braid_rdm_conn *conn)
 
 	if (conn->peer->unexpected <= light_load(queue) ||
 	    braid_list_linked(&conn->pausing))
+		return;
+
+	/* How to hold it is not known yet, so a later packet will do that. */
+	if (conn->base.state == BRAID_CONN_CONNECTING)
+		braid_conn_sync(&conn->base);
+	if (conn->base.state == BRAID_CONN_CONNECTING)
 		return;
 	braid_list_add(&queue->paused, &conn->pausing);
 	hold(conn, true);

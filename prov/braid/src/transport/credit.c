@@ -21,10 +21,11 @@ void braid_credit_grant(struct braid_conn *conn, uint32_t count, bool hold)
 {
 	if ((int32_t)(count - conn->credit.granted) > 0)
 		conn->credit.granted = count;
-	conn->credit.holds = hold;
-	if (!conn->ep->device->iwarp)
+	/* An idle sender posts no flush that would bring it the release. */
+	if (!conn->ep->device->iwarp || (conn->credit.holds && !hold))
 		braid_credit_push(conn);
-	else if (conn->cm.rtr)
+	conn->credit.holds = hold;
+	if (conn->cm.rtr)
 		__atomic_store_n(&conn->cm.rtr->words.word,
 				 htole64(braid_rtr_word(own_grant(conn))),
 				 __ATOMIC_RELEASE);

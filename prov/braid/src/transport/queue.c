@@ -497,19 +497,54 @@ static void fail_first(struct braid_conn *conn)
 	complete_first(conn, &error);
 }
 
+static BRAID_INLINE bool is_only_counted(const struct braid_op *op)
+{
+	return (op->flags & (FI_COMPLETION | BRAID_COUNTED)) == BRAID_COUNTED &&
+	       !op->finish && !(op->bare | op->spare | op->doubted);
+}
+
+/* Puts that one flush has placed reach their counter, and the pool, as one. */
+static void complete_counted(struct braid_conn *conn)
+{
+	struct braid_op *first = conn->head, *last, *op = first;
+	unsigned int count = 0, flushing = 0;
+
+	do {
+		count++;
+		flushing += op->flushes;
+		op->flushes = false;
+		last = op;
+		op = op->next;
+	} while (op && op->flags == first->flags && is_only_counted(op) &&
+		 has_succeeded(conn, op));
+	conn->head = op;
+	if (!op)
+		conn->tail = &conn->head;
+	conn->room += (int)count;
+	conn->flushing -= flushing;
+	braid_cntr_count(conn->ep->worker,
+			 conn->ep->cntrs[braid_counted_as(first->flags)], count,
+			 false);
+	braid_pool_put_list(&conn->transport->ops.pool, first, last);
+}
+
 /* A refused operation waits for the resume: until then it could still land. */
 void braid_queue_complete(struct braid_conn *conn)
 {
 	while (conn->head) {
 		const struct braid_op *op = conn->head;
 
-		if (has_succeeded(conn, op))
-			complete_first(conn, NULL);
-		else if (op->doubted && op->stage == BRAID_OP_POSTED &&
-			 braid_conn_is_open(conn) && braid_op_is_refused(op))
+		if (!has_succeeded(conn, op)) {
+			if (!op->doubted || op->stage != BRAID_OP_POSTED ||
+			    !braid_conn_is_open(conn) ||
+			    !braid_op_is_refused(op))
+				return;
 			fail_first(conn);
-		else
-			return;
+		} else if (is_only_counted(op) && !conn->next) {
+			complete_counted(conn);
+		} else {
+			complete_first(conn, NULL);
+		}
 	}
 }
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* RDM's credits, and the buffers and lanes that come and go with need. */
+#include <unistd.h>
+
 #include "bed.h"
 
 #define SENDERS 3
@@ -181,6 +183,51 @@ static void idle_lanes_go_on_iwarp(void)
 	lanes_come_and_go("iwarp");
 }
 
+/* Each pause would send a packet, and a ring has room for about 30. */
+static void passive_target_outlasts_idle_lanes(void)
+{
+	bed_set("FI_BRAID_TIMEOUT", 100);
+	bed_open("no-srq", (struct fx_config){ .type = FI_EP_RDM });
+	for (double since = 0; qp_count() < 4; fx_idle(&since, "side lanes"))
+		fx_checked_write(a, FX_LARGE);
+	fx_wait_alone(a);
+	for (size_t round = 0; round < 36; round++) {
+		fx_post(a, &(struct fx_request){ .op = FX_WRITE,
+						 .len = FX_LARGE });
+		fx_expect_tx(a, a->buf);
+		for (double until = fx_now() + 0.22; fx_now() < until;
+		     usleep(1000))
+			fx_progress(a);
+	}
+	fx_link(a, b);
+	BED_AWAIT(qp_count() == 2);
+	bed_close();
+}
+
+/* The sender has heard of the hold, and is idle when that ends. */
+static void idle_sender_is_released_on_iwarp(void)
+{
+	const size_t count = 24;
+
+	bed_set("FI_BRAID_UNEXPECTED_SIZE", 16 * FX_KIB);
+	bed_open("iwarp", (struct fx_config){ .type = FI_EP_RDM });
+	for (size_t i = 0; i < count; i++) {
+		FX_POST(a, fi_tinject(a->ep, a->buf, FX_KIB, a->peer_addr, i));
+		fx_await_arrival(b, i);
+	}
+	fx_expect_quiet(a);
+	for (size_t i = count; i--;) {
+		fx_trecv(b, 0, FX_KIB, i);
+		CHECK_OK(-fx_find(b, b->rx_cq, b->buf).err);
+		fx_expect_quiet(a);
+	}
+	fx_tsend(a, 0, FX_KIB, count, 1);
+	fx_find_tx(a, 0);
+	fx_trecv(b, 0, FX_KIB, count);
+	fx_find_rx(b, 0, FX_KIB, 1);
+	bed_close();
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(shared_queue_needs_no_retry),
 	FX_CASE(rings_need_no_retry),
@@ -190,6 +237,8 @@ static const struct fx_case cases[] = {
 	FX_CASE(rings_survive_lost_lanes),
 	FX_CASE(idle_lanes_go),
 	FX_CASE(idle_lanes_go_on_iwarp),
+	FX_CASE(passive_target_outlasts_idle_lanes),
+	FX_CASE(idle_sender_is_released_on_iwarp),
 };
 
 FX_MAIN(cases)

@@ -85,6 +85,27 @@ static void a_megabyte_is_not_copied(void)
 	check_no_copy(on_gpu(FI_EP_MSG, false));
 }
 
+/* A short send is copied out, but not before the read has filled it. */
+static void fence_holds_back_the_copy(void)
+{
+	struct fx_config config = on_gpu(FI_EP_RDM, false);
+
+	config.caps |= FI_FENCE;
+	config.lanes = 1;
+	bed_open("roce", config);
+	fx_checked_exchange(a, 8);
+	CHECK(sim_delay_qp(bed_newest_qp(), 50));
+	fx_fill(b->buf, 64, 1);
+	fx_recv(b, 64, 64);
+	fx_post(a, &(struct fx_request){ .op = FX_READ, .len = 64 });
+	fx_post(a, &(struct fx_request){
+			   .op = FX_SEND, .len = 64, .flags = FI_FENCE });
+	fx_received(b, 64, 64, 1);
+	fx_expect_tx(a, a->buf);
+	fx_expect_tx(a, a->buf);
+	bed_close();
+}
+
 static void lost_loopback_is_made_anew(void)
 {
 	bed_open("ib", on_gpu(FI_EP_RDM, false));
@@ -115,6 +136,33 @@ static void a_message_that_has_arrived_outlasts_an_outage(void)
 	fx_trecv(b, 0, 100, 1);
 	fx_find_rx(b, 0, 100, 2);
 	CHECK_OK(pthread_join(thread, NULL));
+	bed_close();
+}
+
+static void an_atomic_that_has_arrived_outlasts_an_outage(void)
+{
+	struct fx_config config = on_gpu(FI_EP_RDM, true);
+	volatile uint64_t *word;
+	pthread_t thread;
+
+	config.caps |= FI_ATOMIC;
+	bed_open("roce", config);
+	fx_checked_exchange(a, 8);
+	word = (uint64_t *)b->buf;
+	*word = 40;
+	fx_wait_alone(a);
+	FX_POST(a,
+		fi_inject_atomic(a->ep, &(uint64_t){ 2 }, 1, a->peer_addr,
+				 a->peer_buf, a->peer_key, FI_UINT64, FI_SUM));
+	fx_expect_quiet(a);
+	CHECK_EQ(*word, 40);
+	sim_set_port(1, 1, false);
+	CHECK_OK(pthread_create(&thread, NULL, bring_port_back, NULL));
+	fx_progress(b);
+	CHECK_OK(pthread_join(thread, NULL));
+	CHECK_EQ(*word, 42);
+	fx_link(a, b);
+	fx_checked_exchange(a, 8);
 	bed_close();
 }
 
@@ -175,8 +223,10 @@ static const struct fx_case cases[] = {
 	FX_CASE(completions_follow_a_flush),
 	FX_CASE(any_region_of_a_gpu_flushes_it),
 	FX_CASE(a_megabyte_is_not_copied),
+	FX_CASE(fence_holds_back_the_copy),
 	FX_CASE(lost_loopback_is_made_anew),
 	FX_CASE(a_message_that_has_arrived_outlasts_an_outage),
+	FX_CASE(an_atomic_that_has_arrived_outlasts_an_outage),
 	FX_CASE(unfit_devices_say_why),
 	FX_CASE(failed_registration_names_the_cause),
 };

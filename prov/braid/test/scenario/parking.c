@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Parking with a connection manager that loses and remembers things. */
+#include <unistd.h>
+
 #include "bed.h"
 
 static void open_rdm(void)
@@ -41,6 +43,46 @@ static void stale_call_is_made_again(void)
 	bed_close();
 }
 
+/* The QP that has called the second side goes, and the third gets its number.
+ */
+static void qp_number_is_used_again(void)
+{
+	static struct fx_side sides[3];
+	const uint64_t word = 1;
+
+	sim_reset("roce");
+	sim_reuse_qp_numbers();
+	for (size_t i = 0; i < FX_COUNT(sides); i++) {
+		const struct fx_config config = fx_rdm((struct fx_config){
+			.addr = i ? SIM1_ADDR : SIM0_ADDR,
+			.caps = FI_DIRECTED_RECV,
+			.progress = i ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
+			.no_desc = true });
+
+		fx_open(&sides[i], &config);
+		sides[i].ep = fx_endpoint(&sides[i], sides[i].info);
+	}
+	for (size_t i = 1; i < FX_COUNT(sides); i++)
+		sides[i].peer_addr = fx_insert(&sides[i], sides[0].ep);
+	sim_refuse_as_stale(1);
+	sim_lose_cm(2, 1);
+	CHECK_OK(fi_tinject(sides[0].ep, &word, sizeof(word),
+			    fx_insert(sides, sides[1].ep), 1));
+	sides[0].peer_addr = fx_insert(sides, sides[2].ep);
+	fx_post_trecv(sides, (struct fx_tagged){
+				     .len = 8, .tag = 2, .directed = true });
+	usleep(100000);
+	fx_tsend(&sides[2], 0, 8, 2, 2);
+	fx_find_tx(&sides[2], 0);
+	fx_find_rx(sides, 0, 8, 2);
+
+	fx_trecv(&sides[1], 0, 8, 1);
+	CHECK_OK(fx_find(&sides[1], sides[1].rx_cq, sides[1].buf).err);
+	for (size_t i = 0; i < FX_COUNT(sides); i++)
+		fx_close(&sides[i]);
+	bed_check_leaks();
+}
+
 static void removal_passes_over_msg_endpoints(void)
 {
 	struct fi_av_attr attr = { .type = FI_AV_TABLE };
@@ -63,6 +105,7 @@ static void removal_passes_over_msg_endpoints(void)
 static const struct fx_case cases[] = {
 	FX_CASE(lost_disconnection_is_found),
 	FX_CASE(stale_call_is_made_again),
+	FX_CASE(qp_number_is_used_again),
 	FX_CASE(removal_passes_over_msg_endpoints),
 };
 

@@ -258,6 +258,13 @@ void sim_refuse_as_stale(unsigned int calls)
 	sim.faults.stale_calls = calls;
 }
 
+void sim_reuse_qp_numbers(void)
+{
+	SIM_LOCKED;
+
+	sim.faults.reuses_qp_numbers = true;
+}
+
 void sim_err_after_disconnect(void)
 {
 	SIM_LOCKED;

@@ -83,6 +83,7 @@ struct sim_device {
 	int index;
 	bool removed;
 	unsigned int gid_shift;
+	uint32_t free_qp_num; /* to be used again, or 0 */
 	struct sim_port ports[SIM_PORTS];
 	struct ibv_context cm_context; /* librdmacm's own */
 	uint64_t busy_until; /* its host, by the virtual clock */
@@ -198,7 +199,7 @@ extern struct sim_world {
 		uint64_t retry_us, jitter_us, jitter_state, atomic_window_us;
 		unsigned int cm_skip, cm_lose, stale_calls;
 		unsigned int cm_until_failure; /* 0: none is to come */
-		bool fails_sender;
+		bool fails_sender, reuses_qp_numbers;
 		uint32_t flow_mask, flow_bits;
 		size_t longest_packet; /* 0: any */
 		uint16_t tcp_port, free_ports;

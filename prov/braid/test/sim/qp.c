@@ -154,11 +154,19 @@ static void count_user(struct ibv_qp *qp, int change)
 		SIM_OF(qp->srq, sim_srq)->users += change;
 }
 
+static uint32_t take_number(struct sim_device *device)
+{
+	static uint32_t last = 16;
+	uint32_t number = device->free_qp_num;
+
+	device->free_qp_num = 0;
+	return number ? number : ++last;
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
 			     struct ibv_qp_init_attr *qp_init_attr)
 {
 	const struct ibv_qp_init_attr *init = qp_init_attr;
-	static uint32_t last_num = 16;
 	struct sim_qp *qp;
 	SIM_LOCKED;
 
@@ -170,14 +178,15 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
 		return NULL;
 	}
 	qp = sim_new(SIM_QP, sizeof(*qp));
-	qp->ibv = (struct ibv_qp){ .context = pd->context,
-				   .qp_context = init->qp_context,
-				   .pd = pd,
-				   .send_cq = init->send_cq,
-				   .recv_cq = init->recv_cq,
-				   .srq = init->srq,
-				   .qp_num = ++last_num,
-				   .qp_type = init->qp_type };
+	qp->ibv =
+		(struct ibv_qp){ .context = pd->context,
+				 .qp_context = init->qp_context,
+				 .pd = pd,
+				 .send_cq = init->send_cq,
+				 .recv_cq = init->recv_cq,
+				 .srq = init->srq,
+				 .qp_num = take_number(sim_device(pd->context)),
+				 .qp_type = init->qp_type };
 	qp->attr.cap = init->cap;
 	qp->signal_all = init->sq_sig_all;
 	braid_list_init(&qp->waiting);
@@ -186,7 +195,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd,
 	qp->rq = init->srq ? &SIM_OF(init->srq, sim_srq)->rq : &qp->own_rq;
 	count_user(&qp->ibv, 1);
 	braid_list_add(&sim.qps, &qp->entry);
-	braid_list_add(&sim.qps_by_num[last_num % SIM_QP_BUCKETS],
+	braid_list_add(&sim.qps_by_num[qp->ibv.qp_num % SIM_QP_BUCKETS],
 		       &qp->numbered);
 	braid_list_init(&qp->busy);
 	return &qp->ibv;
@@ -200,6 +209,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 
 	braid_list_del(&own->entry);
 	braid_list_del(&own->numbered);
+	if (sim.faults.reuses_qp_numbers)
+		sim_device(qp->context)->free_qp_num = qp->qp_num;
 	braid_list_del(&own->busy);
 	sim_settle(own);
 	sim_drop_stale_writes(own);

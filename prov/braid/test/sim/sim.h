@@ -156,6 +156,9 @@ void sim_remove_device(unsigned int device);
 /* Lets `skip` CM messages through, then loses `count`, retries and all. */
 void sim_lose_cm(unsigned int skip, unsigned int count);
 
+/* A device gives its next QP the number of the last that it has destroyed. */
+void sim_reuse_qp_numbers(void);
+
 /* The next calls meet a CM that still has a connection with their QP. */
 void sim_refuse_as_stale(unsigned int calls);
 
