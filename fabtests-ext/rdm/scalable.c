@@ -221,6 +221,29 @@ static void one_sided_calls(void)
 	close_hosts();
 }
 
+static void cq_data_waits_for_its_context(void)
+{
+	struct fx_side *tx = &a->tx[1], *rx = &b->rx[2];
+
+	open_hosts(0);
+	fx_close_ep(rx);
+	tx->peer_addr = fi_rx_addr(a->peer, 2, BITS);
+	tx->peer_buf = fx_rma_addr(rx, rx->buf);
+	tx->peer_key = fi_mr_key(rx->mr);
+	for (uint64_t data = 1; data <= 2; data++) {
+		fx_post(tx, &(struct fx_request){ .op = FX_WRITE,
+						  .len = 8,
+						  .flags = FI_REMOTE_CQ_DATA,
+						  .data = data });
+		fx_find_tx(tx, 0);
+	}
+	fx_expect_quiet(tx);
+	open_rx(b, 2);
+	CHECK_EQ(fx_next(rx, rx->rx_cq).data, 1);
+	CHECK_EQ(fx_next(rx, rx->rx_cq).data, 2);
+	close_hosts();
+}
+
 static void with_an_ordinary_endpoint(void)
 {
 	struct fx_side plain;
@@ -451,6 +474,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(each_context_reaches_each),
 	FX_CASE(contexts_are_one_sender),
 	FX_CASE(one_sided_calls),
+	FX_CASE(cq_data_waits_for_its_context),
 	FX_CASE(with_an_ordinary_endpoint),
 	FX_CASE(no_such_context),
 	FX_CASE(more_senders_than_receivers),

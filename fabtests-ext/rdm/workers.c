@@ -411,6 +411,83 @@ static void enabling_under_readers(void)
 	enable_under_readers(FI_WAIT_YIELD);
 }
 
+static void *set_options(void *ep)
+{
+	while (running)
+		CHECK_OK(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
+				   &(size_t){ 64 }, sizeof(size_t)));
+	return NULL;
+}
+
+static void enabling_under_a_control_call(void)
+{
+	open_domain("8", (struct fx_config){ 0 });
+	elder.ep = fx_endpoint(&elder, elder.info);
+	for (size_t i = 0; i < SIDES; i++) {
+		struct fx_side *side = &sides[i];
+		pthread_t thread;
+
+		fx_sibling_open(side, &elder);
+		CHECK_OK(
+			fi_endpoint(elder.domain, elder.info, &side->ep, NULL));
+		CHECK_OK(fi_ep_bind(side->ep, &side->av->fid, 0));
+		CHECK_OK(fi_ep_bind(side->ep, &side->tx_cq->fid,
+				    FI_TRANSMIT | FI_RECV));
+		running = 1;
+		CHECK_OK(pthread_create(&thread, NULL, set_options, side->ep));
+		usleep(5000);
+		CHECK_OK(fi_enable(side->ep));
+		running = 0;
+		CHECK_OK(pthread_join(thread, NULL));
+		fx_sibling_aim(side, &elder);
+	}
+	close_sides();
+}
+
+static void *read_until_signal(void *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	running++;
+	CHECK_EQ(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+	return NULL;
+}
+
+static void one_signal_ends_all_reads(void)
+{
+	pthread_t threads[3];
+
+	open_domain("4", (struct fx_config){ .threading = FI_THREAD_SAFE,
+					     .cq_wait = FI_WAIT_UNSPEC });
+	for (size_t i = 0; i < FX_COUNT(threads); i++)
+		CHECK_OK(pthread_create(&threads[i], NULL, read_until_signal,
+					elder.rx_cq));
+	while (running < FX_COUNT(threads))
+		usleep(1000);
+	usleep(500000);
+	CHECK_OK(fi_cq_signal(elder.rx_cq));
+	for (size_t i = 0; i < FX_COUNT(threads); i++)
+		CHECK_OK(pthread_join(threads[i], NULL));
+	fx_close(&elder);
+}
+
+/* The blocking call stands for another thread's. */
+static void counter_wait_leaves_the_descriptor_alone(void)
+{
+	struct pollfd fd = { .events = POLLIN };
+	struct fid_cntr *cntr;
+
+	open_domain("4", (struct fx_config){ .threading = FI_THREAD_SAFE });
+	cntr = open_counter(FI_WAIT_FD);
+	CHECK_OK(fi_control(&cntr->fid, FI_GETWAIT, &fd.fd));
+	CHECK_OK(fi_trywait(elder.fabric, &(struct fid *){ &cntr->fid }, 1));
+	CHECK_OK(fi_cntr_add(cntr, 1));
+	CHECK_EQ(fi_cntr_wait(cntr, 2, 10), -FI_ETIMEDOUT);
+	CHECK_EQ(poll(&fd, 1, 0), 1);
+	CHECK_OK(fi_close(&cntr->fid));
+	fx_close(&elder);
+}
+
 static void poll_set_of_all_workers(void)
 {
 	struct fid_poll *set;
@@ -580,6 +657,9 @@ static const struct fx_case cases[] = {
 	FX_CASE(counter_of_all_workers),
 	FX_CASE(atomics_across_workers),
 	FX_CASE(enabling_under_readers),
+	FX_CASE(enabling_under_a_control_call),
+	FX_CASE(one_signal_ends_all_reads),
+	FX_CASE(counter_wait_leaves_the_descriptor_alone),
 	FX_CASE(poll_set_of_all_workers),
 	FX_CASE(closing_serves_a_sibling),
 	FX_CASE(msg_workers_are_bounded),

@@ -65,7 +65,7 @@ static int setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	ret = ep->enabled || ep->pair
 		      ? braid_refuse(
 				FI_EOPBADSTATE,

@@ -105,7 +105,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	errors = cntr->errors_seen;
 	braid_worker_progress(cntr->wait.worker);
 	while ((ret = verdict(cntr, threshold, errors)) == -FI_ETIMEDOUT) {
-		braid_wait_arm(&cntr->wait);
+		braid_wait_arm(&cntr->wait, BRAID_WAITER_CALL);
 		if (verdict(cntr, threshold, errors) == -FI_ETIMEDOUT &&
 		    !braid_wait_sleep(&cntr->wait, deadline) &&
 		    !braid_time_left(deadline))
@@ -136,7 +136,7 @@ static bool has_news(struct braid_wait_member *member)
 	bool news;
 
 	braid_wait_lock(&cntr->wait);
-	braid_wait_arm(&cntr->wait);
+	braid_wait_arm(&cntr->wait, BRAID_WAITER_PROGRAM);
 	news = braid_cntr_take_news(cntr);
 	braid_worker_unlock(cntr->wait.worker);
 	return news;

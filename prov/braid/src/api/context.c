@@ -49,6 +49,7 @@ int braid_pair_start(struct braid_pair *pair)
 	pair->ep->pair = pair;
 	pair->ep->index = (unsigned int)index;
 	pair->ep->sends_only = index >= scalable->counts[1];
+	pair->ep->holds_data = true;
 	pair->ep->lanes = scalable->shell.lanes;
 	pair->ep->min_multi_recv = scalable->shell.min_multi_recv;
 	pair->ep->fid.fid.fclass = FI_CLASS_TX_CTX;
@@ -193,9 +194,21 @@ static int enable_context(struct fid *fid)
 	if (ret || ep->pair->enabled[is_rx(fid)])
 		return ret;
 	ep->pair->enabled[is_rx(fid)] = true;
-	if (is_rx(fid))
-		pass_receives_on(rx_of(fid));
+	if (!is_rx(fid))
+		return 0;
+	pass_receives_on(rx_of(fid));
+	braid_ep_lock(ep);
+	braid_ep_release_data(ep);
+	braid_worker_unlock(ep->worker);
 	return 0;
+}
+
+/* With the scalable endpoint's lock. */
+static void await_closing(const struct braid_pair *pair)
+{
+	while (pair->closing)
+		pthread_cond_wait(&pair->scalable->closed,
+				  &pair->scalable->lock);
 }
 
 static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -204,6 +217,7 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	int ret;
 
 	pthread_mutex_lock(&scalable->lock);
+	await_closing(ep_of(fid)->pair);
 	ret = bind_context(fid, other, flags);
 	pthread_mutex_unlock(&scalable->lock);
 	return ret;
@@ -216,6 +230,7 @@ static int context_control(struct fid *fid, int command, void *arg)
 	int ret;
 
 	pthread_mutex_lock(&scalable->lock);
+	await_closing(ep->pair);
 	ret = command == FI_ENABLE
 		      ? enable_context(fid)
 		      : braid_ep_fid_ops.control(&ep->fid.fid, command, arg);
@@ -226,18 +241,29 @@ static int context_control(struct fid *fid, int command, void *arg)
 /* The last of a pair takes the endpoint along, and a new one keeps the port. */
 static int context_close(struct fid *fid)
 {
-	struct braid_pair *pair = ep_of(fid)->pair;
+	struct braid_ep *ep = ep_of(fid);
+	struct braid_pair *pair = ep->pair;
 	struct braid_scalable *scalable = pair->scalable;
-	bool rx = is_rx(fid);
+	bool rx = is_rx(fid), last;
 
 	pthread_mutex_lock(&scalable->lock);
+	await_closing(pair);
 	pair->open[rx] = pair->enabled[rx] = false;
-	if (pair->open[!rx]) {
-		braid_ep_close_half(pair->ep, rx ? FI_RECV : FI_SEND);
-	} else {
-		braid_pair_stop(pair);
-		braid_pair_start(pair);
-	}
+	pair->closing = true;
+	last = !pair->open[!rx];
+	if (last)
+		pair->ep = NULL;
+	pthread_mutex_unlock(&scalable->lock);
+
+	if (last)
+		braid_ep_fid_ops.close(&ep->fid.fid);
+	else
+		braid_ep_close_half(ep, rx ? FI_RECV : FI_SEND);
+
+	pthread_mutex_lock(&scalable->lock);
+	braid_pair_start(pair);
+	pair->closing = false;
+	pthread_cond_broadcast(&scalable->closed);
 	pthread_mutex_unlock(&scalable->lock);
 	if (rx)
 		free(rx_of(fid));
@@ -306,6 +332,7 @@ static int claim(struct braid_scalable *scalable, struct wish wish)
 			FI_EINVAL, "%d is not one of the %zu %s contexts",
 			wish.index, scalable->counts[wish.rx], names[wish.rx]);
 	pair = &scalable->pairs[wish.index];
+	await_closing(pair);
 	if (pair->open[wish.rx])
 		return braid_refuse(FI_EBUSY, "%s context %d is open already",
 				    names[wish.rx], wish.index);

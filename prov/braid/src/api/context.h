@@ -14,6 +14,7 @@ struct braid_pair {
 	struct braid_scalable *scalable;
 	struct braid_ep *ep; /* NULL if it could not be made anew */
 	bool open[2], enabled[2]; /* the transmit context first */
+	bool closing; /* one of them waits for its transfers, with no lock */
 };
 
 struct braid_scalable {
@@ -22,6 +23,7 @@ struct braid_scalable {
 	union braid_addr name;
 	size_t counts[2];
 	pthread_mutex_t lock; /* guards the pairs; taken before all others */
+	pthread_cond_t closed;
 	size_t pair_count;
 	struct braid_pair pairs[];
 };

@@ -290,6 +290,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 {
 	struct braid_cq *cq = cq_of(fid);
 	uint64_t deadline = braid_deadline(timeout);
+	unsigned int signals = cq->signals;
 	struct braid_worker *worker;
 	ssize_t ret;
 
@@ -299,9 +300,10 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count,
 			"a CQ opened with FI_WAIT_NONE cannot be waited for");
 	braid_wait_enter(&cq->wait);
 	while ((ret = read_queued(cq, buf, count, sources)) == -FI_EAGAIN) {
-		braid_wait_arm(&cq->wait);
+		braid_wait_arm(&cq->wait, BRAID_WAITER_CALL);
 		if (!braid_cq_backlog(cq) &&
 		    (atomic_exchange(&cq->signalled, false) ||
+		     cq->signals != signals ||
 		     !braid_wait_sleep(&cq->wait, deadline)))
 			break;
 	}
@@ -323,8 +325,8 @@ static int cq_signal(struct fid_cq *fid)
 	struct braid_cq *cq = cq_of(fid);
 
 	cq->signalled = true;
-	if (cq->wait.signal_fd >= 0)
-		braid_signal_set(cq->wait.signal_fd);
+	cq->signals++;
+	braid_wait_signal(&cq->wait, ~0U);
 	return 0;
 }
 
@@ -343,7 +345,7 @@ static bool has_news(struct braid_wait_member *member)
 
 	braid_wait_lock(&cq->wait);
 	if (!braid_cq_backlog(cq))
-		braid_wait_arm(&cq->wait);
+		braid_wait_arm(&cq->wait, BRAID_WAITER_PROGRAM);
 	news = braid_cq_backlog(cq) || atomic_exchange(&cq->signalled, false);
 	braid_worker_unlock(cq->wait.worker);
 	return news;

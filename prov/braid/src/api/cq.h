@@ -24,7 +24,8 @@ struct braid_cq {
 	/* The backlog.  The entry at `limit` is kept to tell of an overrun. */
 	struct braid_cq_entry *entries, *head, *tail, *limit;
 	struct braid_pool failures; /* MPI_Iprobe() spins on them */
-	atomic_bool signalled;
+	atomic_bool signalled; /* and no wait has ended for that yet */
+	atomic_uint signals; /* each ends all the waits that have begun */
 	atomic_uint users;
 	struct braid_wait wait;
 

@@ -264,7 +264,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 	if (ret)
 		return ret;
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	if (ep->enabled && fid->fclass == FI_CLASS_EP && !may_come_late(other))
 		ret = braid_refuse(
 			FI_EOPBADSTATE,
@@ -359,7 +359,7 @@ static int ep_control(struct fid *fid, int command, void *arg)
 
 	if (ret)
 		return ret;
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	if (command == FI_ENABLE)
 		ret = braid_ep_enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
@@ -447,6 +447,7 @@ static int ep_close(struct fid *fid)
 	ep->ops->close(ep);
 	warn_of_untold(ep);
 	unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
+	braid_ep_release_data(ep);
 	unbind_rest(ep);
 	worker->users -= ep->placed;
 	bury(ep);
@@ -457,12 +458,13 @@ static int ep_close(struct fid *fid)
 
 void braid_ep_close_half(struct braid_ep *ep, uint64_t direction)
 {
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	braid_worker_drain(ep->worker);
 	if (direction == FI_RECV)
 		unbind_half(ep, &ep->rx, BRAID_COUNT_RECV, BRAID_COUNTS);
 	else
 		unbind_half(ep, &ep->tx, BRAID_COUNT_SEND, BRAID_COUNT_RECV);
+	ep->holds_data |= direction == FI_RECV;
 	ep->untold = 0;
 	ep->ops->close_half(ep, direction);
 	warn_of_untold(ep);
@@ -528,6 +530,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->domain = domain;
 	ep->device = &domain->device;
 	ep->ops = ops;
+	braid_list_init(&ep->held_data);
 	ep->inject_size = ep->type->inject_size;
 	ep->caps = info->caps;
 	ep->order = info->tx_attr->msg_order;

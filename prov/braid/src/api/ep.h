@@ -126,6 +126,8 @@ struct braid_ep {
 	struct braid_pair *pair;
 	unsigned int index;
 	bool sends_only; /* no receive context has that index */
+	bool holds_data; /* its receive context is not enabled */
+	struct braid_list held_data;
 };
 
 int braid_ep_open(struct fid_domain *domain, struct fi_info *info,
@@ -198,6 +200,14 @@ void braid_ep_delivered(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 		       const struct braid_name *name);
 
+/*
+ * With `holds_data`, a peer's CQ data waits for braid_ep_release_data().  False
+ * for lack of memory.
+ */
+bool braid_ep_remote_data(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+			  fi_addr_t source);
+void braid_ep_release_data(struct braid_ep *ep);
+
 void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags);
 
 /* braid_ep_sent(), for a success. */
@@ -249,6 +259,20 @@ static BRAID_INLINE uint64_t braid_ep_flags(const struct braid_ep *ep,
 		       : flags;
 }
 
+/* For a control call, beside which fi_enable() may be moving the endpoint. */
+static inline void braid_ep_lock(struct braid_ep *ep)
+{
+	for (;;) {
+		struct braid_worker *worker =
+			__atomic_load_n(&ep->worker, __ATOMIC_ACQUIRE);
+
+		braid_worker_lock(worker);
+		if (worker == ep->worker)
+			return;
+		braid_worker_unlock(worker);
+	}
+}
+
 /*
  * Fails if the device is lost, since the endpoint's tasks may then be waiting
  * at its old worker.  The control thread posts no others before it is enabled.
@@ -260,7 +284,7 @@ static inline int braid_ep_switch(struct braid_ep *ep, struct braid_worker *to)
 	braid_control_lock();
 	lost = ep->device->lost;
 	if (!lost)
-		ep->worker = to;
+		__atomic_store_n(&ep->worker, to, __ATOMIC_RELEASE);
 	braid_control_unlock();
 	return lost ? braid_async_check(ep->device) : 0;
 }

@@ -113,7 +113,7 @@ static int ep_getopt(struct fid *fid, int level, int name, void *to,
 	if (is_hmem_option(ep, name))
 		return get_hmem_option(ep, name, to, len);
 	if (name == FI_OPT_BRAID_LANES) {
-		braid_worker_lock(ep->worker);
+		braid_ep_lock(ep);
 		refresh_lanes(ep);
 		value = ep->lanes;
 		braid_worker_unlock(ep->worker);
@@ -171,7 +171,7 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *from,
 		return braid_refuse(FI_EINVAL,
 				    "the option's value is a size_t");
 	memcpy(&value, from, sizeof(value));
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	ret = set_size(ep, name, value);
 	braid_worker_unlock(ep->worker);
 	return ret;
@@ -188,7 +188,10 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 			FI_ENOSYS,
 			"the device holds a %s endpoint's receives: only fi_shutdown cancels them",
 			ep->type->name);
-	braid_worker_enter(ep->worker);
+	if (ep->rooted)
+		braid_worker_enter(ep->worker);
+	else
+		braid_ep_lock(ep);
 	if (ep->enabled && !ep->ops->cancel(ep, context) &&
 	    ep->ops->cancel_send)
 		ret = ep->ops->cancel_send(ep, context);
@@ -231,7 +234,7 @@ static int query(struct fid_ep *fid, struct fi_braid_ep_info *info)
 
 	if (!info)
 		return braid_refuse(FI_EINVAL, "the result is NULL");
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	refresh_lanes(ep);
 	*info = (struct fi_braid_ep_info){
 		.port = ep->local.port,
@@ -254,7 +257,7 @@ static int lane_stats(struct fid_ep *fid, unsigned int lane,
 	if (!ep)
 		return -FI_EINVAL;
 
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	refresh_lanes(ep);
 	if (stats && lane < ep->lanes) {
 		*stats = (struct fi_braid_lane_stats){ .port = ep->local.port };
@@ -278,7 +281,7 @@ static int fault_stats(struct fid_ep *fid, struct fi_braid_fault_stats *stats)
 
 	if (!stats)
 		return braid_refuse(FI_EINVAL, "the result is NULL");
-	braid_worker_lock(ep->worker);
+	braid_ep_lock(ep);
 	braid_control_lock();
 	*stats = ep->faults;
 	braid_control_unlock();

@@ -10,6 +10,12 @@
 #define ALWAYS_REPORTED                                                        \
 	(FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_PEEK)
 
+struct held_data {
+	struct braid_list link;
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+};
+
 struct braid_ep *braid_ep_reporter(struct braid_ep *ep)
 {
 	if (ep->rx.cq || braid_list_empty(&ep->sharers))
@@ -93,6 +99,36 @@ void braid_ep_stranger(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 	braid_error_cause(&error, FI_EADDRNOTAVAIL,
 			  FI_BRAID_CAUSE_UNKNOWN_SOURCE, bytes, size);
 	braid_ep_received(ep, entry, FI_ADDR_NOTAVAIL, &error, 0);
+}
+
+bool braid_ep_remote_data(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
+			  fi_addr_t source)
+{
+	struct held_data *held;
+
+	if (braid_likely(!ep->holds_data)) {
+		braid_ep_received(ep, entry, source, NULL, 0);
+		return true;
+	}
+	held = malloc(sizeof(*held));
+	if (!held)
+		return false;
+	*held = (struct held_data){ .entry = entry, .source = source };
+	braid_list_add(&ep->held_data, &held->link);
+	return true;
+}
+
+void braid_ep_release_data(struct braid_ep *ep)
+{
+	ep->holds_data = false;
+	braid_list_for_each_safe(pos, &ep->held_data) {
+		struct held_data *held =
+			container_of(pos, struct held_data, link);
+
+		braid_ep_received(ep, held->entry, held->source, NULL, 0);
+		free(held);
+	}
+	braid_list_init(&ep->held_data);
 }
 
 void braid_ep_canceled(struct braid_ep *ep, void *context, uint64_t flags)

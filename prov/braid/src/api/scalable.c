@@ -235,6 +235,7 @@ int braid_scalable_open(struct fid_domain *domain, struct fi_info *info,
 	shell->domain->users++;
 	scalable = braid_scalable_of(&shell->fid.fid);
 	scalable->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	scalable->closed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	ret = start(scalable, info);
 	if (ret) {
 		scalable_close(&shell->fid.fid);

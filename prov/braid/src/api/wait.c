@@ -31,12 +31,17 @@ static int open_descriptors(struct braid_wait *wait)
 {
 	int ret;
 
-	wait->signal_fd = braid_signal_open();
-	if (wait->signal_fd < 0)
-		return wait->signal_fd;
+	for (size_t i = 0; i < BRAID_WAITERS; i++) {
+		wait->signals[i] = braid_signal_open();
+		if (wait->signals[i] < 0)
+			return wait->signals[i];
+	}
 	wait->fd = epoll_create1(EPOLL_CLOEXEC);
-	ret = wait->fd < 0 ? braid_errno()
-			   : braid_epoll_add(wait->fd, wait->signal_fd, NULL);
+	ret = wait->fd < 0
+		      ? braid_errno()
+		      : braid_epoll_add(wait->fd,
+					wait->signals[BRAID_WAITER_PROGRAM],
+					NULL);
 	if (!ret)
 		ret = watch(wait, wait->worker);
 	return ret ? refuse_descriptor(ret) : 0;
@@ -52,7 +57,7 @@ int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 	if (ret)
 		return ret;
 	*wait = (struct braid_wait){
-		.worker = worker, .kind = kind, .signal_fd = -1, .fd = -1
+		.worker = worker, .kind = kind, .signals = { -1, -1 }, .fd = -1
 	};
 	braid_task_init(&wait->collect, collect);
 	braid_cond_init(&wait->followers);
@@ -79,8 +84,9 @@ void braid_wait_close(struct braid_wait *wait)
 	}
 	if (wait->fd >= 0)
 		close(wait->fd);
-	if (wait->signal_fd >= 0)
-		close(wait->signal_fd);
+	for (size_t i = 0; i < BRAID_WAITERS; i++)
+		if (wait->signals[i] >= 0)
+			close(wait->signals[i]);
 	pthread_cond_destroy(&wait->followers);
 }
 
@@ -95,10 +101,18 @@ int braid_wait_move(struct braid_wait *wait, struct braid_worker *to)
 	wait->worker = to;
 	if (wait->armed)
 		braid_worker_arm(to);
+	braid_wait_signal(wait, 1U << BRAID_WAITER_CALL);
 	return 0;
 }
 
-void braid_wait_arm(struct braid_wait *wait)
+void braid_wait_signal(const struct braid_wait *wait, unsigned int waiters)
+{
+	for (size_t i = 0; i < BRAID_WAITERS; i++)
+		if (waiters & 1U << i && wait->signals[i] >= 0)
+			braid_signal_set(wait->signals[i]);
+}
+
+void braid_wait_arm(struct braid_wait *wait, enum braid_waiter waiter)
 {
 	struct braid_worker *worker = wait->worker;
 
@@ -107,12 +121,12 @@ void braid_wait_arm(struct braid_wait *wait)
 		return;
 	}
 	/* The signal is the leader's: clearing it could take its wake-up. */
-	if (!wait->led) {
-		wait->armed = false;
-		braid_signal_clear(wait->signal_fd);
+	if (!wait->led || waiter != BRAID_WAITER_CALL) {
+		wait->armed &= ~(1U << waiter);
+		braid_signal_clear(wait->signals[waiter]);
 	}
 	braid_worker_arm(worker);
-	wait->armed = true;
+	wait->armed |= 1U << waiter;
 	braid_worker_doze(worker);
 
 	/* The channel of a device that is gone is readable for ever. */
@@ -136,7 +150,11 @@ static void follow(struct braid_wait *wait, struct braid_worker *worker,
 bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
 {
 	struct braid_worker *worker = wait->worker;
-	struct pollfd fd = { .fd = wait->fd, .events = POLLIN };
+	struct pollfd fds[] = {
+		{ .fd = wait->signals[BRAID_WAITER_CALL], .events = POLLIN },
+		{ .fd = worker->signal_fd, .events = POLLIN },
+		{ .fd = worker->channel->fd, .events = POLLIN },
+	};
 	int timeout = braid_time_left(deadline);
 	int ret;
 
@@ -152,7 +170,9 @@ bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
 	braid_worker_leave(worker);
 	if (wait->fd < 0)
 		braid_worker_polled(worker, true);
-	ret = wait->fd < 0 ? sched_yield() : poll(&fd, 1, timeout);
+	ret = wait->fd < 0 ? sched_yield()
+			   : poll(fds, count_of(fds) - worker->device->lost,
+				  timeout);
 	braid_wait_enter(wait);
 	wait->led = false;
 	pthread_cond_broadcast(&wait->followers);

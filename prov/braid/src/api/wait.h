@@ -10,6 +10,13 @@
 #include "api/wait_set.h"
 #include "util/thread.h"
 
+/* Each has a signal of its own, so that neither takes the other's wake-up. */
+enum braid_waiter {
+	BRAID_WAITER_CALL, /* a blocking call */
+	BRAID_WAITER_PROGRAM, /* on the descriptor, or on a wait set */
+	BRAID_WAITERS
+};
+
 struct braid_wait {
 	/* The domain's first, until it is placed (api/place.h). */
 	struct braid_worker *_Atomic worker;
@@ -18,11 +25,11 @@ struct braid_wait {
 		     */
 	struct braid_task collect; /* takes what other workers have reported */
 
-	bool armed; /* someone wants the signal set */
-	bool led; /* a thread sleeps on the descriptor; others follow it */
+	uint8_t armed; /* a bit for each waiter that wants its signal set */
+	bool led; /* a blocking call sleeps; others follow it */
 	enum fi_wait_obj kind;
-	int signal_fd;
-	int fd; /* readable for the signal, or when progress is due */
+	int signals[BRAID_WAITERS];
+	int fd; /* readable for the program's signal, or when progress is due */
 	pthread_cond_t followers;
 	struct braid_wait_member member;
 };
@@ -58,7 +65,7 @@ static BRAID_INLINE struct braid_worker *braid_wait_take(
  * To sleep: arm, which makes progress; look at the object; then sleep, or let
  * the application sleep on the descriptor.
  */
-void braid_wait_arm(struct braid_wait *wait);
+void braid_wait_arm(struct braid_wait *wait, enum braid_waiter waiter);
 
 /*
  * Leaves the worker meanwhile, and enters the one that the object has by then.
@@ -66,11 +73,14 @@ void braid_wait_arm(struct braid_wait *wait);
  */
 bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline);
 
+/* Any thread.  `waiters` has a bit for each. */
+void braid_wait_signal(const struct braid_wait *wait, unsigned int waiters);
+
 static inline void braid_wait_wake(struct braid_wait *wait)
 {
 	if (braid_unlikely(wait->armed)) {
-		wait->armed = false;
-		braid_signal_set(wait->signal_fd);
+		braid_wait_signal(wait, wait->armed);
+		wait->armed = 0;
 	}
 }
 

@@ -204,10 +204,9 @@ int braid_cm_spare_listen(struct braid_cm_spare *spare, int backlog,
 	int ret;
 
 	lease->revoke = revoke_spare;
-	if (!braid_lease_open(lease) && lease->rank == BRAID_RANK_OTHER_DEVICE)
-		return braid_error_set(error, FI_EADDRINUSE,
-				       "%s could not be given up again",
-				       braid_addr_text(&lease->addr).s);
+	ret = braid_lease_open(lease, error);
+	if (ret)
+		return ret;
 	ret = bind_ranked(&spare->cm, RDMA_PS_TCP, &lease->addr, lease->rank,
 			  handler, error);
 	if (!spare->cm.id) {

@@ -62,22 +62,24 @@ static void answer(struct braid_watch *watch)
 	close(fd);
 }
 
-bool braid_lease_open(struct braid_lease *lease)
+int braid_lease_open(struct braid_lease *lease, struct braid_error *error)
 {
 	struct sockaddr_un name = name_of(&lease->addr, lease->rank);
-	int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+	int fd = socket(AF_UNIX, SOCKET_TYPE, 0), ret;
 
 	braid_list_init(&lease->entry);
 	lease->watch = (struct braid_watch){ fd, answer };
-	if (fd >= 0 && !bind(fd, (struct sockaddr *)&name, sizeof(name)) &&
-	    !listen(fd, SOMAXCONN) && !braid_watch_start(&lease->watch))
-		return true;
-	braid_info("other processes cannot ask this one for %s: %s",
-		   braid_addr_text(&lease->addr).s, fi_strerror(errno));
+	ret = fd < 0 || bind(fd, (struct sockaddr *)&name, sizeof(name)) ||
+			      listen(fd, SOMAXCONN)
+		      ? braid_errno()
+		      : braid_watch_start(&lease->watch);
+	if (!ret)
+		return 0;
 	if (fd >= 0)
 		close(fd);
-	lease->watch.fd = -1;
-	return false;
+	return braid_error_set(error, ret, "cannot lease %s: %s",
+			       braid_addr_text(&lease->addr).s,
+			       fi_strerror(-ret));
 }
 
 void braid_lease_start(struct braid_lease *lease)

@@ -12,6 +12,7 @@
 
 #include "util/addr.h"
 #include "util/control.h"
+#include "util/error.h"
 
 enum braid_rank {
 	BRAID_RANK_OTHER_DEVICE, /* its callers are only refused */
@@ -31,9 +32,10 @@ struct braid_lease {
 /*
  * The caller sets the first three members, opens the lease, binds the address,
  * and then starts or closes the lease.  So no asker finds the address taken and
- * nobody to ask.  Opening returns whether other processes can ask.
+ * nobody to ask.  Opening fails with EADDRINUSE if another process has the
+ * lease.
  */
-bool braid_lease_open(struct braid_lease *lease);
+int braid_lease_open(struct braid_lease *lease, struct braid_error *error);
 void braid_lease_start(struct braid_lease *lease);
 void braid_lease_close(struct braid_lease *lease);
 

@@ -108,7 +108,7 @@ static int msg_setname(struct fid *fid, void *from, size_t len)
 
 	if (ret)
 		return ret;
-	braid_worker_lock(msg->ep.worker);
+	braid_ep_lock(&msg->ep);
 	ret = rename_to(msg, &addr);
 	braid_worker_unlock(msg->ep.worker);
 	return ret;
@@ -137,7 +137,7 @@ static int msg_getname(struct fid *fid, void *to, size_t *len)
 	bool dialled;
 	int ret = 0;
 
-	braid_worker_lock(msg->ep.worker);
+	braid_ep_lock(&msg->ep);
 	if (!msg->started && !msg->called && !braid_addr_port(&msg->source))
 		ret = bind_source(msg);
 	name = msg->source;
@@ -261,7 +261,7 @@ static int msg_connect(struct fid_ep *fid, const void *to, const void *data,
 		ret = braid_place_ep(&msg->ep);
 	if (ret)
 		return ret;
-	braid_worker_lock(msg->ep.worker);
+	braid_ep_lock(&msg->ep);
 	ret = start(msg, false, data, len);
 	if (!ret) {
 		msg->dest = dest;
@@ -296,7 +296,7 @@ static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 
 	if (ret)
 		return ret;
-	braid_worker_lock(msg->ep.worker);
+	braid_ep_lock(&msg->ep);
 	ret = start(msg, true, data, len);
 	if (!ret)
 		answer(msg, data, len);
@@ -330,7 +330,7 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 		return braid_refuse(
 			FI_EOPBADSTATE,
 			"the endpoint has no connection to shut down");
-	braid_worker_lock(msg->ep.worker);
+	braid_ep_lock(&msg->ep);
 	braid_msg_disconnect(msg);
 	braid_worker_unlock(msg->ep.worker);
 	return 0;

@@ -42,10 +42,10 @@ static void report(struct braid_rdm_conn *conn, struct braid_mr *mr,
 
 	/* Another thread may be watching a counter, or the memory. */
 	atomic_thread_fence(memory_order_release);
-	if (entry.flags & FI_REMOTE_CQ_DATA)
-		braid_ep_received(ep, entry,
-				  braid_peer_reported_source(conn->peer), NULL,
-				  0);
+	if (entry.flags & FI_REMOTE_CQ_DATA &&
+	    !braid_ep_remote_data(ep, entry,
+				  braid_peer_reported_source(conn->peer)))
+		braid_rdm_conn_out_of_memory(conn);
 	braid_cntr_count(ep->worker,
 			 ep->cntrs[entry.flags & FI_REMOTE_READ
 					   ? BRAID_COUNT_REMOTE_READ

@@ -94,9 +94,9 @@ static BRAID_NOINLINE void help_others(struct braid_worker *own)
 		sweep(own, now);
 		return;
 	}
-	do
+	next = next + 1 < count ? next + 1 : 0;
+	if (next == own->index)
 		next = next + 1 < count ? next + 1 : 0;
-	while (next == own->index);
 	POKE(own->help.next, next);
 	visit(workers->all[next], false);
 }

@@ -6,6 +6,8 @@
  */
 #include <ifaddrs.h>
 #include <netinet/in.h>
+#include <stdio.h>
+#include <sys/un.h>
 
 #include "cm.h"
 
@@ -95,6 +97,20 @@ unsigned int if_nametoindex(const char *ifname)
 	}
 
 /* clang-format off */
+/* Each process is a host of its own, and so has its own abstract sockets. */
+#define WRAP_NAMED(call)                                                       \
+	int __real_##call(int fd, const struct sockaddr *addr, socklen_t len); \
+	int __wrap_##call(int fd, const struct sockaddr *addr, socklen_t len); \
+	int __wrap_##call(int fd, const struct sockaddr *addr, socklen_t len)  \
+	{                                                                      \
+		struct sockaddr_un name;                                       \
+		if (addr->sa_family != AF_UNIX || len != sizeof(name))         \
+			return __real_##call(fd, addr, len);                   \
+		name = *(const struct sockaddr_un *)addr;                      \
+		snprintf(name.sun_path + sizeof(name.sun_path) - 12, 12, "%d", \
+			 getpid());                                            \
+		return __real_##call(fd, (struct sockaddr *)&name, len);       \
+	}
 /* NOLINTBEGIN(readability-redundant-declaration) */
 WRAP(void *, malloc, NULL, (size_t size), size)
 WRAP(void *, calloc, NULL, (size_t n, size_t size), n, size)
@@ -108,6 +124,8 @@ WRAP(int, epoll_create1, -1, (int flags), flags)
 WRAP(int, pthread_create, EAGAIN,
      (pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg),
      thread, attr, run, arg)
+WRAP_NAMED(bind)
+WRAP_NAMED(connect)
 WRAP_COPY(memcpy)
 WRAP_COPY(mempcpy)
 WRAP_COPY(memmove)
