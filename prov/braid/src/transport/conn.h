@@ -50,6 +50,7 @@ struct braid_lane {
 	bool doubted; /* a request of its send queue has failed */
 	bool marked; /* a request follows all others, to end its draining */
 	bool rtr_due; /* iWARP: this end has called, and must send first */
+	uint8_t rtrs; /* how often it has been sent */
 	uint8_t port;
 	struct braid_conn *conn;
 };

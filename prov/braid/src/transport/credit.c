@@ -90,6 +90,7 @@ static void probe(struct braid_conn *conn)
 {
 	uint64_t now = braid_now_ms();
 
+	braid_conn_watch(conn);
 	if (conn->flush.placed < conn->flush.seq)
 		return;
 	if (conn->credit.probes < EAGER_PROBES) {

@@ -210,6 +210,7 @@ void braid_ctrl_send_rtr(struct braid_conn *conn)
 		    !(ctrl = braid_ctrl_get(lane, &kind)))
 			continue;
 		lane->rtr_due = false;
+		lane->rtrs++;
 		if (conn->cm.remote.features & BRAID_FEATURE_RTR)
 			lane->uncounted += braid_ctrl_post_word(
 				ctrl, 1,

@@ -5,6 +5,7 @@
 #include "util/params.h"
 
 #define RETRY_MS 2
+#define MOST_RTRS 3
 
 static void alarm_rings(struct braid_timer *timer)
 {
@@ -37,6 +38,22 @@ void braid_alarm_stop(struct braid_alarm *alarm)
 	braid_task_cancel(alarm->worker, &alarm->task);
 }
 
+/*
+ * siw answers a call before it reads the socket, and overlooks what has come in
+ * between until more does.  So a caller repeats its first RTRs.
+ */
+static void repeat_rtrs(struct braid_conn *conn)
+{
+	for (unsigned int i = 0; i < conn->width; i++) {
+		struct braid_lane *lane = conn->lanes[i];
+
+		if (lane && lane->rtrs && lane->rtrs < MOST_RTRS) {
+			lane->rtr_due = true;
+			braid_conn_schedule(conn, 0);
+		}
+	}
+}
+
 /* Only a request of ours can time out, so a quiet connection gets one. */
 static void keep_alive(struct braid_task *task)
 {
@@ -47,6 +64,8 @@ static void keep_alive(struct braid_task *task)
 		struct braid_conn *conn =
 			container_of(pos, struct braid_conn, watched);
 
+		if (conn->cm.rtr)
+			repeat_rtrs(conn);
 		if (conn->ops->expects && !conn->ops->expects(conn))
 			braid_list_del(pos);
 		else if (conn->ordered->posted == conn->posted_when_watched)

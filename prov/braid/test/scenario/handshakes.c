@@ -238,7 +238,31 @@ static void removal_stops_only_a_bound_listener(void)
 	bed_close();
 }
 
+static size_t rtrs_to_lose = 2;
+
+static void lose_rtrs(enum sim_traffic kind, uint8_t *data, size_t len)
+{
+	if (kind == SIM_WRITE_DATA && len == 8 && rtrs_to_lose) {
+		memset(data, 0, len);
+		rtrs_to_lose--;
+	}
+}
+
+/* siw can overlook what comes right behind its answer to a call. */
+static void overlooked_rtr_is_repeated(void)
+{
+	bed_set("FI_BRAID_TIMEOUT", 2000);
+	bed_prepare("iwarp",
+		    (struct fx_config){ .type = FI_EP_MSG, .lanes = 2 });
+	sim_tamper(lose_rtrs);
+	fx_pair_join(&pair);
+	CHECK_EQ(rtrs_to_lose, 0);
+	bed_traffic(8);
+	bed_close();
+}
+
 static const struct fx_case cases[] = {
+	FX_CASE(overlooked_rtr_is_repeated),
 	FX_CASE(waiting_requests_are_capped),
 	FX_CASE(removal_stops_only_a_bound_listener),
 	FX_CASE(bad_request_is_refused_with_a_reason),
