@@ -46,13 +46,18 @@ static void lane_up(struct braid_cm_lane *lane)
 }
 
 /* A caller without BRAID_FEATURE_RTR sends a READ, which goes unseen here. */
+static bool is_rtr_due(const struct braid_cm_conn *conn, unsigned int index)
+{
+	return conn->rtr && conn->remote.features & BRAID_FEATURE_RTR &&
+	       !__atomic_load_n(&conn->rtr->words.lanes[index],
+				__ATOMIC_ACQUIRE);
+}
+
 static void confirm_unless_rtr_is_due(struct braid_cm_lane *lane)
 {
 	struct braid_rtr *rtr = lane->conn->rtr;
 
-	if (rtr && lane->conn->remote.features & BRAID_FEATURE_RTR &&
-	    !__atomic_load_n(&rtr->words.lanes[lane->index],
-			     __ATOMIC_ACQUIRE)) {
+	if (is_rtr_due(lane->conn, lane->index)) {
 		braid_timer_start(&rtr->timer, rtr->pause_ms);
 		return;
 	}
@@ -166,8 +171,11 @@ static bool act_on(struct braid_cm_lane *lane, enum braid_cm_outcome outcome,
 		braid_cm_fire(conn, BRAID_CM_DIAL);
 		return true;
 	case BRAID_OUTCOME_CLOSED:
-		/* A caller can come and go before ESTABLISHED arrives. */
-		if (!conn->active)
+		/*
+		 * A caller can come and go before ESTABLISHED arrives.  But
+		 * lane 0 outlives a side lane, and may not send before its RTR.
+		 */
+		if (!conn->active && !(lane->index && is_rtr_due(conn, 0)))
 			braid_cm_come_up_if(conn, BRAID_CM_LANE_ANSWERED);
 		return false;
 	case BRAID_OUTCOME_UNKNOWN:
