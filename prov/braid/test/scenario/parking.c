@@ -64,14 +64,19 @@ static void qp_number_is_used_again(void)
 	}
 	for (size_t i = 1; i < FX_COUNT(sides); i++)
 		sides[i].peer_addr = fx_insert(&sides[i], sides[0].ep);
-	sim_refuse_as_stale(1);
-	sim_lose_cm(2, 1);
+
+	/* A lost call lasts 500 ms.  The next is refused, and the third lost.
+	 */
+	sim_lose_cm(0, 1);
 	CHECK_OK(fi_tinject(sides[0].ep, &word, sizeof(word),
 			    fx_insert(sides, sides[1].ep), 1));
 	sides[0].peer_addr = fx_insert(sides, sides[2].ep);
 	fx_post_trecv(sides, (struct fx_tagged){
 				     .len = 8, .tag = 2, .directed = true });
-	usleep(100000);
+	usleep(200000);
+	sim_refuse_as_stale(1);
+	sim_lose_cm(1, 1);
+	usleep(500000);
 	fx_tsend(&sides[2], 0, 8, 2, 2);
 	fx_find_tx(&sides[2], 0);
 	fx_find_rx(sides, 0, 8, 2);
