@@ -70,7 +70,7 @@ add_stand_in() {
 		skip_case full "stand-in/$stack/$3" "$reason"
 		return
 	fi
-	bytes=$(rule bytes "$1" "$3") || bytes=0
+	{ [[ $2 != negative ]] && bytes=$(rule bytes "$1" "$3"); } || bytes=0
 	command="stand-in-case carries $bytes env $(fabtest_command "$1" "$stack" "$2" "$3")"
 	if rule siw "$1" "$3" >/dev/null; then
 		add_case full siw "stand-in/siw/$stack/$3" "$command || exit 1"
