@@ -46,10 +46,10 @@ static void delay_tcp_lane(const struct player *player)
 
 static void delay_last_lane(struct player *player)
 {
-	if (fx_on_iwarp())
-		delay_tcp_lane(player);
-	else
+	if (!fx_on_iwarp())
 		delay_roce_lane(player);
+	else if (player->remote.first)
+		delay_tcp_lane(player);
 }
 
 static void check_lane_was_delayed(struct player *player)
