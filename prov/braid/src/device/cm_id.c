@@ -155,10 +155,10 @@ static void revoke_spare(struct braid_lease *lease)
 }
 
 /* Returns as rdma_bind_addr() does. */
-static int bind_past_leases(struct rdma_cm_id *id, union braid_addr *addr,
-			    enum braid_rank rank)
+static int bind_past_leases(struct rdma_cm_id *id, enum rdma_port_space space,
+			    union braid_addr *addr, enum braid_rank rank)
 {
-	bool held = id->ps == RDMA_PS_TCP && braid_addr_port(addr);
+	bool held = space == RDMA_PS_TCP && braid_addr_port(addr);
 
 	if (held)
 		braid_leases_revoke(addr, rank);
@@ -180,7 +180,7 @@ static int bind_ranked(struct braid_cm_id *cm, enum rdma_port_space space,
 
 	if (ret)
 		return ret;
-	if (bind_past_leases(cm->id, addr, rank)) {
+	if (bind_past_leases(cm->id, space, addr, rank)) {
 		ret = bind_error(error, "bind to", addr);
 		braid_cm_id_close(cm);
 		return ret;

@@ -52,6 +52,7 @@ static BRAID_INLINE bool enlist(struct braid_ctrl *ctrl, int ret)
 		return false;
 	}
 	braid_list_add(&lane->busy, &ctrl->entry);
+	ctrl->busy = true;
 	if (ctrl->kind->receive) {
 		lane->receives++;
 	} else {
@@ -236,6 +237,7 @@ static BRAID_INLINE void finish(struct braid_ctrl *ctrl,
 	struct braid_lane *lane = ctrl->lane;
 
 	braid_list_del(&ctrl->entry);
+	ctrl->busy = false;
 	if (ctrl->kind->receive)
 		lane->receives--;
 	else
@@ -262,6 +264,9 @@ void braid_ctrl_done(struct braid_wr *wr, const struct ibv_wc *wc)
 {
 	struct braid_ctrl *ctrl = container_of(wr, struct braid_ctrl, wr);
 
+	/* siw can complete a READ twice, if its QP stops while sending it. */
+	if (braid_unlikely(!ctrl->busy))
+		return;
 	if (!ctrl->kind->receive)
 		braid_lane_reap(ctrl->lane, ctrl->seq);
 	if (wc->status == IBV_WC_SUCCESS)

@@ -35,6 +35,7 @@ struct braid_ctrl {
 		struct braid_bucket bucket; /* for those of a look-up */
 	};
 	uint32_t lkey; /* of those */
+	bool busy; /* it is in its lane's list */
 	uint64_t key; /* that it looks up */
 
 	/* For a stripe. */
