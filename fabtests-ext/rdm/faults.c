@@ -210,6 +210,8 @@ static void reconnect(const struct fx_name *name, unsigned long times)
 		else
 			suspend_connection();
 		fx_await_peers(a, b->ep && resumes);
+		if (b->ep)
+			fx_await_peers(b, resumes);
 	}
 	await_qps(a, 0);
 }
