@@ -10,28 +10,25 @@
 #include "transport/credit.h"
 
 static BRAID_INLINE ssize_t start(struct braid_rdm_conn *conn,
-				  const struct braid_request *request,
-				  braid_rdm_starter *starter)
+				  const struct braid_request *request)
 {
 	bool waits = braid_unlikely(conn->park) && braid_park_interrupt(conn);
-	ssize_t ret = waits || conn->deferred_count ? BRAID_RDM_LATER
-						    : starter(conn, request);
+	ssize_t ret = waits || conn->deferred_count
+			      ? BRAID_RDM_LATER
+			      : braid_rdm_start(conn, request);
 
 	return ret == BRAID_RDM_LATER ? braid_defer(conn, request) : ret;
 }
 
 /* An inject is copied out in the call, and any other when its turn comes. */
-static BRAID_NOINLINE ssize_t start_on_device(struct braid_rdm_conn *conn,
-					      struct braid_request request)
+static BRAID_NOINLINE ssize_t inject_from_device(struct braid_rdm_conn *conn,
+						 struct braid_request request)
 {
 	char bytes[BRAID_EAGER_SIZE];
 	struct iovec copy = { bytes, 0 };
-	int ret;
+	int ret = braid_hmem_stage(&conn->rdm->ep, &request, &copy);
 
-	if (!(request.flags & FI_INJECT))
-		return start(conn, &request, braid_rdm_start_on_device);
-	ret = braid_hmem_stage(&conn->rdm->ep, &request, &copy);
-	return ret ? ret : start(conn, &request, braid_rdm_start);
+	return ret ? ret : start(conn, &request);
 }
 
 static BRAID_INLINE bool try_send(struct braid_rdm_ep *rdm,
@@ -74,9 +71,10 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 		    conn->deferred_count >=
 	    ep->tx.size)
 		return -FI_EAGAIN;
-	return braid_unlikely(request->flags & BRAID_ON_DEVICE)
-		       ? start_on_device(conn, *request)
-		       : start(conn, request, braid_rdm_start);
+	return braid_unlikely(request->flags & BRAID_ON_DEVICE) &&
+			       request->flags & FI_INJECT
+		       ? inject_from_device(conn, *request)
+		       : start(conn, request);
 }
 
 /* Longer transmits may need a bounce buffer and memcpy(). */

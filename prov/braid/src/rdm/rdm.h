@@ -179,8 +179,7 @@ struct braid_rdm_ep {
 	void (*arrive)(struct braid_wr *wr, const struct ibv_wc *wc);
 	struct braid_rdm_queue own;
 
-	/* Some of `by_qp`, by the number's low bits.  None is deaf or purging.
-	 */
+	/* Some of `by_qp`, by the number's low bits; none deaf or purging. */
 	struct braid_rdm_conn *recent[BRAID_RECENT_CONNS];
 
 	struct braid_transport *transport;
@@ -388,10 +387,18 @@ ssize_t braid_rdm_transmit(struct braid_ep *ep,
 
 /* send.c.  This result says that something under way must end first. */
 #define BRAID_RDM_LATER 1
-typedef ssize_t braid_rdm_starter(struct braid_rdm_conn *conn,
+ssize_t braid_rdm_start_as_is(struct braid_rdm_conn *conn,
+			      const struct braid_request *request);
+ssize_t braid_rdm_start_on_device(struct braid_rdm_conn *conn,
 				  const struct braid_request *request);
-/* The second is for a request with BRAID_ON_DEVICE. */
-braid_rdm_starter braid_rdm_start, braid_rdm_start_on_device;
+
+static BRAID_INLINE ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
+					    const struct braid_request *request)
+{
+	return braid_unlikely(request->flags & BRAID_ON_DEVICE)
+		       ? braid_rdm_start_on_device(conn, request)
+		       : braid_rdm_start_as_is(conn, request);
+}
 
 /*
  * hw_rma.c.  `key` is NULL for a key of the device's.  -FI_ENOKEY if the device

@@ -12,10 +12,7 @@ void braid_deferred_start(struct braid_rdm_conn *conn)
 	conn->rdm->ep.worker->needed = true;
 	braid_queue_complete(&conn->base);
 	while (conn->deferred_count && !braid_conn_has_failed(&conn->base)) {
-		const struct braid_request *first = braid_deferred_first(conn);
-		ssize_t ret = first->flags & BRAID_ON_DEVICE
-				      ? braid_rdm_start_on_device(conn, first)
-				      : braid_rdm_start(conn, first);
+		ssize_t ret = braid_rdm_start(conn, braid_deferred_first(conn));
 
 		if (ret == -FI_EAGAIN)
 			braid_conn_retry(&conn->base);

@@ -352,8 +352,8 @@ static BRAID_INLINE ssize_t start_by_key(struct braid_rdm_conn *conn,
 		       : ret;
 }
 
-ssize_t braid_rdm_start(struct braid_rdm_conn *conn,
-			const struct braid_request *request)
+ssize_t braid_rdm_start_as_is(struct braid_rdm_conn *conn,
+			      const struct braid_request *request)
 {
 	bool by_device =
 		request->flags & FI_RMA && request->key < conn->rdm->hw_keys;
@@ -398,9 +398,9 @@ ssize_t braid_rdm_start_on_device(struct braid_rdm_conn *conn,
 
 	if (request->flags & FI_READ || request->len > sizeof(bytes) ||
 	    (by_device && request->count == 1))
-		return braid_rdm_start(conn, request);
+		return braid_rdm_start_as_is(conn, request);
 	if (must_wait(conn, request, by_device))
 		return BRAID_RDM_LATER;
 	ret = braid_hmem_stage(&conn->rdm->ep, &staged, &copy);
-	return ret ? ret : braid_rdm_start(conn, &staged);
+	return ret ? ret : braid_rdm_start_as_is(conn, &staged);
 }
