@@ -96,7 +96,6 @@ static int start_workers(struct braid_domain *domain,
 
 	workers->device = &domain->device;
 	workers->automatic = attr->data_progress == FI_PROGRESS_AUTO;
-	workers->biased = attr->threading && attr->threading != FI_THREAD_SAFE;
 	workers->one_sided = domain->regions.directory &&
 			     !(domain->info->caps & (FI_MSG | FI_TAGGED));
 	return braid_workers_open(workers);

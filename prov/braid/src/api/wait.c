@@ -60,6 +60,7 @@ int braid_wait_open(struct braid_wait *wait, struct braid_worker *worker,
 		.worker = worker, .kind = kind, .signals = { -1, -1 }, .fd = -1
 	};
 	braid_task_init(&wait->collect, collect);
+	wait->followers_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	braid_cond_init(&wait->followers);
 	if (braid_wait_has_fd(kind))
 		ret = open_descriptors(wait);
@@ -134,17 +135,22 @@ void braid_wait_arm(struct braid_wait *wait, enum braid_waiter waiter)
 		epoll_ctl(wait->fd, EPOLL_CTL_DEL, worker->channel->fd, NULL);
 }
 
+/* The leader enters the worker before it calls them, so none misses that. */
 static void follow(struct braid_wait *wait, struct braid_worker *worker,
 		   uint64_t deadline)
 {
 	struct timespec until = { (time_t)(deadline / 1000),
 				  (long)(deadline % 1000) * 1000000 };
 
+	braid_worker_run(worker);
+	pthread_mutex_lock(&wait->followers_lock);
+	braid_lock_leave(&worker->lock);
 	if (deadline == BRAID_NEVER)
-		pthread_cond_wait(&wait->followers, &worker->lock.mutex);
+		pthread_cond_wait(&wait->followers, &wait->followers_lock);
 	else
-		pthread_cond_timedwait(&wait->followers, &worker->lock.mutex,
+		pthread_cond_timedwait(&wait->followers, &wait->followers_lock,
 				       &until);
+	pthread_mutex_unlock(&wait->followers_lock);
 }
 
 bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
@@ -160,9 +166,8 @@ bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
 
 	if (!timeout)
 		return false;
-	if (wait->led && !worker->lock.biased) {
+	if (wait->led) {
 		follow(wait, worker, deadline);
-		braid_worker_leave(worker);
 		braid_wait_enter(wait);
 		return true;
 	}
@@ -175,6 +180,8 @@ bool braid_wait_sleep(struct braid_wait *wait, uint64_t deadline)
 				  timeout);
 	braid_wait_enter(wait);
 	wait->led = false;
+	pthread_mutex_lock(&wait->followers_lock);
 	pthread_cond_broadcast(&wait->followers);
+	pthread_mutex_unlock(&wait->followers_lock);
 	return ret >= 0;
 }

@@ -30,6 +30,7 @@ struct braid_wait {
 	enum fi_wait_obj kind;
 	int signals[BRAID_WAITERS];
 	int fd; /* readable for the program's signal, or when progress is due */
+	pthread_mutex_t followers_lock; /* a leaf */
 	pthread_cond_t followers;
 	struct braid_wait_member member;
 };

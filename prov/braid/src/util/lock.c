@@ -46,7 +46,7 @@ static bool revoke_bias(struct braid_lock *lock)
 }
 
 /* Once the process is registered, only a lack of memory fails this. */
-static void barrier(void)
+static BRAID_COLD void barrier(void)
 {
 	while (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) && errno == ENOMEM)
 		sched_yield();
@@ -60,7 +60,7 @@ static bool is_entered(const struct braid_lock *lock)
 }
 
 /* A bias stays revoked until a data call, so a run of these pays once. */
-void braid_lock_seize_all(struct braid_lock *const *locks, size_t count)
+static BRAID_INLINE void seize(struct braid_lock *const *locks, size_t count)
 {
 	bool revoked = false;
 
@@ -77,12 +77,14 @@ void braid_lock_seize_all(struct braid_lock *const *locks, size_t count)
 	}
 }
 
+void braid_lock_seize_all(struct braid_lock *const *locks, size_t count)
+{
+	seize(locks, count);
+}
+
 void braid_lock_seize(struct braid_lock *lock)
 {
-	if (lock->biased)
-		braid_lock_seize_all(&lock, 1);
-	else
-		pthread_mutex_lock(&lock->mutex);
+	seize(&lock, 1);
 }
 
 bool braid_lock_try_seize(struct braid_lock *lock, bool revokes)
@@ -132,7 +134,7 @@ void braid_lock_contend(struct braid_lock *lock)
 	uintptr_t self = braid_thread_self();
 	struct braid_bias *bias;
 
-	braid_lock_seize(lock);
+	seize(&lock, 1);
 	if (!earns_bias(lock, self))
 		return;
 	bias = bias_of(lock, self);

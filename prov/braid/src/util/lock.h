@@ -59,8 +59,22 @@ void braid_lock_seize_all(struct braid_lock *const *locks, size_t count);
 /* Never waits.  Without `revokes`, it also fails if a thread has the bias. */
 bool braid_lock_try_seize(struct braid_lock *lock, bool revokes);
 
+/* Any thread.  Whether seizing would now take the bias from a thread. */
+static inline bool braid_lock_is_lent(const struct braid_lock *lock)
+{
+	const struct braid_bias *bias = lock->bias;
+
+	return !bias->revoked;
+}
+
+/* For one that has seized it, and will be back within so many data calls. */
+static inline void braid_lock_withhold(struct braid_lock *lock, size_t calls)
+{
+	lock->calls_left = calls;
+}
+
 /* Enters a biased lock for a thread that does not have the bias. */
-BRAID_COLD void braid_lock_contend(struct braid_lock *lock);
+void braid_lock_contend(struct braid_lock *lock);
 
 /* gcc spends an instruction on an atomic load, which x86 does not need. */
 static BRAID_INLINE bool braid_bias_is_revoked(const struct braid_bias *bias)
@@ -111,7 +125,7 @@ static BRAID_INLINE void braid_lock_enter(struct braid_lock *lock)
 {
 	if (!lock->biased)
 		pthread_mutex_lock(&lock->mutex);
-	else if (!braid_lock_try(lock))
+	else if (braid_unlikely(!braid_lock_try(lock)))
 		braid_lock_contend(lock);
 }
 

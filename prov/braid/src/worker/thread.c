@@ -14,34 +14,84 @@
 #define CALM_MS 100
 #define NAP_US 1000
 
+/* Data calls that earn the bias back from that thread, calm or not. */
+#define CALM_PATIENCE 128
+#define BUSY_PATIENCE 65536
+
+/* The automatic thread's round, which a polling thread may do for it. */
+struct round {
+	struct braid_task task;
+	struct braid_worker *worker;
+	uint64_t needed_ms;
+	bool calm;
+	atomic_bool done;
+};
+
 /* A task that shows whether anybody is making progress. */
 struct heartbeat {
 	struct braid_task task;
 	atomic_bool heard;
 };
 
-static void *run_automatic(void *arg)
+static void do_round(struct braid_task *task)
 {
-	struct braid_worker *worker = arg;
+	struct round *round = container_of(task, struct round, task);
+	struct braid_worker *worker = round->worker;
+
+	braid_worker_arm(worker);
+	if (worker->needed)
+		round->needed_ms = braid_now_ms();
+	worker->needed = false;
+	round->calm = worker->one_sided &&
+		      braid_now_ms() > round->needed_ms + CALM_MS;
+	round->done = true;
+}
+
+static void take_round(struct round *round)
+{
+	struct braid_worker *worker = round->worker;
+
+	braid_worker_lock(worker);
+	braid_task_cancel(worker, &round->task);
+	do_round(&round->task);
+	braid_lock_withhold(&worker->lock,
+			    round->calm ? CALM_PATIENCE : BUSY_PATIENCE);
+	braid_worker_unlock(worker);
+}
+
+/* Sleeps until there is progress to make.  False if it was signalled. */
+static bool await_work(const struct braid_worker *worker)
+{
 	struct pollfd fds[] = {
 		{ .fd = worker->thread.signal_fd, .events = POLLIN },
 		{ .fd = worker->signal_fd, .events = POLLIN },
 		{ .fd = worker->channel->fd, .events = POLLIN },
 	};
-	uint64_t needed_ms = 0;
 
+	/* The channel of a device that is gone is readable for ever. */
+	poll(fds, count_of(fds) - worker->device->lost, -1);
+	return !fds[0].revents;
+}
+
+static void *run_automatic(void *arg)
+{
+	struct braid_worker *worker = arg;
+	struct round round = { .worker = worker };
+
+	braid_task_init(&round.task, do_round);
 	while (!worker->thread.stopping) {
-		braid_worker_lock(worker);
-		braid_worker_arm(worker);
-		if (worker->needed)
-			needed_ms = braid_now_ms();
-		worker->needed = false;
-		braid_worker_unlock(worker);
-		if (worker->one_sided && braid_now_ms() > needed_ms + CALM_MS)
+		if (round.calm && braid_lock_is_lent(&worker->lock)) {
+			round.done = false;
+			braid_task_post(worker, &round.task);
 			usleep(NAP_US);
-
-		/* The channel of a device that is gone is readable for ever. */
-		poll(fds, count_of(fds) - worker->device->lost, -1);
+			if (!round.done)
+				take_round(&round);
+		} else {
+			take_round(&round);
+			if (round.calm)
+				usleep(NAP_US);
+		}
+		await_work(worker);
 	}
 	return NULL;
 }
@@ -86,21 +136,13 @@ static void await_driver(struct braid_worker *worker, size_t *grace)
 
 static void stand_in(struct braid_worker *worker, size_t *grace)
 {
-	struct pollfd fds[] = {
-		{ .fd = worker->thread.signal_fd, .events = POLLIN },
-		{ .fd = worker->signal_fd, .events = POLLIN },
-		{ .fd = worker->channel->fd, .events = POLLIN },
-	};
-
 	if (!braid_driver_thread(worker->driver)) {
 		braid_worker_lock(worker);
 		braid_worker_arm(worker);
 		braid_worker_unlock(worker);
 		*grace = SHORTEST_GRACE_US;
 	}
-	if (worker->armed)
-		poll(fds, count_of(fds) - worker->device->lost, -1);
-	if (!fds[0].revents)
+	if (!worker->armed || await_work(worker))
 		await_driver(worker, grace);
 }
 

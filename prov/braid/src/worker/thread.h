@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * A worker's own thread.  With FI_PROGRESS_AUTO it makes all progress; but
- * while all the work is the device's, it wakes at most once in a millisecond.
+ * while all the work is the device's, it wakes at most once in a millisecond,
+ * and leaves the worker to a thread that has the lock's bias and keeps polling.
  *
  * With manual progress it is a backstop: it sleeps unless something that the
  * provider has accepted is not in the device yet, and steps in only if the

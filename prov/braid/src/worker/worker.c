@@ -195,18 +195,21 @@ static int open_queue(struct braid_worker *worker)
 }
 
 int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
-		      bool automatic, bool biased)
+		      bool automatic, bool one_sided)
 {
 	int ret;
 
 	*worker =
 		(struct braid_worker){ .device = device,
 				       .automatic = automatic,
+				       .one_sided = one_sided,
 				       .signal_fd = braid_signal_open(),
 				       .task_lock = PTHREAD_MUTEX_INITIALIZER };
 	if (worker->signal_fd < 0)
 		return worker->signal_fd;
-	braid_lock_init(&worker->lock, biased && !automatic);
+
+	/* A thread that wakes for every message would keep revoking a bias. */
+	braid_lock_init(&worker->lock, !automatic || one_sided);
 	braid_list_init(&worker->tasks);
 	braid_list_init(&worker->runnables);
 

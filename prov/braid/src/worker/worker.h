@@ -106,9 +106,8 @@ static inline uintptr_t braid_driver_thread(uintptr_t driver)
 	return driver & ~(uintptr_t)BRAID_DRIVER_MARKS;
 }
 
-/* `biased` is for an application whose threads seldom share an endpoint. */
 int braid_worker_open(struct braid_worker *worker, struct braid_device *device,
-		      bool automatic, bool biased);
+		      bool automatic, bool one_sided);
 void braid_worker_close(struct braid_worker *worker);
 
 void braid_worker_run_all(struct braid_worker *worker);

@@ -8,13 +8,12 @@
 static int start(struct braid_workers *workers, struct braid_worker *worker)
 {
 	int ret = braid_worker_open(worker, workers->device, workers->automatic,
-				    workers->biased);
+				    workers->one_sided);
 
 	if (ret)
 		return ret;
 	worker->workers = workers;
 	worker->index = (unsigned int)workers->count;
-	worker->one_sided = workers->one_sided;
 	ret = braid_worker_thread_start(worker);
 	if (ret)
 		braid_worker_close(worker);

@@ -20,7 +20,7 @@ struct braid_workers {
 	_Atomic uint64_t surveyed_ms; /* see worker/help.c */
 
 	struct braid_device *device;
-	bool automatic, biased, one_sided; /* for each worker */
+	bool automatic, one_sided; /* for each worker */
 	pthread_mutex_t lock; /* taken before any worker's */
 	bool full; /* making one more has failed */
 };
