@@ -35,25 +35,27 @@ static const uint64_t counted_flags[BRAID_COUNTS] = {
 static uint32_t usual_calls(const struct braid_ep *ep,
 			    enum braid_counted counted)
 {
-	static const uint64_t usual_flags[BRAID_CALLS + 1] = {
-		[BRAID_CALL_DEFAULT] = FI_COMPLETION,
-		[BRAID_CALL_INJECT] = FI_INJECT,
-		[BRAID_CALL_FLAGS] = 0,
-		[BRAID_CALLS] = FI_COMPLETION | FI_DELIVERY_COMPLETE,
+	static const enum braid_call calls[BRAID_USAGES] = {
+		[BRAID_USAGE_DEFAULT] = BRAID_CALL_DEFAULT,
+		[BRAID_USAGE_INJECT] = BRAID_CALL_INJECT,
+		[BRAID_USAGE_FLAGS] = BRAID_CALL_FLAGS,
+		[BRAID_USAGE_DELIVERED] = BRAID_CALL_DEFAULT,
+		[BRAID_USAGE_COUNTED] = BRAID_CALL_INJECT,
 	};
+	const uint64_t idle = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
 	uint64_t declined =
 		counted == BRAID_COUNT_RECV ? ep->rx.declined : ep->tx.declined;
 	uint32_t usual = 0;
 
-	for (enum braid_call call = 0; call <= BRAID_CALLS; call++) {
-		uint64_t flags = ep->implied[counted][call % BRAID_CALLS];
-		uint64_t idle = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |
-				(call == BRAID_CALL_FLAGS ? FI_COMPLETION : 0);
+	for (enum braid_usage usage = 0; usage < BRAID_USAGES; usage++) {
+		uint64_t flags =
+			ep->implied[counted][calls[usage]] |
+			(usage == BRAID_USAGE_FLAGS ? FI_COMPLETION : 0);
 
 		if (!((counted_flags[counted] | flags | FI_REMOTE_CQ_DATA) &
 		      declined) &&
-		    (flags & ~idle) == usual_flags[call])
-			usual |= braid_usual_bit(counted, call);
+		    (flags & ~idle) == braid_usage_flags(usage))
+			usual |= braid_usual_bit(counted, usage);
 	}
 	return usual;
 }

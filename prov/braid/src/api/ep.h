@@ -232,15 +232,38 @@ static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)
 				 : BRAID_COUNT_SEND;
 }
 
+/* What a brief call's flags can be (api/forms.h).  Each call has its own. */
+enum braid_usage {
+	BRAID_USAGE_DEFAULT = BRAID_CALL_DEFAULT,
+	BRAID_USAGE_INJECT = BRAID_CALL_INJECT,
+	BRAID_USAGE_FLAGS = BRAID_CALL_FLAGS,
+	BRAID_USAGE_DELIVERED, /* a write with Open MPI's default flags */
+	BRAID_USAGE_COUNTED, /* an injected write with OpenSHMEM's */
+	BRAID_USAGES
+};
+
+static BRAID_INLINE uint64_t braid_usage_flags(enum braid_usage usage)
+{
+	switch (usage) {
+	case BRAID_USAGE_INJECT:
+		return FI_INJECT;
+	case BRAID_USAGE_DELIVERED:
+		return FI_COMPLETION | FI_DELIVERY_COMPLETE;
+	case BRAID_USAGE_COUNTED:
+		return FI_INJECT | BRAID_COUNTED | FI_DELIVERY_COMPLETE;
+	default:
+		return FI_COMPLETION;
+	}
+}
+
 /*
- * In ep->usual: these calls are not declined, even with CQ data, and the
- * endpoint adds no flag to them but FI_COMPLETION.  BRAID_CALLS stands for
- * calls with default flags to which it adds FI_DELIVERY_COMPLETE too.
+ * In ep->usual: the endpoint gives the call those flags, and does not decline
+ * it, even with CQ data.
  */
 static BRAID_INLINE uint32_t braid_usual_bit(enum braid_counted counted,
-					     enum braid_call call)
+					     enum braid_usage usage)
 {
-	return 1U << (counted * (BRAID_CALLS + 1) + call);
+	return 1U << (counted * BRAID_USAGES + usage);
 }
 
 /* The flags of a request, from those of its call and its endpoint. */

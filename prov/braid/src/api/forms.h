@@ -86,6 +86,10 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 {
 	struct braid_ep *ep = braid_ep_of(fid);
 	enum braid_counted counted = braid_counted_as(request->kind);
+	enum braid_usage usage = (enum braid_usage)call;
+	enum braid_usage flushed = call == BRAID_CALL_INJECT
+					   ? BRAID_USAGE_COUNTED
+					   : BRAID_USAGE_DELIVERED;
 	uint64_t data = request->kind & (FI_RECV | FI_READ)
 				? 0
 				: request->flags & FI_REMOTE_CQ_DATA;
@@ -101,17 +105,13 @@ static BRAID_INLINE bool post_brief(struct fid_ep *fid, enum braid_call call,
 	    ((request->flags | ep->implied[counted][call]) &
 	     ~FI_REMOTE_CQ_DATA) != FI_COMPLETION)
 		return false;
-	if (braid_likely(ep->usual & braid_usual_bit(counted, call)))
+	if (braid_likely(ep->usual & braid_usual_bit(counted, usage)))
 		started = try_brief(ep, request,
-				    data | (call == BRAID_CALL_INJECT
-						    ? FI_INJECT
-						    : FI_COMPLETION),
-				    ret);
-	else if (request->kind & FI_WRITE && call == BRAID_CALL_DEFAULT &&
-		 ep->usual & braid_usual_bit(counted, BRAID_CALLS))
+				    data | braid_usage_flags(usage), ret);
+	else if (request->kind & FI_WRITE && call != BRAID_CALL_FLAGS &&
+		 ep->usual & braid_usual_bit(counted, flushed))
 		started = try_brief(ep, request,
-				    data | FI_COMPLETION | FI_DELIVERY_COMPLETE,
-				    ret);
+				    data | braid_usage_flags(flushed), ret);
 	if (braid_likely(started))
 		braid_bias_exit(bias);
 	return started;

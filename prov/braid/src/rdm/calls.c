@@ -175,12 +175,17 @@ static BRAID_INLINE bool post_rma(struct braid_rdm_ep *rdm,
 {
 	bool read = request->kind & FI_READ;
 	bool flushes = !read && request->flags & FI_DELIVERY_COMPLETE;
+	enum braid_access counted =
+		read ? BRAID_ACCESS_NONE
+		     : braid_key_counts(key, BRAID_ACCESS_WRITE);
 	void *buf = request->iov->iov_base;
 	const struct braid_mr *mr = NULL;
 	struct braid_op *op;
 	struct ibv_sge sge;
 
-	if (request->brief && flushes && !braid_conn_has_batch(&conn->base))
+	if (request->brief &&
+	    ((flushes && !braid_conn_has_batch(&conn->base)) ||
+	     (counted && !key->due[counted])))
 		return false;
 	if (read ||
 	    (request->len > BRAID_INJECT_SIZE && !(request->flags & FI_INJECT)))
@@ -206,15 +211,13 @@ static BRAID_INLINE bool post_rma(struct braid_rdm_ep *rdm,
 		key ? braid_key_iova(key, request->addr) : request->addr;
 	op->request.wr.rdma.rkey =
 		key ? key->listing.rkey : (uint32_t)request->key;
+	if (flushes)
+		braid_conn_flush_behind(&conn->base, op);
 	if (key)
-		braid_key_use(conn, key, op, request,
-			      read ? BRAID_ACCESS_NONE
-				   : braid_key_counts(key, BRAID_ACCESS_WRITE));
+		braid_key_use(conn, key, op, request, counted);
 	braid_op_describe(
 		&conn->base, op, read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
 		sge, read || (!flushes && is_awaited(request, request->len)));
-	if (flushes)
-		braid_conn_flush_behind(&conn->base, op);
 	braid_conn_post(&conn->base, op, request->len, false);
 	return true;
 }
@@ -231,7 +234,8 @@ static BRAID_INLINE bool try_rma(struct braid_rdm_ep *rdm,
 	if (request->len - 1 < rdm->rma_limit &&
 	    braid_key_is_hardware(request->key))
 		return post_rma(rdm, conn, request, NULL);
-	if (request->brief || request->len - 1 >= rdm->listed_limit)
+	if ((request->brief && !(request->flags & BRAID_COUNTED)) ||
+	    request->len - 1 >= rdm->listed_limit)
 		return false;
 	key = braid_key_find(conn, request->key);
 	return key &&

@@ -141,13 +141,14 @@ bool braid_key_was_refused(struct braid_rdm_conn *conn, uint64_t value)
 	return key != NULL;
 }
 
-/* What comes while a COUNT is under way shares the next. */
+/* What comes during a batch, or while a COUNT is under way, shares the next. */
 void braid_key_count_soon(struct braid_rdm_conn *conn, struct braid_key *key)
 {
 	if (braid_list_linked(&key->uncounted))
 		return;
 	braid_list_add(&conn->uncounted, &key->uncounted);
-	if (conn->counts_under_way || conn->counts_unheard >= MOST_UNHEARD)
+	if (braid_conn_has_batch(&conn->base) || conn->counts_under_way ||
+	    conn->counts_unheard >= MOST_UNHEARD)
 		braid_rdm_conn_note_debt(conn);
 	else
 		braid_conn_schedule(&conn->base, 0);

@@ -159,6 +159,7 @@ struct braid_conn {
 	unsigned int chained; /* operations held back under FI_MORE */
 	unsigned int compound; /* see braid_op_is_compound() */
 	unsigned int flushing; /* operations that complete behind a flush */
+	bool in_bursts; /* its last batch of those had several */
 	unsigned int writes, reads, pulled_sends; /* off the ordered lane */
 	uint64_t empty_requests; /* posted, of those that take a receive */
 	struct braid_list striped_ops;

@@ -74,6 +74,7 @@ void braid_conn_progress(struct braid_runnable *runnable)
 
 	conn->ops->progress(conn);
 	if (braid_conn_has_batch(conn) && braid_conn_is_open(conn)) {
+		conn->in_bursts = conn->flushing > 1;
 		conn->waits |= BRAID_WAIT_FLUSH;
 		braid_ctrl_send_flush(conn);
 	}

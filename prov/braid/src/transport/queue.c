@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Decides how and when each operation goes, posts it, and completes it. */
+/* Decides how and when each operation goes, and posts it. */
 #include "device/qp.h"
 #include "transport/credit.h"
 #include "transport/queue.h"
@@ -9,8 +9,6 @@
 #include "util/params.h"
 
 #define CHAIN 16
-/* A send that has outlived a replay by so long was waiting for a receive. */
-#define AT_ONCE_MS 100
 
 #define ORDER_WAW (FI_ORDER_WAW | FI_ORDER_RMA_WAW)
 #define ORDER_RAR (FI_ORDER_RAR | FI_ORDER_RMA_RAR)
@@ -245,13 +243,6 @@ static bool may_stripe(struct braid_conn *conn, const struct braid_op *op,
 		conn->flush.placed >= conn->flush.seq);
 }
 
-static void mark_doubted(struct braid_op *op)
-{
-	op->conn->compound -= braid_op_is_compound(op);
-	op->doubted = true;
-	op->conn->compound += braid_op_is_compound(op);
-}
-
 /* The next is a send, which has not started or has not arrived. */
 void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
 		     enum fi_braid_cause loss)
@@ -259,7 +250,7 @@ void braid_op_refuse(struct braid_op *op, enum ibv_wc_status status,
 	if (op->flags & BRAID_OP_BY_KEY && loss != FI_BRAID_CAUSE_RESULT_LOST)
 		op->conn->ops->missed(op->conn, op);
 	for (;; op = op->next) {
-		mark_doubted(op);
+		braid_op_doubt(op);
 		op->status = status;
 		op->loss = loss;
 		if (!(op->flags & BRAID_OP_TIED))
@@ -430,217 +421,9 @@ void braid_queue_issue(struct braid_conn *conn)
 	post_chain(conn, &chain);
 }
 
-static bool has_succeeded(const struct braid_conn *conn,
-			  const struct braid_op *op)
-{
-	static_assert(!BRAID_OP_POSTED && !IBV_WC_SUCCESS, "tested as zero");
-
-	return !((unsigned int)op->stage | (unsigned int)op->status |
-		 op->waits) &&
-	       (op->flushes ? conn->flush.placed : conn->ordered->reaped) >=
-		       op->seq;
-}
-
-static BRAID_INLINE void report(struct braid_conn *conn, struct braid_op *op,
-				const struct braid_error *error)
-{
-	if (op->finish) {
-		op->finish(op, error);
-		op->finish = NULL;
-		op->wr.done = braid_op_done;
-	} else if (error) {
-		braid_ep_sent(conn->ep, op->context, op->flags, error);
-	} else {
-		braid_ep_sent_fast(conn->ep, op->context, op->flags);
-	}
-}
-
-static BRAID_INLINE void complete_first(struct braid_conn *conn,
-					const struct braid_error *error)
-{
-	struct braid_op *op = conn->head;
-	bool plain = !error && !(op->bare | op->spare | op->doubted);
-
-	if (conn->next == op)
-		conn->next = op->next;
-	conn->head = op->next;
-	if (!op->next)
-		conn->tail = &conn->head;
-	conn->room++;
-	conn->flushing -= op->flushes;
-	op->flushes = false;
-	if (braid_likely(plain)) {
-		report(conn, op, NULL);
-		braid_bufpool_put(&conn->transport->ops, op);
-		return;
-	}
-	conn->compound -= braid_op_is_compound(op);
-	report(conn, op, error);
-	op->stage = BRAID_OP_POSTED;
-	op->status = IBV_WC_SUCCESS;
-	op->waits = 0;
-	op->bare = op->doubted = false;
-	op->loss = FI_BRAID_CAUSE_NONE;
-	op->stale = false;
-	op->strikes = 0;
-	braid_conn_put_op(conn, op);
-}
-
-static void fail_first(struct braid_conn *conn)
-{
-	struct braid_error error;
-
-	if (conn->head->loss)
-		braid_error_cause(&error, FI_EIO, conn->head->loss, NULL, 0);
-	else
-		braid_conn_work_error(conn, conn->head->status, false, &error);
-	complete_first(conn, &error);
-}
-
-static BRAID_INLINE bool is_only_counted(const struct braid_op *op)
-{
-	return (op->flags & (FI_COMPLETION | BRAID_COUNTED)) == BRAID_COUNTED &&
-	       !op->finish && !(op->bare | op->spare | op->doubted);
-}
-
-/* Puts that one flush has placed reach their counter, and the pool, as one. */
-static void complete_counted(struct braid_conn *conn)
-{
-	struct braid_op *first = conn->head, *last, *op = first;
-	unsigned int count = 0, flushing = 0;
-
-	do {
-		count++;
-		flushing += op->flushes;
-		op->flushes = false;
-		last = op;
-		op = op->next;
-	} while (op && op->flags == first->flags && is_only_counted(op) &&
-		 has_succeeded(conn, op));
-	conn->head = op;
-	if (!op)
-		conn->tail = &conn->head;
-	conn->room += (int)count;
-	conn->flushing -= flushing;
-	braid_cntr_count(conn->ep->worker,
-			 conn->ep->cntrs[braid_counted_as(first->flags)], count,
-			 false);
-	braid_pool_put_list(&conn->transport->ops.pool, first, last);
-}
-
-/* A refused operation waits for the resume: until then it could still land. */
-void braid_queue_complete(struct braid_conn *conn)
-{
-	while (conn->head) {
-		const struct braid_op *op = conn->head;
-
-		if (!has_succeeded(conn, op)) {
-			if (!op->doubted || op->stage != BRAID_OP_POSTED ||
-			    !braid_conn_is_open(conn) ||
-			    !braid_op_is_refused(op))
-				return;
-			fail_first(conn);
-		} else if (is_only_counted(op) && !conn->next) {
-			complete_counted(conn);
-		} else {
-			complete_first(conn, NULL);
-		}
-	}
-}
-
-/*
- * While the connection waits for nothing, the operations before this one are
- * unsignalled, and so have nobody to tell.  They go to the pool as they are
- * linked.
- */
-static void retire_through(struct braid_conn *conn, struct braid_op *op)
-{
-	struct braid_op *first = conn->head;
-
-	conn->ordered->reaped = op->seq;
-	for (struct braid_op *pos = first; pos != op->next; pos = pos->next)
-		conn->room++;
-	conn->head = op->next;
-	if (!op->next)
-		conn->tail = &conn->head;
-	report(conn, op, NULL);
-	braid_pool_put_list(&conn->transport->ops.pool, first, op);
-}
-
-/* An operation that started inline has only its request. */
-static void describe_posted(struct braid_op *op)
-{
-	const struct ibv_send_wr *wr = &op->request;
-	const struct ibv_sge *sge = op->sges;
-
-	op->kind = wr->opcode == IBV_WR_RDMA_READ    ? BRAID_OP_READ
-		   : wr->opcode == IBV_WR_RDMA_WRITE ? BRAID_OP_WRITE
-						     : BRAID_OP_SEND;
-	op->flags |= BRAID_OP_DESCRIBED;
-	if (wr->opcode != IBV_WR_SEND_WITH_IMM)
-		op->flags &= ~FI_REMOTE_CQ_DATA;
-	op->imm = be32toh(wr->imm_data);
-	op->striped.len = sge->length;
-	op->striped.local.count = 0;
-	braid_span_add(&op->striped.local, sge->addr, sge->length, sge->lkey);
-	braid_op_aim(op, wr->wr.rdma.remote_addr, wr->wr.rdma.rkey);
-}
-
-/* RDM's packets and MSG's empty messages are numbered, so none may drop out. */
-static bool fails_alone(const struct braid_op *op)
-{
-	return !braid_op_is_message(op) ||
-	       ((op->conn->ops->user_receives || op->kind == BRAID_OP_WRITE) &&
-		!op->bare && op->striped.len);
-}
-
-/* From here on op->psn is where the request's packets end. */
-static BRAID_COLD void take_failure(struct braid_op *op,
-				    enum ibv_wc_status status)
-{
-	struct braid_lane *lane = op->conn->ordered;
-
-	if (!(op->flags & BRAID_OP_DESCRIBED))
-		describe_posted(op);
-	mark_doubted(op);
-	if (braid_now_ms() < op->conn->doubt.settled_ms + AT_ONCE_MS)
-		status = braid_lane_blame(lane, status, &op->strikes);
-	op->status = status;
-	braid_lane_doubt(lane, op->seq, op->psn, status,
-			 op->kind >= BRAID_OP_READ);
-	op->psn += braid_lane_packets(lane, op->bare ? 0 : op->striped.len);
-	braid_lane_fail(lane, status, false, fails_alone(op));
-}
-
-BRAID_NOINLINE void braid_op_done_in_full(struct braid_wr *wr,
-					  const struct ibv_wc *wc)
-{
-	struct braid_op *op = container_of(wr, struct braid_op, wr);
-	struct braid_conn *conn = op->conn;
-
-	if (wc->status == IBV_WC_SUCCESS && !conn->waits) {
-		retire_through(conn, op);
-		return;
-	}
-	braid_lane_reap(conn->ordered, op->seq);
-	if (wc->status != IBV_WC_SUCCESS)
-		take_failure(op, wc->status);
-	braid_conn_schedule(conn, 0);
-}
-
-void braid_op_done(struct braid_wr *wr, const struct ibv_wc *wc)
-{
-	struct braid_op *op = container_of(wr, struct braid_op, wr);
-
-	if (braid_op_retire(op, wc))
-		braid_ep_sent_fast(op->conn->ep, op->context, op->flags);
-	else
-		braid_op_done_in_full(wr, wc);
-}
-
 void braid_conn_start_batch(struct braid_conn *conn)
 {
-	if (!conn->flushing) {
+	if (!conn->flushing && !conn->in_bursts) {
 		braid_conn_schedule(conn, BRAID_WAIT_FLUSH);
 		return;
 	}
@@ -689,31 +472,4 @@ void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op)
 	describe_atomic(op, &op->request);
 	braid_conn_append(conn, op);
 	braid_conn_post(conn, op, sizeof(uint64_t), false);
-}
-
-/* A send that has only been waiting for the peer to get it needed no flush. */
-static bool is_held_up(const struct braid_op *op)
-{
-	return !braid_op_is_refused(op) &&
-	       (op->kind != BRAID_OP_SEND || !op->bare ||
-		op->stage != BRAID_OP_POSTED || op->status != IBV_WC_SUCCESS);
-}
-
-/* The first operation that a failed flush has held up reports that failure. */
-void braid_queue_cancel_all(struct braid_conn *conn)
-{
-	enum ibv_wc_status untold = conn->flush.status;
-
-	while (conn->head) {
-		if (has_succeeded(conn, conn->head)) {
-			complete_first(conn, NULL);
-			continue;
-		}
-		if (untold && is_held_up(conn->head)) {
-			conn->head->status = untold;
-			untold = IBV_WC_SUCCESS;
-		}
-		fail_first(conn);
-	}
-	braid_worker_owe(conn->ep->worker, &conn->owes, false);
 }

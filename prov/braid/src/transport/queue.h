@@ -42,6 +42,13 @@ static inline bool braid_op_is_message(const struct braid_op *op)
 	return op->kind == BRAID_OP_SEND || op->flags & FI_REMOTE_CQ_DATA;
 }
 
+static inline void braid_op_doubt(struct braid_op *op)
+{
+	op->conn->compound -= braid_op_is_compound(op);
+	op->doubted = true;
+	op->conn->compound += braid_op_is_compound(op);
+}
+
 /* Has a replay post an operation again, with its RTS if it had one. */
 void braid_op_rewind(struct braid_op *op);
 
@@ -161,6 +168,7 @@ void braid_conn_start_batch(struct braid_conn *conn);
 /*
  * Has a write complete behind a flush.  The first gets one before the worker is
  * left, and those that follow it share the one that the next progress posts.
+ * While writes keep coming in bursts, the first shares that one too.
  */
 static BRAID_INLINE void braid_conn_flush_behind(struct braid_conn *conn,
 						 struct braid_op *op)
