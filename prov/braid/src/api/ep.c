@@ -308,6 +308,24 @@ int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction)
 	return 0;
 }
 
+/* RMA that a counter hears of is never brief, but for an inject. */
+static void choose_rma_calls(struct braid_ep *ep)
+{
+	const struct fi_ops_rma *full =
+		&ep->type->calls[BRAID_INSTANCE_FULL].rma;
+
+	if (ep->hmem)
+		return;
+	if (ep->cntrs[BRAID_COUNT_READ]) {
+		ep->rma.read = full->read;
+		ep->rma.readmsg = full->readmsg;
+	}
+	if (ep->cntrs[BRAID_COUNT_WRITE]) {
+		ep->rma.write = full->write;
+		ep->rma.writemsg = full->writemsg;
+	}
+}
+
 int braid_ep_enable(struct braid_ep *ep)
 {
 	int ret;
@@ -332,6 +350,7 @@ int braid_ep_enable(struct braid_ep *ep)
 	if (ret)
 		braid_ep_decline_all(ep);
 	prepare_calls(ep);
+	choose_rma_calls(ep);
 	ep->enabled = !ret;
 	return ret;
 }
@@ -527,7 +546,8 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
 	ep->fid.msg = &calls->msg;
 	ep->fid.tagged = &calls->tagged;
-	ep->fid.rma = &calls->rma;
+	ep->rma = calls->rma;
+	ep->fid.rma = &ep->rma;
 	ep->fid.atomic = &braid_atomic_ops;
 	ep->domain = domain;
 	ep->device = &domain->device;

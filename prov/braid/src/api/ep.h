@@ -89,6 +89,7 @@ struct braid_ep {
 	struct braid_half tx, rx;
 	uint64_t implied[BRAID_COUNT_RECV + 1][BRAID_CALLS]; /* flags */
 	struct braid_peers peers;
+	struct fi_ops_rma rma;
 	const struct braid_ep_ops *ops;
 	const struct braid_ep_type *type;
 	bool placed; /* see api/place.h */
@@ -222,6 +223,22 @@ static BRAID_INLINE void braid_ep_sent_fast(struct braid_ep *ep, void *context,
 			   !braid_cq_try_write(ep->tx.fast_cq, entry,
 					       FI_ADDR_NOTAVAIL)))
 		braid_ep_succeeded(ep, context, flags);
+}
+
+/* What a receive's completion can say. */
+#define BRAID_RECEIVED_FLAGS                                                   \
+	(BRAID_KIND_FLAGS | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |              \
+	 FI_MULTI_RECV | FI_CLAIM)
+
+/* braid_ep_received(), for a success.  False if that has more to do. */
+static BRAID_INLINE bool braid_ep_try_received(struct braid_ep *ep,
+					       struct fi_cq_tagged_entry entry,
+					       fi_addr_t source)
+{
+	bool reported = entry.flags & FI_COMPLETION;
+
+	entry.flags &= BRAID_RECEIVED_FLAGS;
+	return reported && braid_cq_try_write(ep->rx.fast_cq, entry, source);
 }
 
 static BRAID_INLINE enum braid_counted braid_counted_as(uint64_t kind)

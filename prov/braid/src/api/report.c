@@ -2,10 +2,6 @@
 /* Tells an endpoint's CQs and counters that an operation has ended. */
 #include "api/ep.h"
 
-#define RECEIVE_FLAGS                                                          \
-	(BRAID_KIND_FLAGS | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |              \
-	 FI_MULTI_RECV | FI_CLAIM)
-
 /* These tell the application what it cannot do without. */
 #define ALWAYS_REPORTED                                                        \
 	(FI_COMPLETION | FI_REMOTE_CQ_DATA | FI_MULTI_RECV | FI_PEEK)
@@ -67,7 +63,7 @@ void braid_ep_received(struct braid_ep *ep, struct fi_cq_tagged_entry entry,
 {
 	uint64_t flags = entry.flags | ep->rx.always;
 
-	entry.flags &= RECEIVE_FLAGS;
+	entry.flags &= BRAID_RECEIVED_FLAGS;
 	if (ep->rx.cq && (error || flags & ALWAYS_REPORTED))
 		write_entry(ep, ep->rx.cq, &entry, source, error, overflow);
 	if (flags & FI_RECV && !(flags & FI_PEEK))

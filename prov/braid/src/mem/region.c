@@ -105,8 +105,6 @@ void braid_mr_hold(struct braid_mr_hold *hold, struct braid_regions *regions,
 
 void braid_mr_release(struct braid_mr_hold *hold)
 {
-	if (!hold->mr)
-		return;
 	pthread_mutex_lock(&hold->regions->lock);
 	braid_list_del(&hold->entry);
 	pthread_mutex_unlock(&hold->regions->lock);

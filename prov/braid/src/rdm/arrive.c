@@ -89,9 +89,9 @@ static BRAID_INLINE void count(struct braid_rdm_conn *conn)
 		braid_rx_want_grant(conn);
 }
 
-static BRAID_NOINLINE void decode(struct braid_rx_buffer *buffer,
-				  struct braid_rdm_conn *conn,
-				  const struct ibv_wc *wc)
+static BRAID_INLINE void decode(struct braid_rx_buffer *buffer,
+				struct braid_rdm_conn *conn,
+				const struct ibv_wc *wc)
 {
 	struct braid_packet packet;
 
@@ -226,17 +226,28 @@ static BRAID_INLINE enum outcome try_plain(struct braid_rx_buffer *buffer,
 		       : DECLINED;
 }
 
+/* A peer's first packet can be here before the news of its QP. */
+static BRAID_NOINLINE struct braid_rdm_conn *find_conn(struct braid_rdm_ep *rdm,
+						       uint32_t qp_num)
+{
+	struct braid_rdm_conn *conn = conn_at(rdm, qp_num);
+
+	if (braid_unlikely(!conn || !braid_conn_is_open(&conn->base)))
+		return braid_rdm_conn_by_qp(rdm, qp_num);
+	if (!conn->deaf)
+		*braid_rdm_recent(rdm, qp_num) = conn;
+	return conn;
+}
+
 static BRAID_NOINLINE void arrive_in_full(struct braid_rx_buffer *buffer,
 					  const struct ibv_wc *wc)
 {
 	struct braid_rdm_ep *rdm = buffer->rdm;
-	struct braid_rdm_conn *conn = conn_at(rdm, wc->qp_num);
+	struct braid_rdm_conn *conn = *braid_rdm_recent(rdm, wc->qp_num);
 
-	/* A peer's first packet can be here before the news of its QP. */
-	if (braid_unlikely(!conn || !braid_conn_is_open(&conn->base)))
-		conn = braid_rdm_conn_by_qp(rdm, wc->qp_num);
-	else if (!conn->deaf)
-		*braid_rdm_recent(rdm, wc->qp_num) = conn;
+	if (!conn || conn->by_qp.key != wc->qp_num ||
+	    !braid_conn_is_open(&conn->base))
+		conn = find_conn(rdm, wc->qp_num);
 	if (conn) {
 		if (conn->deaf ||
 		    try_plain(buffer, conn, wc, false) == DECLINED)

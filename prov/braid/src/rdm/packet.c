@@ -52,10 +52,17 @@ static const struct {
 	[BRAID_PACKET_COUNT] = { 0, true, false },
 };
 
-static bool is_extended(const struct braid_packet *packet)
+static BRAID_INLINE bool is_extended(const struct braid_packet *packet)
 {
 	return shapes[packet->type].extended ||
 	       packet->flags & BRAID_PACKET_RTS;
+}
+
+size_t braid_packet_head_size(const struct braid_packet *packet)
+{
+	return sizeof(struct braid_packet_header) +
+	       (is_extended(packet) ? sizeof(struct extension) : 0) +
+	       packet->source.count * sizeof(struct wire_piece);
 }
 
 size_t braid_packet_encode(const struct braid_packet *packet, void *to)

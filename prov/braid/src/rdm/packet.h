@@ -97,7 +97,18 @@ struct braid_packet {
 	size_t size, prefix_len;
 };
 
-/* Writes all but the payload, and returns its size. */
+/* A packet with no other field set.  An initializer would clear each piece. */
+static inline void braid_packet_init(struct braid_packet *packet,
+				     enum braid_packet_type type)
+{
+	memset(packet, 0, offsetof(struct braid_packet, source));
+	packet->type = type;
+	packet->source.count = packet->payload_len = 0;
+	packet->payload = NULL;
+}
+
+/* The size of all but the payload, which the second writes. */
+size_t braid_packet_head_size(const struct braid_packet *packet);
 size_t braid_packet_encode(const struct braid_packet *packet, void *to);
 
 /* Only a debug build logs this.  `who` tells the connections apart. */

@@ -129,6 +129,7 @@ struct braid_rdm_conn {
 	size_t backlog_count,
 		backlog_loaded; /* all, and those with a payload */
 	struct braid_list streams; /* transfers with DATA to send */
+	unsigned int data_under_way; /* packets of theirs */
 	bool owes; /* for braid_worker_owe() */
 	size_t bounces_left; /* for the provider's own packets */
 	size_t spare_bounces; /* for the application's */

@@ -60,9 +60,10 @@ static struct fi_cq_tagged_entry describe(const struct braid_packet *packet,
 }
 
 /* The last completion of a multi-receive says that its buffer is free. */
-static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
-		     struct fi_cq_tagged_entry entry, size_t sent,
-		     const struct braid_error *error)
+static BRAID_INLINE void complete(struct braid_peer *peer,
+				  struct braid_rdm_receive *receive,
+				  struct fi_cq_tagged_entry entry, size_t sent,
+				  const struct braid_error *error)
 {
 	struct braid_ep *ep = peer->ep;
 	fi_addr_t source = braid_peer_reported_source(peer);
@@ -84,7 +85,7 @@ static void complete(struct braid_peer *peer, struct braid_rdm_receive *receive,
 		braid_ep_stranger(
 			ep, entry,
 			&(struct braid_name){ .addr = braid_peer_name(peer) });
-	else
+	else if (sent != entry.len || !braid_ep_try_received(ep, entry, source))
 		braid_ep_delivered(ep, entry, source, sent);
 }
 
@@ -212,20 +213,24 @@ void braid_rdm_message(struct braid_rdm_conn *conn,
 		braid_match_posted(matcher, tag, braid_peer_source(conn->peer));
 	struct braid_unexpected *prefix =
 		packet->flags & BRAID_PACKET_PREFIXED ? conn->prefix : NULL;
-	struct braid_packet whole = *packet;
 
 	if (packet->flags & BRAID_PACKET_PREFIXED && !prefix) {
 		braid_rdm_conn_violation(conn, "a message without its prefix");
 		return;
 	}
-	join(&whole, prefix);
-	if (posted)
+	if (posted && prefix) {
+		struct braid_packet whole = *packet;
+
+		join(&whole, prefix);
 		deliver(conn->peer, conn, &whole, receive_of(posted), matcher);
-	else if (!braid_unexpected_add(conn->rdm, conn, matcher, packet->bytes,
-				       packet->size, tag, prefix))
-		return;
-	if (prefix && posted)
 		braid_rx_release(conn->rdm, prefix);
+	} else if (posted) {
+		deliver(conn->peer, conn, packet, receive_of(posted), matcher);
+	} else if (!braid_unexpected_add(conn->rdm, conn, matcher,
+					 packet->bytes, packet->size, tag,
+					 prefix)) {
+		return;
+	}
 	if (prefix)
 		conn->prefix = NULL;
 	if (prefix && conn->park)

@@ -8,7 +8,8 @@
 #include "transport/credit.h"
 #include "util/iov.h"
 
-static void count_awaiting(const struct braid_transfer *transfer, size_t change)
+static BRAID_INLINE void count_awaiting(const struct braid_transfer *transfer,
+					size_t change)
 {
 	struct braid_rdm_conn *conn = transfer->conn;
 
@@ -31,9 +32,14 @@ static void count_awaiting(const struct braid_transfer *transfer, size_t change)
 static void answered(struct braid_transfer *transfer,
 		     const struct braid_error *error)
 {
+	struct braid_ep *ep = &transfer->conn->rdm->ep;
+	const struct fi_cq_tagged_entry *result = &transfer->result;
+
 	count_awaiting(transfer, (size_t)-1);
-	braid_ep_sent(&transfer->conn->rdm->ep, transfer->result.op_context,
-		      transfer->result.flags, error);
+	if (braid_unlikely(error))
+		braid_ep_sent(ep, result->op_context, result->flags, error);
+	else
+		braid_ep_sent_fast(ep, result->op_context, result->flags);
 }
 
 bool braid_transfer_is_offered_send(const struct braid_transfer *transfer)
@@ -43,45 +49,43 @@ bool braid_transfer_is_offered_send(const struct braid_transfer *transfer)
 	       transfer->result.flags & FI_SEND;
 }
 
-static struct braid_packet packet_for(const struct braid_request *request)
+static BRAID_INLINE void describe(struct braid_packet *packet,
+				  const struct braid_request *request)
 {
-	struct braid_packet packet = { .len = request->len,
-				       .payload_len = request->len };
-
+	braid_packet_init(packet, BRAID_PACKET_WRITE);
+	packet->len = packet->payload_len = request->len;
 	if (request->flags & FI_REMOTE_CQ_DATA) {
-		packet.flags = BRAID_PACKET_CQ_DATA;
-		packet.data = request->data;
+		packet->flags = BRAID_PACKET_CQ_DATA;
+		packet->data = request->data;
 	}
 	if (request->flags & FI_SEND) {
-		packet.type = request->flags & FI_TAGGED ? BRAID_PACKET_TAGGED
-							 : BRAID_PACKET_MESSAGE;
-		packet.tag = request->flags & FI_TAGGED ? request->tag : 0;
-		return packet;
+		packet->type = request->flags & FI_TAGGED
+				       ? BRAID_PACKET_TAGGED
+				       : BRAID_PACKET_MESSAGE;
+		packet->tag = request->flags & FI_TAGGED ? request->tag : 0;
+		return;
 	}
-	packet.addr = request->addr;
-	packet.key = request->key;
+	packet->addr = request->addr;
+	packet->key = request->key;
 	if (request->atomic) {
-		packet.type = BRAID_PACKET_ATOMIC;
-		packet.flags |=
+		packet->type = BRAID_PACKET_ATOMIC;
+		packet->flags |=
 			request->flags & FI_READ ? BRAID_PACKET_FETCH : 0;
-		packet.code = (uint8_t)request->atomic->op;
-		packet.datatype = (uint8_t)request->atomic->datatype;
-		packet.len = request->atomic->size;
-		packet.payload_len +=
-			request->atomic->compare.count ? packet.len : 0;
+		packet->code = (uint8_t)request->atomic->op;
+		packet->datatype = (uint8_t)request->atomic->datatype;
+		packet->len = request->atomic->size;
+		packet->payload_len +=
+			request->atomic->compare.count ? packet->len : 0;
 	} else if (request->flags & FI_READ) {
-		packet.type = BRAID_PACKET_READ;
-		packet.payload_len = 0;
-	} else {
-		packet.type = BRAID_PACKET_WRITE;
+		packet->type = BRAID_PACKET_READ;
+		packet->payload_len = 0;
 	}
-	return packet;
 }
 
 /* A prefixed message takes the request's last bytes; others start at 0. */
-static struct braid_op *load(struct braid_rdm_conn *conn,
-			     const struct braid_packet *packet,
-			     const struct braid_request *request)
+static BRAID_INLINE struct braid_op *load(struct braid_rdm_conn *conn,
+					  const struct braid_packet *packet,
+					  const struct braid_request *request)
 {
 	size_t offset = packet->flags & BRAID_PACKET_PREFIXED
 				? request->len - packet->payload_len
@@ -172,7 +176,7 @@ static bool awaits_too_much(struct braid_rdm_conn *conn)
 static ssize_t ask(struct braid_rdm_conn *conn,
 		   const struct braid_request *request, bool rendezvous)
 {
-	struct braid_packet packet = packet_for(request);
+	struct braid_packet packet;
 	struct braid_transfer *transfer;
 	struct braid_op *op;
 
@@ -181,7 +185,8 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 	transfer = braid_transfer_new(conn, answered);
 	if (!transfer)
 		return -FI_ENOMEM;
-	packet.id = transfer->id;
+	describe(&packet, request);
+	packet.id = braid_transfer_name(transfer);
 	transfer->on_device = request->flags & BRAID_ON_DEVICE;
 	if (!rendezvous) {
 		expect(transfer, &packet, request);
@@ -206,7 +211,7 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 	if (request->flags & FI_READ &&
 	    conn->rdm->ep.order & BRAID_RDM_RMA_ORDER)
 		op->flags |= FI_FENCE;
-	braid_conn_submit(&conn->base, op);
+	braid_conn_submit_send(&conn->base, op);
 	return 0;
 }
 
@@ -214,7 +219,7 @@ static ssize_t ask(struct braid_rdm_conn *conn,
 static ssize_t send_eager(struct braid_rdm_conn *conn,
 			  const struct braid_request *request, bool counted)
 {
-	struct braid_packet packet = packet_for(request);
+	struct braid_packet packet;
 	struct braid_op *op, *prefix = NULL;
 	struct braid_unacked *unacked = NULL;
 
@@ -222,6 +227,7 @@ static ssize_t send_eager(struct braid_rdm_conn *conn,
 		return -FI_EAGAIN;
 	if (counted && !(unacked = braid_pool_get(&conn->rdm->unacked_pool)))
 		return braid_refuse(FI_ENOMEM, "no memory for a transfer");
+	describe(&packet, request);
 	packet.flags |= counted ? BRAID_PACKET_COUNTED : 0;
 	if (request->len > BRAID_EAGER_SIZE) {
 		packet.flags |= BRAID_PACKET_PREFIXED;
@@ -252,7 +258,7 @@ static ssize_t send_eager(struct braid_rdm_conn *conn,
 	} else {
 		braid_txbuf_report(op, request);
 	}
-	braid_conn_submit(&conn->base, op);
+	braid_conn_submit_send(&conn->base, op);
 	return 0;
 }
 

@@ -215,7 +215,7 @@ void braid_target_read(struct braid_rdm_conn *conn,
 			return;
 		report(conn, mr, describe(packet, FI_RMA | FI_REMOTE_READ));
 	} else if ((transfer = serve(conn, packet, mr, buf, FI_REMOTE_READ))) {
-		reply.own_id = transfer->id;
+		reply.own_id = braid_transfer_name(transfer);
 		braid_transfer_make_rts(transfer, &reply);
 		braid_packet_send(conn, &reply);
 	}

@@ -45,14 +45,10 @@ struct braid_transfer *braid_transfer_new(
 		braid_warn("no memory for a transfer");
 		return NULL;
 	}
-	do
-		transfer->id = ++rdm->last_id;
-	while (braid_map_find(&rdm->transfers, transfer->id));
-	braid_map_add(&rdm->transfers, &transfer->node, transfer->id);
 	braid_list_add(&conn->transfers, &transfer->entry);
-	braid_list_init(&transfer->streaming);
 	braid_conn_watch(&conn->base);
 	transfer->conn = conn;
+	transfer->id = 0;
 	transfer->state = BRAID_TRANSFER_LOCAL;
 	transfer->end = end;
 	transfer->len = transfer->moved = 0;
@@ -62,29 +58,47 @@ struct braid_transfer *braid_transfer_new(
 	return transfer;
 }
 
-static void put_cache_entries(struct braid_transfer *transfer)
+uint32_t braid_transfer_name(struct braid_transfer *transfer)
 {
-	for (size_t i = 0; i < BRAID_IOV_LIMIT; i++) {
-		if (transfer->cache_entries[i])
-			braid_cache_put(&transfer->conn->rdm->ep.domain->cache,
-					transfer->cache_entries[i]);
-		transfer->cache_entries[i] = NULL;
-	}
+	struct braid_rdm_ep *rdm = transfer->conn->rdm;
+
+	do
+		transfer->id = ++rdm->last_id;
+	while (!transfer->id || braid_map_find(&rdm->transfers, transfer->id));
+	braid_map_add(&rdm->transfers, &transfer->node, transfer->id);
+	return transfer->id;
 }
 
-void braid_transfer_free(struct braid_transfer *transfer)
+static BRAID_INLINE void put_cache_entries(struct braid_transfer *transfer)
+{
+	while (transfer->cache_count)
+		braid_cache_put(
+			&transfer->conn->rdm->ep.domain->cache,
+			transfer->cache_entries[--transfer->cache_count]);
+}
+
+static BRAID_INLINE void release(struct braid_transfer *transfer)
 {
 	struct braid_rdm_ep *rdm = transfer->conn->rdm;
 
 	if (braid_unlikely(transfer->conn->park))
 		braid_conn_schedule(&transfer->conn->base, 0);
-	put_cache_entries(transfer);
-	free(transfer->injected);
-	braid_mr_release(&transfer->hold);
-	braid_list_del(&transfer->streaming);
-	braid_list_del(&transfer->entry);
-	braid_map_del(&rdm->transfers, &transfer->node);
+	if (braid_unlikely(transfer->injected))
+		free(transfer->injected);
+	if (transfer->hold.mr)
+		braid_mr_release(&transfer->hold);
+	if (transfer->state == BRAID_TRANSFER_STREAMING)
+		braid_list_del(&transfer->streaming);
+	if (transfer->id)
+		braid_map_del(&rdm->transfers, &transfer->node);
+	braid_list_unlink(&transfer->entry);
 	braid_pool_put(&rdm->transfer_pool, transfer);
+}
+
+void braid_transfer_free(struct braid_transfer *transfer)
+{
+	put_cache_entries(transfer);
+	release(transfer);
 }
 
 void braid_transfer_finish(struct braid_transfer *transfer,
@@ -92,7 +106,7 @@ void braid_transfer_finish(struct braid_transfer *transfer,
 {
 	put_cache_entries(transfer);
 	transfer->end(transfer, error);
-	braid_transfer_free(transfer);
+	release(transfer);
 }
 
 bool braid_transfer_register(struct braid_transfer *transfer,
@@ -110,6 +124,7 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 		const struct braid_mr *region =
 			braid_mr_covering(&domain->regions, buffers->descs[i],
 					  buffers->iov[i].iov_base, len);
+		struct braid_cache_entry *entry;
 		const struct ibv_mr *mr;
 
 		if (!len)
@@ -119,13 +134,13 @@ bool braid_transfer_register(struct braid_transfer *transfer,
 			     : use == BRAID_USE_SINK && region->sink
 				     ? region->sink
 				     : region->hw;
-		} else if ((transfer->cache_entries[i] =
-				    (only_cached ? braid_cache_try_get
+		} else if ((entry = (only_cached ? braid_cache_try_get
 						 : braid_cache_get)(
-					    &domain->cache,
-					    buffers->iov[i].iov_base, len,
-					    use))) {
-			mr = transfer->cache_entries[i]->mr;
+				    &domain->cache, buffers->iov[i].iov_base,
+				    len, use))) {
+			transfer->cache_entries[transfer->cache_count++] =
+				entry;
+			mr = entry->mr;
 		} else {
 			put_cache_entries(transfer);
 			span->count = 0;
@@ -196,6 +211,8 @@ void braid_transfer_take(struct braid_transfer *transfer,
 		braid_conn_pull(&conn->base, &transfer->striped);
 	} else {
 		braid_transfer_enter(transfer, BRAID_TRANSFER_COLLECTING);
+		if (!transfer->id)
+			braid_transfer_name(transfer);
 		braid_packet_send(
 			conn, &(struct braid_packet){ .type = BRAID_PACKET_CTS,
 						      .id = peer_id,

@@ -28,7 +28,8 @@ struct braid_transfer {
 	struct braid_map_node node;
 	struct braid_rdm_conn *conn;
 	enum braid_transfer_state state;
-	uint32_t id, peer_id;
+	uint32_t id; /* 0 until braid_transfer_name() */
+	uint32_t peer_id;
 
 	/* Called once, when the memory is no longer in use. */
 	void (*end)(struct braid_transfer *transfer,
@@ -37,6 +38,7 @@ struct braid_transfer {
 	struct braid_buffers buffers;
 	size_t len, moved;
 	struct braid_cache_entry *cache_entries[BRAID_IOV_LIMIT];
+	size_t cache_count;
 	struct braid_list streaming;
 	struct braid_striped striped;
 
@@ -69,6 +71,9 @@ struct braid_transfer *braid_transfer_new(
 	struct braid_rdm_conn *conn,
 	void (*end)(struct braid_transfer *transfer,
 		    const struct braid_error *error));
+
+/* Gives it the id by which the peer's packets will find it.  Only once. */
+uint32_t braid_transfer_name(struct braid_transfer *transfer);
 
 /* The first calls end(); the second is for one that never started. */
 void braid_transfer_finish(struct braid_transfer *transfer,

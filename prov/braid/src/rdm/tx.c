@@ -128,8 +128,9 @@ void braid_txbuf_read(struct braid_op *op, const struct braid_error *error)
 }
 
 /* FI_INJECT has a closing endpoint wait until the packet has left. */
-static struct braid_op *get_txbuf(struct braid_rdm_conn *conn, size_t *quota,
-				  size_t size, char **bytes)
+static BRAID_INLINE struct braid_op *get_txbuf(struct braid_rdm_conn *conn,
+					       size_t *quota, size_t size,
+					       char **bytes)
 {
 	struct braid_op *op = braid_conn_get_op(&conn->base);
 	struct braid_bounce *bounce = NULL;
@@ -215,16 +216,20 @@ static struct braid_op *load_packet(struct braid_rdm_conn *conn, size_t *quota,
 				    const struct braid_packet *packet,
 				    char **payload)
 {
-	char head[BRAID_PACKET_HEAD_MAX], *bytes;
-	size_t size = braid_packet_encode(packet, head);
-	struct braid_op *op =
-		get_packet(conn, quota, size + packet->payload_len, &bytes);
+	size_t size = braid_packet_head_size(packet) + packet->payload_len;
+	char *bytes;
+	struct braid_op *op = get_packet(conn, quota, size, &bytes);
 
-	if (op && BRAID_DEBUG)
-		braid_packet_trace(conn, "sends", head,
-				   size + packet->payload_len);
-	if (op)
-		*payload = mempcpy(bytes, head, size);
+	if (!op)
+		return NULL;
+	*payload = bytes + braid_packet_encode(packet, bytes);
+	if (BRAID_DEBUG)
+		braid_packet_trace(conn, "sends", bytes, size);
+
+	/* A rendezvous waits for the peer, so its packets go unsignalled. */
+	if (!packet->payload_len && (packet->flags & BRAID_PACKET_RTS ||
+				     packet->type == BRAID_PACKET_REPLY))
+		op->finish = NULL;
 	return op;
 }
 
@@ -289,10 +294,12 @@ void braid_packet_send(struct braid_rdm_conn *conn,
 void braid_packet_reply(struct braid_rdm_conn *conn, uint32_t id,
 			enum braid_reply_status status)
 {
-	braid_packet_send(conn,
-			  &(struct braid_packet){ .type = BRAID_PACKET_REPLY,
-						  .id = id,
-						  .code = (uint8_t)status });
+	struct braid_packet reply;
+
+	braid_packet_init(&reply, BRAID_PACKET_REPLY);
+	reply.id = id;
+	reply.code = (uint8_t)status;
+	braid_packet_send(conn, &reply);
 }
 
 static struct waiting_packet *first_waiting(const struct braid_rdm_conn *conn)
@@ -337,6 +344,12 @@ static struct braid_op *load_waiting(struct braid_rdm_conn *conn)
 	return op;
 }
 
+static void data_done(struct braid_op *op, const struct braid_error *error)
+{
+	braid_rdm_conn_of(op->conn)->data_under_way--;
+	quiet_done(op, error);
+}
+
 static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 {
 	struct braid_transfer *transfer = container_of(
@@ -352,7 +365,7 @@ static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 	struct braid_error error;
 	char *payload;
 
-	if (conn->base.room > (int)conn->base.size - STREAM_WINDOW)
+	if (conn->data_under_way < STREAM_WINDOW && has_room(conn))
 		op = load_packet(conn, &conn->bounces_left, &packet, &payload);
 	if (!op)
 		return NULL;
@@ -367,6 +380,8 @@ static struct braid_op *load_stream(struct braid_rdm_conn *conn)
 		braid_conn_set_failed(&conn->base, &error);
 		return NULL;
 	}
+	op->finish = data_done;
+	conn->data_under_way++;
 	transfer->moved += packet.payload_len;
 	if (transfer->moved == transfer->len)
 		braid_list_del(&transfer->streaming);

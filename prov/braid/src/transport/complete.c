@@ -23,10 +23,10 @@ static BRAID_INLINE void report(struct braid_conn *conn, struct braid_op *op,
 		op->finish(op, error);
 		op->finish = NULL;
 		op->wr.done = braid_op_done;
-	} else if (error) {
-		braid_ep_sent(conn->ep, op->context, op->flags, error);
-	} else {
+	} else if (!error) {
 		braid_ep_sent_fast(conn->ep, op->context, op->flags);
+	} else if (op->flags & BRAID_CLASS_FLAGS) {
+		braid_ep_sent(conn->ep, op->context, op->flags, error);
 	}
 }
 

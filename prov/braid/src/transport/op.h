@@ -81,7 +81,8 @@ struct braid_op {
 
 	/*
 	 * As in a braid_request.  FI_REMOTE_CQ_DATA sends `imm`; FI_FENCE,
-	 * FI_MORE and the completion levels are acted on too.
+	 * FI_MORE and the completion levels are acted on too.  With none of
+	 * BRAID_CLASS_FLAGS it is the provider's own, and reports no failure.
 	 */
 	uint64_t flags;
 	struct ibv_send_wr request;

@@ -319,8 +319,8 @@ static void start_stripes(struct braid_conn *conn, struct braid_op *op)
  * There RDM flushes whatever somebody waits for, as a closing endpoint does for
  * an inject.
  */
-static bool needs_flush(const struct braid_conn *conn,
-			const struct braid_op *op)
+static BRAID_INLINE bool needs_flush(const struct braid_conn *conn,
+				     const struct braid_op *op)
 {
 	uint64_t levels = FI_DELIVERY_COMPLETE;
 
@@ -456,11 +456,40 @@ void braid_conn_submit(struct braid_conn *conn, struct braid_op *op)
 	}
 }
 
+/* `also` is as for braid_conn_ready(). */
+static BRAID_INLINE bool may_go_now(const struct braid_conn *conn,
+				    const struct braid_op *op,
+				    unsigned int also)
+{
+	return !(conn->waits & ((BRAID_WAIT_PLACED - 1) | also)) &&
+	       conn->room > 0 && !op->spare &&
+	       !(op->flags & (FI_MORE | FI_FENCE));
+}
+
+void braid_conn_submit_send(struct braid_conn *conn, struct braid_op *op)
+{
+	const struct braid_piece *piece = op->striped.local.pieces;
+
+	if (!may_go_now(conn, op, BRAID_WAIT_BATCH) || needs_flush(conn, op) ||
+	    !braid_credit_is_left(conn)) {
+		braid_conn_submit(conn, op);
+		return;
+	}
+	op->flags |= BRAID_OP_DESCRIBED;
+	if (op->finish)
+		op->wr.done = braid_op_done_in_full;
+	braid_op_describe(conn, op, IBV_WR_SEND,
+			  (struct ibv_sge){ piece->addr, (uint32_t)piece->len,
+					    piece->key },
+			  op->finish ||
+				  op->flags & (FI_COMPLETION | BRAID_COUNTED));
+	braid_conn_append(conn, op);
+	braid_conn_post(conn, op, piece->len, true);
+}
+
 void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op)
 {
-	if (conn->waits & (BRAID_WAIT_PLACED - 1) || conn->room <= 0 ||
-	    op->spare || op->kind == BRAID_OP_READ ||
-	    op->flags & (FI_MORE | FI_FENCE)) {
+	if (!may_go_now(conn, op, 0) || op->kind == BRAID_OP_READ) {
 		braid_conn_submit(conn, op);
 		return;
 	}

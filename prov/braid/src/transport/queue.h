@@ -28,9 +28,12 @@ static inline void braid_conn_put_op(struct braid_conn *conn,
  */
 void braid_conn_submit(struct braid_conn *conn, struct braid_op *op);
 
-/* The same for one that fetches into its data; it is posted now if it can be.
+/*
+ * The same for an API call, which may post at once: an atomic that fetches into
+ * its data, and a send of one piece that is not empty and has no CQ data.
  */
 void braid_conn_submit_atomic(struct braid_conn *conn, struct braid_op *op);
+void braid_conn_submit_send(struct braid_conn *conn, struct braid_op *op);
 
 /* These two are steps of braid_conn_progress(). */
 void braid_queue_issue(struct braid_conn *conn);

@@ -53,17 +53,20 @@ size_t braid_sizing_lead(const struct braid_conn *conn, size_t len)
 size_t braid_sizing_stripe(const struct braid_conn *conn, size_t len,
 			   size_t lead)
 {
-	size_t lanes = braid_conn_active_lanes(conn);
-	size_t full = lasting(conn, HOST_BUSY_US + ROUND_TRIP_US);
-	size_t window = BRAID_STRIPES_IN_FLIGHT * full;
-	size_t largest = braid_min(braid_max(window, LARGEST_STRIPE),
-				   conn->ep->local.port_attr.max_msg_sz);
-	size_t stripe = share_of(len, lanes);
+	size_t largest = conn->ep->local.port_attr.max_msg_sz;
+	size_t lanes, full, window, stripe;
 
+	if (len < braid_params.stripe_min && len <= LARGEST_STRIPE)
+		return largest;
+	lanes = braid_conn_active_lanes(conn);
+	full = lasting(conn, HOST_BUSY_US + ROUND_TRIP_US);
+	window = BRAID_STRIPES_IN_FLIGHT * full;
+	largest = braid_min(braid_max(window, LARGEST_STRIPE), largest);
 	if (lanes == 1 || len < braid_params.stripe_min)
 		return largest;
 
 	/* A share that its lane would be given all at once is left whole. */
+	stripe = share_of(len, lanes);
 	if (stripe > window)
 		stripe = braid_max(stripe / STRIPES_PER_LANE, full);
 

@@ -220,6 +220,10 @@ void braid_striped_schedule(struct braid_conn *conn)
 			room = schedule_next(conn, striped);
 		if (striped->dirty && !has_stripes(striped))
 			flush_dirty_lanes(conn, striped);
+
+		/* A long queue of reads is not walked for each completion. */
+		if (!room && !conn->writes)
+			return;
 	}
 }
 

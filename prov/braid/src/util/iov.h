@@ -12,6 +12,8 @@ static inline size_t braid_iov_len(const struct iovec *iov, size_t count)
 {
 	size_t len = 0;
 
+	if (braid_likely(count == 1))
+		return iov->iov_len;
 	for (size_t i = 0; i < count; i++)
 		if (__builtin_add_overflow(len, iov[i].iov_len, &len))
 			return SIZE_MAX;

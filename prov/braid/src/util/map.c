@@ -16,7 +16,7 @@ static void push(struct braid_map *map, struct braid_map_node *node)
 	*bucket = node;
 }
 
-static void grow(struct braid_map *map)
+static BRAID_COLD void grow(struct braid_map *map)
 {
 	struct braid_map old = *map;
 	size_t size = braid_max(16, 2 * (map->mask + 1));
