@@ -310,9 +310,47 @@ static void atomics_from_two_contexts(void)
 	finish();
 }
 
+/* Both PEs poll for so long that their threads leave the progress to them. */
+static void put_for_a_while(struct context *ctx)
+{
+	for (double until = fx_now() + 0.3; fx_now() < until;) {
+		uint64_t word = ctx->put_count;
+
+		for (size_t i = 0; i < 8; i++)
+			ISSUE(ctx, fi_inject_write(ctx->ep, &word, sizeof(word),
+						   1, 0, HEAP_KEY));
+		quiet(ctx, 8, 0);
+		CHECK(!memcmp(pes[1].heap, &word, sizeof(word)));
+		for (size_t i = 0; i < 200; i++)
+			CHECK(fi_cntr_read(pes[1].arrivals) <= ctx->put_count);
+	}
+}
+
+/* A sum of two elements needs the target's software. */
+static void target_stops_polling(void)
+{
+	const uint64_t ones[] = { 1, 1 };
+	struct context ctx;
+
+	start();
+	ctx = open_context(&pes[0]);
+	for (uint64_t round = 1; round <= 2; round++) {
+		put_for_a_while(&ctx);
+		ISSUE(&ctx, fi_inject_atomic(ctx.ep, ones, 2, 1, 0, DATA_KEY,
+					     FI_UINT64, FI_SUM));
+		quiet(&ctx, 1, 0);
+		CHECK_OK(fi_cntr_wait(pes[1].arrivals, ctx.put_count,
+				      WAIT_MILLISECONDS));
+		CHECK_EQ(pes[1].data[1], round);
+	}
+	close_context(&ctx);
+	finish();
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(puts_and_gets),
 	FX_CASE(atomics_from_two_contexts),
+	FX_CASE(target_stops_polling),
 };
 
 FX_MAIN(cases)

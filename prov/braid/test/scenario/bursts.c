@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What shares a signal, a flush or a COUNT, and still ends by itself. */
+#include "bed.h"
+
+#define WORD sizeof(uint64_t)
+#define BURST 20
+#define ROUNDS 50
+
+static _Atomic size_t packets;
+
+static void count_packet(enum sim_traffic kind, uint8_t *data, size_t len)
+{
+	packets += kind == SIM_SEND_DATA;
+}
+
+static void put(size_t n, uint64_t seed)
+{
+	fx_fill(a->buf + n * WORD, WORD, seed + n);
+	FX_POST(a, fi_inject_write(a->ep, a->buf + n * WORD, WORD, a->peer_addr,
+				   a->peer_buf + n * WORD, a->peer_key));
+}
+
+/* Returns the packets that it took.  WRITEs land only behind a flush. */
+static size_t put_burst(size_t count, uint64_t seed)
+{
+	uint64_t done = fi_cntr_read(a->tx_cntr) + count;
+
+	packets = 0;
+	for (size_t n = 0; n < count; n++)
+		put(n, seed);
+	BED_AWAIT(fi_cntr_read(a->tx_cntr) == done);
+	for (size_t n = 0; n < count; n++)
+		CHECK_PAYLOAD(b->buf + n * WORD, WORD, seed + n);
+	BED_AWAIT(fi_cntr_read(b->rx_cntr) == done);
+	return packets;
+}
+
+/* The backstop may split a burst that is held up, so the best round counts. */
+static void burst_of_puts_has_one_count(void)
+{
+	size_t fewest = SIZE_MAX;
+	uint64_t counted;
+
+	bed_prepare("roce", (struct fx_config){ .type = FI_EP_RDM,
+						.caps = FI_RMA_EVENT,
+						.counters = true,
+						.own_keys = true,
+						.lanes = 1 });
+	a->info->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+	fx_pair_join(&pair);
+	CHECK_OK(fi_mr_bind(b->mr, &b->rx_cntr->fid, FI_REMOTE_WRITE));
+	put_burst(1, 0);
+	CHECK(sim_place_late(bed_newest_qp(), 3600000));
+	sim_tamper(count_packet);
+	for (size_t round = 1; round <= ROUNDS; round++) {
+		size_t taken = put_burst(BURST, round * BURST);
+
+		fewest = taken < fewest ? taken : fewest;
+	}
+	CHECK_EQ(fewest, 1);
+
+	/* The put that was to begin a burst is alone, and a makes no call. */
+	counted = fi_cntr_read(b->rx_cntr);
+	put(0, 1);
+	for (double since = 0; fi_cntr_read(b->rx_cntr) == counted;)
+		fx_idle(&since, "the count of a lone put");
+	CHECK_PAYLOAD(b->buf, WORD, 1);
+	BED_AWAIT(fi_cntr_read(a->tx_cntr) == counted + 1);
+	bed_close();
+}
+
+/* An RTS is an operation of the provider's own, which must report nothing. */
+static void lost_offers_fail_once_each(void)
+{
+	bed_set("FI_BRAID_RESUME", 0);
+	bed_open("roce", (struct fx_config){ .type = FI_EP_RDM,
+					     .buf_size = BURST * FX_MEDIUM,
+					     .lanes = 1 });
+	bed_traffic(FX_MEDIUM);
+	CHECK(sim_break_qp(bed_newest_qp(), SIM_LOSE_REQUESTS));
+	for (size_t n = 0; n < BURST; n++)
+		fx_tsend(a, n * FX_MEDIUM, FX_MEDIUM, n, n);
+	for (size_t n = 0; n < BURST; n++)
+		CHECK(fx_find(a, a->tx_cq, a->buf + n * FX_MEDIUM).err);
+	fx_rdm_close(&pair);
+	bed_check_leaks();
+}
+
+static const struct fx_case cases[] = {
+	FX_CASE(burst_of_puts_has_one_count),
+	FX_CASE(lost_offers_fail_once_each),
+};
+
+FX_MAIN(cases)
