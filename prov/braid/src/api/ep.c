@@ -2,6 +2,7 @@
 /* The life of an endpoint or shared context: open, bind, enable and close. */
 #include "api/ep.h"
 
+#include "api/calls.h"
 #include "api/eq.h"
 #include "api/place.h"
 #include "device/async.h"
@@ -22,84 +23,6 @@ struct braid_stx {
 	struct braid_domain *domain;
 	atomic_uint users;
 };
-
-static const uint64_t counted_flags[BRAID_COUNTS] = {
-	[BRAID_COUNT_SEND] = FI_SEND,
-	[BRAID_COUNT_READ] = FI_READ,
-	[BRAID_COUNT_WRITE] = FI_WRITE,
-	[BRAID_COUNT_RECV] = FI_RECV,
-	[BRAID_COUNT_REMOTE_READ] = FI_REMOTE_READ,
-	[BRAID_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
-};
-
-static uint32_t usual_calls(const struct braid_ep *ep,
-			    enum braid_counted counted)
-{
-	static const enum braid_call calls[BRAID_USAGES] = {
-		[BRAID_USAGE_DEFAULT] = BRAID_CALL_DEFAULT,
-		[BRAID_USAGE_INJECT] = BRAID_CALL_INJECT,
-		[BRAID_USAGE_FLAGS] = BRAID_CALL_FLAGS,
-		[BRAID_USAGE_DELIVERED] = BRAID_CALL_DEFAULT,
-		[BRAID_USAGE_COUNTED] = BRAID_CALL_INJECT,
-	};
-	const uint64_t idle = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE;
-	uint64_t declined =
-		counted == BRAID_COUNT_RECV ? ep->rx.declined : ep->tx.declined;
-	uint32_t usual = 0;
-
-	for (enum braid_usage usage = 0; usage < BRAID_USAGES; usage++) {
-		uint64_t flags =
-			ep->implied[counted][calls[usage]] |
-			(usage == BRAID_USAGE_FLAGS ? FI_COMPLETION : 0);
-
-		if (!((counted_flags[counted] | flags | FI_REMOTE_CQ_DATA) &
-		      declined) &&
-		    (flags & ~idle) == braid_usage_flags(usage))
-			usual |= braid_usual_bit(counted, usage);
-	}
-	return usual;
-}
-
-static struct braid_cq *fast_cq(const struct braid_ep *ep, struct braid_cq *cq)
-{
-	return cq && cq->wait.worker == ep->worker ? cq : &braid_cq_full;
-}
-
-/* Works out, after any change, what the data calls would look up each time. */
-static void prepare_calls(struct braid_ep *ep)
-{
-	uint64_t defaults =
-		ep->tx.op_flags & BRAID_TRANSMIT_FLAGS & ~FI_REMOTE_CQ_DATA;
-	uint64_t *receive = ep->implied[BRAID_COUNT_RECV];
-
-	for (size_t i = BRAID_COUNT_SEND; i < BRAID_COUNT_RECV; i++) {
-		uint64_t *implied = ep->implied[i];
-		uint64_t counted = ep->cntrs[i] ? BRAID_COUNTED : 0;
-
-		implied[BRAID_CALL_FLAGS] = ep->tx.always | counted;
-		implied[BRAID_CALL_DEFAULT] =
-			ep->tx.always | counted | defaults;
-		/* Only a counter can tell how far an inject has got. */
-		implied[BRAID_CALL_INJECT] =
-			FI_INJECT | counted |
-			(counted ? defaults & BRAID_LEVEL_FLAGS : 0);
-	}
-
-	/* The endpoint that takes a shared receive adds its own `always`. */
-	receive[BRAID_CALL_FLAGS] =
-		ep->ops->transmit && !ep->srx ? ep->rx.always : 0;
-	receive[BRAID_CALL_DEFAULT] =
-		receive[BRAID_CALL_FLAGS] |
-		(ep->rx.op_flags & (FI_COMPLETION | FI_MULTI_RECV));
-	ep->usual = 0;
-	for (enum braid_counted i = BRAID_COUNT_SEND; i <= BRAID_COUNT_RECV;
-	     i++)
-		ep->usual |= usual_calls(ep, i);
-	ep->tx.fast_cq = fast_cq(ep, ep->tx.cq);
-	ep->rx.fast_cq = ep->cntrs[BRAID_COUNT_RECV] || ep->caps & FI_SOURCE_ERR
-				 ? &braid_cq_full
-				 : fast_cq(ep, ep->rx.cq);
-}
 
 static int check_domain(const struct braid_ep *ep,
 			const struct braid_domain *other)
@@ -151,12 +74,12 @@ static int bind_cntr(struct braid_ep *ep, struct braid_cntr *cntr,
 			FI_EOPNOTSUPP,
 			"counting a peer's accesses needs FI_RMA_EVENT");
 	for (size_t i = 0; i < BRAID_COUNTS; i++)
-		if (flags & counted_flags[i] && ep->cntrs[i])
+		if (flags & braid_counted_flags[i] && ep->cntrs[i])
 			return braid_refuse(
 				FI_EINVAL,
 				"those operations have a counter already");
 	for (size_t i = 0; i < BRAID_COUNTS; i++) {
-		if (flags & counted_flags[i]) {
+		if (flags & braid_counted_flags[i]) {
 			ep->cntrs[i] = cntr;
 			cntr->users++;
 		}
@@ -273,7 +196,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			"an enabled endpoint takes no more bindings, but for counters and a transmit context");
 	else
 		ret = bind_any(ep, other, flags);
-	prepare_calls(ep);
+	braid_calls_prepare(ep);
 	braid_worker_unlock(ep->worker);
 	return ret;
 }
@@ -308,24 +231,6 @@ int braid_ep_check_bindings(const struct braid_ep *ep, uint64_t direction)
 	return 0;
 }
 
-/* RMA that a counter hears of is never brief, but for an inject. */
-static void choose_rma_calls(struct braid_ep *ep)
-{
-	const struct fi_ops_rma *full =
-		&ep->type->calls[BRAID_INSTANCE_FULL].rma;
-
-	if (ep->hmem)
-		return;
-	if (ep->cntrs[BRAID_COUNT_READ]) {
-		ep->rma.read = full->read;
-		ep->rma.readmsg = full->readmsg;
-	}
-	if (ep->cntrs[BRAID_COUNT_WRITE]) {
-		ep->rma.write = full->write;
-		ep->rma.writemsg = full->writemsg;
-	}
-}
-
 int braid_ep_enable(struct braid_ep *ep)
 {
 	int ret;
@@ -349,8 +254,8 @@ int braid_ep_enable(struct braid_ep *ep)
 	}
 	if (ret)
 		braid_ep_decline_all(ep);
-	prepare_calls(ep);
-	choose_rma_calls(ep);
+	braid_calls_prepare(ep);
+	braid_calls_settle(ep);
 	ep->enabled = !ret;
 	return ret;
 }
@@ -368,7 +273,7 @@ static int access_op_flags(struct braid_ep *ep, int command, uint64_t *flags)
 		*flags = half->op_flags;
 	} else {
 		half->op_flags = *flags & ~direction;
-		prepare_calls(ep);
+		braid_calls_prepare(ep);
 	}
 	return 0;
 }
@@ -403,7 +308,7 @@ static void unbind_half(struct braid_ep *ep, struct braid_half *half,
 			ep->cntrs[i]->users--;
 		ep->cntrs[i] = NULL;
 	}
-	prepare_calls(ep);
+	braid_calls_prepare(ep);
 }
 
 static void unbind_rest(struct braid_ep *ep)
@@ -528,7 +433,6 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 {
 	struct braid_ep *ep = braid_alloc_apart(size);
 	uint32_t tclass = info->tx_attr->tclass;
-	struct braid_calls *calls;
 
 	if (!ep) {
 		braid_warn("no memory for an endpoint");
@@ -538,17 +442,9 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	ep->type = braid_ep_type_of(info);
 	ep->worker = braid_workers_first(&domain->workers);
 	ep->hmem = domain->hmem;
-	calls = &ep->type->calls[ep->hmem ? BRAID_INSTANCE_HMEM
-				 : ep->worker->lock.biased
-					 ? BRAID_INSTANCE_BRIEF
-					 : BRAID_INSTANCE_FULL];
 	ep->fid.ops = &braid_ep_options;
 	ep->fid.cm = ops->cm ? ops->cm : &no_cm;
-	ep->fid.msg = &calls->msg;
-	ep->fid.tagged = &calls->tagged;
-	ep->rma = calls->rma;
-	ep->fid.rma = &ep->rma;
-	ep->fid.atomic = &braid_atomic_ops;
+	braid_calls_choose(ep);
 	ep->domain = domain;
 	ep->device = &domain->device;
 	ep->ops = ops;
@@ -571,7 +467,7 @@ struct braid_ep *braid_ep_alloc(size_t size, struct braid_domain *domain,
 	braid_list_init(&ep->peers.entry);
 	braid_list_init(&ep->sharers);
 	braid_list_init(&ep->sharing);
-	prepare_calls(ep);
+	braid_calls_prepare(ep);
 	return ep;
 }
 
