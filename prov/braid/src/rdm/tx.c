@@ -226,9 +226,9 @@ static struct braid_op *load_packet(struct braid_rdm_conn *conn, size_t *quota,
 	if (BRAID_DEBUG)
 		braid_packet_trace(conn, "sends", bytes, size);
 
-	/* A rendezvous waits for the peer, so its packets go unsignalled. */
-	if (!packet->payload_len && (packet->flags & BRAID_PACKET_RTS ||
-				     packet->type == BRAID_PACKET_REPLY))
+	/* Its transfer waits for the peer, so an RTS need not be signalled. */
+	if (packet->flags & BRAID_PACKET_RTS &&
+	    packet->type != BRAID_PACKET_REPLY)
 		op->finish = NULL;
 	return op;
 }

@@ -45,6 +45,7 @@ static inline bool braid_op_is_message(const struct braid_op *op)
 	return op->kind == BRAID_OP_SEND || op->flags & FI_REMOTE_CQ_DATA;
 }
 
+/* Any operation that gets a status must be compound, by this or already. */
 static inline void braid_op_doubt(struct braid_op *op)
 {
 	op->conn->compound -= braid_op_is_compound(op);

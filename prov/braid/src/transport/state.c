@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The worker's states of a connection and its lanes, and why it failed. */
-#include "transport/conn.h"
+#include "transport/queue.h"
 
 /* A burst of faults can flush a sound request on a dozen lanes in a row. */
 #define MOST_STRIKES 48
@@ -195,9 +195,13 @@ void braid_conn_refused(struct braid_conn *conn, const struct ibv_send_wr *bad,
 {
 	struct braid_error error;
 
-	for (; bad; bad = bad->next)
-		container_of(braid_ptr(bad->wr_id), struct braid_op, wr)
-			->status = IBV_WC_WR_FLUSH_ERR;
+	for (; bad; bad = bad->next) {
+		struct braid_op *op = container_of(braid_ptr(bad->wr_id),
+						   struct braid_op, wr);
+
+		braid_op_doubt(op);
+		op->status = IBV_WC_WR_FLUSH_ERR;
+	}
 	/* siw's doorbell returns -1, where other drivers return the errno. */
 	code = code == -1 ? errno : code;
 	braid_error_format(&error, code, "%s refused a request: %s",

@@ -10,6 +10,8 @@
 
 #define LEAST_PATIENCE 32
 #define MOST_PATIENCE (1 << 20)
+#define MOST_YIELDS 100
+#define PAUSE_US 50
 
 static long membarrier(int command)
 {
@@ -59,6 +61,17 @@ static bool is_entered(const struct braid_lock *lock)
 	return bias->entered;
 }
 
+/* The thread may be in a long call, or have a lower priority than this one. */
+static BRAID_COLD void await_exit(const struct braid_lock *lock)
+{
+	for (size_t turns = 0; is_entered(lock); turns++) {
+		if (turns < MOST_YIELDS)
+			sched_yield();
+		else
+			usleep(PAUSE_US);
+	}
+}
+
 /* A bias stays revoked until a data call, so a run of these pays once. */
 static BRAID_INLINE void seize(struct braid_lock *const *locks, size_t count)
 {
@@ -71,8 +84,8 @@ static BRAID_INLINE void seize(struct braid_lock *const *locks, size_t count)
 	if (revoked)
 		barrier();
 	for (size_t i = 0; i < count; i++) {
-		while (is_entered(locks[i]))
-			sched_yield();
+		if (braid_unlikely(is_entered(locks[i])))
+			await_exit(locks[i]);
 		locks[i]->by_mutex = true;
 	}
 }

@@ -86,9 +86,30 @@ static void lost_offers_fail_once_each(void)
 	bed_check_leaks();
 }
 
+/* No reply is left in the queue for the close to flush to a lost peer. */
+static void finished_receive_leaves_nothing_to_flush(void)
+{
+	struct sim_qp_info qps[BED_QPS];
+
+	bed_set("FI_BRAID_TIMEOUT", 3600000);
+	bed_open("roce", (struct fx_config){ .type = FI_EP_RDM, .lanes = 1 });
+	for (size_t n = 0; n < 3; n++) {
+		fx_trecv(b, 0, FX_MEDIUM, n);
+		fx_tsend(a, 0, FX_MEDIUM, n, n);
+		fx_find_rx(b, 0, FX_MEDIUM, n);
+		fx_find_tx(a, 0);
+	}
+	CHECK_EQ(bed_qps(1, qps), 1);
+	CHECK(sim_delay_qp(qps->qp_num, 3600000));
+	CHECK_OK(fi_close(&b->ep->fid));
+	b->ep = NULL;
+	bed_close();
+}
+
 static const struct fx_case cases[] = {
 	FX_CASE(burst_of_puts_has_one_count),
 	FX_CASE(lost_offers_fail_once_each),
+	FX_CASE(finished_receive_leaves_nothing_to_flush),
 };
 
 FX_MAIN(cases)
