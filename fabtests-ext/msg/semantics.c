@@ -112,6 +112,26 @@ static void fence_orders_write_after_read(void)
 	fx_pair_close(&pair);
 }
 
+/* The send finds no receive at first, so the device sends it again. */
+static void fence_outlasts_a_retry(void)
+{
+	open_pair(FI_FENCE);
+	fx_fill(a->buf, 64, 1);
+	fx_fill(b->buf + 64, 64, 2);
+	fx_post(a, &(struct fx_request){
+			   .op = FX_SEND, .len = 64, .flags = FI_FENCE });
+	fx_post(a, &(struct fx_request){
+			   .op = FX_READ, .at = 64, .len = 64, .peer_at = 64 });
+	for (double since = 0; fx_linger(&since);)
+		fx_progress(a);
+	fx_recv(b, 0, 64);
+	fx_received(b, 0, 64, 1);
+	fx_expect_tx(a, a->buf);
+	fx_expect_tx(a, a->buf + 64);
+	CHECK_PAYLOAD(a->buf + 64, 64, 2);
+	fx_pair_close(&pair);
+}
+
 /* A chain goes out when it ends, or else when the application makes progress.
  */
 static void more_strands_nothing(void)
@@ -255,6 +275,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(striped_truncation_fails_the_receive),
 	FX_CASE(striped_send_into_a_tiny_buffer),
 	FX_CASE(fence_orders_write_after_read),
+	FX_CASE(fence_outlasts_a_retry),
 	FX_CASE(more_strands_nothing),
 	FX_CASE(completion_levels),
 	FX_CASE(passive_target_serves_rma),

@@ -22,7 +22,10 @@ static const struct braid_driver drivers[] = {
 	/* mlx4, mlx5 */
 	{ 0x2c9, LIVE_PSN | BRAID_QUIRK_SCATTERS_TO_CQE, ASKED },
 	{ 0x1077, FLUSHES_ALL | FIXED_CQ | NO_UD, 128 }, /* qedr */
-	{ 0xffffff, LIVE_PSN | BRAID_QUIRK_HIDES_BAD_KEYS, ASKED }, /* rxe */
+	/* rxe */
+	{ 0xffffff,
+	  LIVE_PSN | BRAID_QUIRK_HIDES_BAD_KEYS | BRAID_QUIRK_FENCE_STALLS,
+	  ASKED },
 	{ 0x626d74, FIXED_CQ | BRAID_QUIRK_READS_LAG, ASKED }, /* siw */
 };
 

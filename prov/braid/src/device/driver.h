@@ -22,6 +22,11 @@ enum {
 	BRAID_QUIRK_SCATTERS_TO_CQE = 64,
 	/* The CPU copies a small message, and no setting prevents that. */
 	BRAID_QUIRK_COPIES_RECEIVES = 128,
+	/*
+	 * A fenced request that is sent again waits for ever for the READs and
+	 * atomics behind it.  Nothing passes an atomic, even with no fence.
+	 */
+	BRAID_QUIRK_FENCE_STALLS = 256,
 };
 
 struct braid_driver {

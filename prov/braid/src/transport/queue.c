@@ -146,6 +146,32 @@ static void describe(const struct braid_op *op, struct ibv_send_wr *wr)
 		braid_ctrl_describe_flush(op->conn, wr);
 }
 
+/* siw rejects IBV_SEND_FENCE on a READ, so it is left out. */
+static bool is_fenced(const struct braid_op *op)
+{
+	return op->flags & FI_FENCE && op->kind != BRAID_OP_READ;
+}
+
+static bool device_fences(const struct braid_conn *conn)
+{
+	return !(conn->ep->device->quirks & BRAID_QUIRK_FENCE_STALLS);
+}
+
+/* Stands in for the device's fence.  If true, a completion will come. */
+static bool awaits_read(struct braid_conn *conn, const struct braid_op *op)
+{
+	for (const struct braid_op *pos = conn->head; pos != op;
+	     pos = pos->next) {
+		if (pos->seq <= conn->ordered->reaped ||
+		    pos->request.opcode != IBV_WR_RDMA_READ)
+			continue;
+		if (!(pos->request.send_flags & IBV_SEND_SIGNALED))
+			conn->waits |= BRAID_WAIT_FLUSH;
+		return true;
+	}
+	return false;
+}
+
 static unsigned int send_flags(struct braid_conn *conn,
 			       const struct braid_op *op, size_t len)
 {
@@ -154,8 +180,7 @@ static unsigned int send_flags(struct braid_conn *conn,
 	unsigned int flags =
 		awaited ? IBV_SEND_SIGNALED : braid_conn_pace(conn);
 
-	/* siw rejects IBV_SEND_FENCE on a READ, so it is left out. */
-	if (op->flags & FI_FENCE && op->kind != BRAID_OP_READ)
+	if (is_fenced(op) && device_fences(conn))
 		flags |= IBV_SEND_FENCE;
 	return flags |
 	       (op->kind <= BRAID_OP_WRITE && len && len <= conn->inline_size &&
@@ -172,6 +197,7 @@ static bool add_request(struct braid_conn *conn, struct braid_op *op,
 	bool message = braid_op_is_message(op);
 
 	if (braid_lane_ops_outstanding(conn->ordered) >= (int64_t)conn->size ||
+	    (is_fenced(op) && !device_fences(conn) && awaits_read(conn, op)) ||
 	    (message && !braid_credit_is_left(conn) &&
 	     !braid_credit_renew(conn)))
 		return false;

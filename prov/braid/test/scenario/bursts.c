@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What shares a signal, a flush or a COUNT, and still ends by itself. */
+/* What shares a signal, a flush or a COUNT, or waits behind a READ. */
 #include "bed.h"
 
 #define WORD sizeof(uint64_t)
@@ -69,6 +69,39 @@ static void burst_of_puts_has_one_count(void)
 	bed_close();
 }
 
+static void add_one(void)
+{
+	FX_POST(a, fi_atomic(a->ep, &(uint64_t){ 1 }, 1, NULL, a->peer_addr,
+			     a->peer_buf, a->peer_key, FI_UINT64, FI_SUM,
+			     a->buf + WORD));
+}
+
+/* Soft-RoCE gets no fence, so braid itself holds the atomic back. */
+static void atomic_awaits_the_read_before_it(void)
+{
+	uint64_t posted, done;
+
+	bed_open("rxe", (struct fx_config){ .type = FI_EP_RDM,
+					    .caps = FI_ATOMIC,
+					    .counters = true,
+					    .own_keys = true,
+					    .lanes = 1 });
+	add_one();
+	fx_find_tx(a, WORD);
+	done = fi_cntr_read(a->tx_cntr);
+	CHECK(sim_delay_qp(bed_newest_qp(), 200));
+	fx_post(a, &(struct fx_request){ .op = FX_READ, .len = WORD });
+	posted = fx_lane(a->ep, 0).operations;
+	add_one();
+	CHECK(fx_lane(a->ep, 0).operations == posted ||
+	      fi_cntr_read(a->tx_cntr) > done);
+	fx_find_tx(a, 0);
+	fx_find_tx(a, WORD);
+	CHECK_EQ(*(uint64_t *)a->buf, 1);
+	CHECK_EQ(*(uint64_t *)b->buf, 2);
+	bed_close();
+}
+
 /* An RTS is an operation of the provider's own, which must report nothing. */
 static void lost_offers_fail_once_each(void)
 {
@@ -108,6 +141,7 @@ static void finished_receive_leaves_nothing_to_flush(void)
 
 static const struct fx_case cases[] = {
 	FX_CASE(burst_of_puts_has_one_count),
+	FX_CASE(atomic_awaits_the_read_before_it),
 	FX_CASE(lost_offers_fail_once_each),
 	FX_CASE(finished_receive_leaves_nothing_to_flush),
 };

@@ -43,6 +43,7 @@ struct sim_profile {
 	bool live_psn; /* a query gives the PSN that a QP expects now */
 	/* Late receives wait, and local faults are flushes. */
 	bool flushes_lazily;
+	bool fence_stalls; /* when it is retried, so none may be posted */
 	bool no_dmabuf;
 	bool srq_leaks; /* a receive that is half filled is never flushed */
 	bool mana; /* no max_msg_sz, and any inline size, which it ignores */

@@ -34,6 +34,10 @@ static void check_opcode(const struct sim_qp *qp, const struct ibv_send_wr *wr)
 			      wr->opcode == IBV_WR_SEND_WITH_IMM) &&
 			     wr->wr.ud.ah && wr->wr.ud.ah->pd == qp->ibv.pd),
 		    "a UD request must be a SEND with an AH of its PD");
+	SIM_REQUIRE(!sim.profile->fence_stalls ||
+			    !(wr->send_flags & IBV_SEND_FENCE) ||
+			    qp->attr.dest_qp_num == qp->ibv.qp_num,
+		    "Soft-RoCE never ends the retry of a fenced request");
 	switch (wr->opcode) {
 	case IBV_WR_SEND:
 	case IBV_WR_RDMA_WRITE:
