@@ -44,6 +44,7 @@ struct braid_lane {
 	uint64_t uncounted; /* control requests left out of the statistics */
 	unsigned int ctrls, stripes, receives; /* control requests in the QP */
 	struct braid_list busy; /* those requests */
+	ssize_t window; /* what their stripes leave of braid_sizing_window() */
 	struct braid_list lost; /* requests that failed with the lane */
 	enum braid_lane_state state;
 	enum ibv_wc_status status; /* with which it has failed */

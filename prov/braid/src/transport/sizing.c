@@ -33,6 +33,11 @@ static size_t lasting(const struct braid_conn *conn, size_t us)
 			 bytes_in(conn, us));
 }
 
+size_t braid_sizing_window(const struct braid_conn *conn)
+{
+	return bytes_in(conn, HOST_BUSY_US + ROUND_TRIP_US);
+}
+
 size_t braid_sizing_threshold(const struct braid_conn *conn)
 {
 	if (braid_params.stripe_min_is_set)
@@ -54,20 +59,20 @@ size_t braid_sizing_stripe(const struct braid_conn *conn, size_t len,
 			   size_t lead)
 {
 	size_t largest = conn->ep->local.port_attr.max_msg_sz;
-	size_t lanes, full, window, stripe;
+	size_t lanes, full, held, stripe;
 
 	if (len < braid_params.stripe_min && len <= LARGEST_STRIPE)
 		return largest;
 	lanes = braid_conn_active_lanes(conn);
 	full = lasting(conn, HOST_BUSY_US + ROUND_TRIP_US);
-	window = BRAID_STRIPES_IN_FLIGHT * full;
-	largest = braid_min(braid_max(window, LARGEST_STRIPE), largest);
+	held = BRAID_STRIPES_IN_FLIGHT * full;
+	largest = braid_min(braid_max(held, LARGEST_STRIPE), largest);
 	if (lanes == 1 || len < braid_params.stripe_min)
 		return largest;
 
 	/* A share that its lane would be given all at once is left whole. */
 	stripe = share_of(len, lanes);
-	if (stripe > window)
+	if (stripe > held)
 		stripe = braid_max(stripe / STRIPES_PER_LANE, full);
 
 	/* What a long lead leaves is divided among the side lanes. */

@@ -9,7 +9,15 @@
 
 #include "transport/conn.h"
 
-#define BRAID_STRIPES_IN_FLIGHT 3 /* on one lane */
+/*
+ * A lane holds this many stripes, and short ones up to the second number until
+ * they fill its window.  Its other control slots are for flushes and answers.
+ */
+#define BRAID_STRIPES_IN_FLIGHT 3
+#define BRAID_SHORT_STRIPES_IN_FLIGHT (BRAID_CTRL_DEPTH - 4)
+
+/* The bytes that keep the port busy while the host posts nothing. */
+size_t braid_sizing_window(const struct braid_conn *conn);
 
 /*
  * The length from which RMA and MSG sends are striped, never below

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The worker's states of a connection and its lanes, and why it failed. */
 #include "transport/queue.h"
+#include "transport/sizing.h"
 
 /* A burst of faults can flush a sound request on a dozen lanes in a row. */
 #define MOST_STRIKES 48
@@ -51,6 +52,7 @@ struct braid_lane *braid_lane_adopt(struct braid_conn *conn,
 	lane->conn = conn;
 	lane->qp = cm->qp;
 	lane->mtu_shift = cm->mtu_shift;
+	lane->window = (ssize_t)braid_sizing_window(conn);
 	lane->rtr_due = conn->cm.rtr && cm->called;
 	braid_list_init(&lane->busy);
 	braid_list_init(&lane->lost);

@@ -53,6 +53,7 @@ static bool flush_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 static bool stripe_done(struct braid_ctrl *ctrl, const struct ibv_wc *wc)
 {
 	ctrl->lane->stripes--;
+	ctrl->lane->window += (ssize_t)ctrl->len;
 	return flush_done(ctrl, wc);
 }
 
@@ -84,6 +85,7 @@ static void post_stripe(struct braid_ctrl *ctrl)
 	};
 
 	ctrl->lane->stripes++;
+	ctrl->lane->window -= (ssize_t)ctrl->len;
 	ctrl->lane->bytes += ctrl->len;
 	striped->dirty |= (uint32_t)striped->write << ctrl->lane->cm.index;
 	braid_ctrl_post(ctrl, &wr);
@@ -125,14 +127,19 @@ static bool schedule_one(struct braid_striped *striped, struct braid_lane *lane,
 	return true;
 }
 
+static bool wants_stripe(const struct braid_lane *lane)
+{
+	return lane->stripes < BRAID_STRIPES_IN_FLIGHT ||
+	       (lane->window > 0 &&
+		lane->stripes < BRAID_SHORT_STRIPES_IN_FLIGHT);
+}
+
 /* The ordered lane loses a tie if it has had the transfer's lead. */
 static bool is_better(const struct braid_lane *lane,
 		      const struct braid_lane *best,
 		      const struct braid_striped *striped)
 {
-	if (!best)
-		return lane->stripes < BRAID_STRIPES_IN_FLIGHT;
-	return lane->stripes < best->stripes ||
+	return !best || lane->stripes < best->stripes ||
 	       (lane->stripes == best->stripes && striped->lead &&
 		best == lane->conn->ordered);
 }
@@ -146,7 +153,7 @@ static struct braid_lane *choose_lane(struct braid_conn *conn,
 		struct braid_lane *lane = conn->lanes[i];
 
 		if (lane && is_better(lane, best, striped) &&
-		    braid_lane_has_room(lane) &&
+		    wants_stripe(lane) && braid_lane_has_room(lane) &&
 		    (lane != conn->ordered ||
 		     braid_ordered_lane_is_clear(conn)))
 			best = lane;

@@ -141,6 +141,21 @@ static void check_bursts_fill_the_port(enum fi_ep_type type)
 	bed_close();
 }
 
+/* Each is far shorter than a round trip, and none waits for another's. */
+static void short_pulls_fill_the_wire(void)
+{
+	double trip = (double)timed_figures.delay_ns / 1000;
+	size_t len = 40 * FX_KIB;
+
+	timed_open((struct fx_config){ .type = FI_EP_RDM,
+				       .lanes = 1,
+				       .buf_size = FX_MIB },
+		   &timed_figures);
+	check_near(timed_run(TIMED_SEND, len, TIMED_BURST).arrived_us,
+		   3 * trip + timed_port_us(TIMED_BURST * len));
+	bed_close();
+}
+
 static uint64_t side_lane_bytes(void)
 {
 	return fx_lane(a->ep, 1).bytes + fx_lane(b->ep, 1).bytes;
@@ -209,6 +224,7 @@ static const struct fx_case cases[] = {
 	FX_CASE(rdm_trips),
 	FX_CASE(rdm_lanes_cost_little),
 	FX_CASE(rdm_bursts_fill_the_port),
+	FX_CASE(short_pulls_fill_the_wire),
 };
 
 FX_MAIN(cases)
