@@ -8,6 +8,7 @@
 #define ROUND_TRIP_US 3
 /* The host may post no stripe for as long as a registration takes. */
 #define HOST_BUSY_US 30
+#define WINDOW_US (HOST_BUSY_US + ROUND_TRIP_US)
 /* A transfer that lasts so many round trips loses under 5% to one more. */
 #define ROUND_TRIPS_TO_HIDE_ONE 24
 
@@ -35,7 +36,7 @@ static size_t lasting(const struct braid_conn *conn, size_t us)
 
 size_t braid_sizing_window(const struct braid_conn *conn)
 {
-	return bytes_in(conn, HOST_BUSY_US + ROUND_TRIP_US);
+	return bytes_in(conn, WINDOW_US);
 }
 
 size_t braid_sizing_threshold(const struct braid_conn *conn)
@@ -64,7 +65,7 @@ size_t braid_sizing_stripe(const struct braid_conn *conn, size_t len,
 	if (len < braid_params.stripe_min && len <= LARGEST_STRIPE)
 		return largest;
 	lanes = braid_conn_active_lanes(conn);
-	full = lasting(conn, HOST_BUSY_US + ROUND_TRIP_US);
+	full = lasting(conn, WINDOW_US);
 	held = BRAID_STRIPES_IN_FLIGHT * full;
 	largest = braid_min(braid_max(held, LARGEST_STRIPE), largest);
 	if (lanes == 1 || len < braid_params.stripe_min)
