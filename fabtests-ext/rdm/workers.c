@@ -1,68 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Endpoints of one domain that have workers of their own, or share some. */
-#include <poll.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <unistd.h>
 
-#include "../common/sibling.h"
+#include "sides.h"
 
-#define SIDES 4
 #define ELEMENTS 512
-#define PATIENCE_MS 60000
-
-static struct fx_side elder, sides[SIDES];
-static struct fx_side *const a = &sides[0], *const b = &sides[1];
-static atomic_size_t running;
 
 static size_t rounds(void)
 {
 	return fx_env_number("BRAID_ROUNDS", 60);
-}
-
-static void open_domain(const char *workers, struct fx_config config)
-{
-	fx_need_braid();
-	CHECK_OK(setenv("FI_BRAID_WORKERS", workers, 1));
-	if (!config.threading)
-		config.threading = FI_THREAD_DOMAIN;
-	if (config.type != FI_EP_MSG && config.type != FI_EP_DGRAM) {
-		config.caps |= FI_RMA | FI_ATOMIC;
-		config.no_desc = true;
-		config = fx_rdm(config);
-	}
-	fx_open(&elder, &config);
-}
-
-/* Sides 0 and 1 are each other's peers, and so are 2 and 3. */
-static void open_sides(const char *workers, struct fx_config config)
-{
-	open_domain(workers, config);
-	for (size_t i = 0; i < SIDES; i++) {
-		fx_sibling_open(&sides[i], &elder);
-		sides[i].ep = fx_endpoint(&sides[i], elder.info);
-	}
-	for (size_t i = 0; i < SIDES; i++)
-		fx_sibling_aim(&sides[i], &sides[i ^ 1]);
-	running = SIDES;
-}
-
-static void close_sides(void)
-{
-	for (size_t i = 0; i < SIDES; i++)
-		fx_sibling_close(&sides[i]);
-	fx_close(&elder);
-	fx_expect_workers(0);
-}
-
-static struct fid_cntr *open_counter(enum fi_wait_obj wait)
-{
-	struct fid_cntr *cntr;
-
-	CHECK_OK(fi_cntr_open(elder.domain,
-			      &(struct fi_cntr_attr){ .wait_obj = wait }, &cntr,
-			      NULL));
-	return cntr;
 }
 
 static void *exchange(void *object)
@@ -150,110 +97,6 @@ static void threads_with_automatic_progress(void)
 static void threads_outnumber_workers(void)
 {
 	run_threads("2", (struct fx_config){ .threading = FI_THREAD_FID });
-}
-
-static void *touch(void *object)
-{
-	fx_progress(object);
-	return NULL;
-}
-
-/* A rendezvous from a, which needs progress at b. */
-static void start_large_send(uint64_t seed)
-{
-	fx_trecv(b, 0, FX_LARGE, seed);
-	fx_tsend(a, 0, FX_LARGE, seed, seed);
-}
-
-/* b is polled by nobody, by this thread, and by a thread that has ended. */
-static void serve_unpolled(struct fx_config config, void (*await)(void))
-{
-	open_sides("4", config);
-	for (uint64_t seed = 0; seed < 3; seed++) {
-		start_large_send(seed);
-		await();
-		fx_find_rx(b, 0, FX_LARGE, seed);
-		if (seed)
-			fx_in_threads(touch, b, sizeof(*b), 1);
-	}
-	close_sides();
-}
-
-static void await_polling(void)
-{
-	fx_find_tx(a, 0);
-}
-
-static void await_reading(void)
-{
-	struct fi_cq_tagged_entry entry;
-
-	CHECK_EQ(fi_cq_sread(a->tx_cq, &entry, 1, NULL, PATIENCE_MS), 1);
-}
-
-static void await_descriptor(void)
-{
-	struct pollfd fd = { .events = POLLIN };
-	struct fi_cq_err_entry entry;
-	struct fid *fid = &a->tx_cq->fid;
-
-	CHECK_OK(fi_control(fid, FI_GETWAIT, &fd.fd));
-	while (!fx_poll(a->tx_cq, &entry))
-		if (!fi_trywait(elder.fabric, &fid, 1))
-			CHECK_EQ(poll(&fd, 1, PATIENCE_MS), 1);
-	CHECK_OK(entry.err);
-}
-
-/* b's descriptor is readied too, but nobody looks at it. */
-static void await_one_of_two(void)
-{
-	fi_trywait(elder.fabric, &(struct fid *){ &b->tx_cq->fid }, 1);
-	await_descriptor();
-}
-
-static void one_cq_read_serves_all(void)
-{
-	serve_unpolled((struct fx_config){ 0 }, await_polling);
-	serve_unpolled((struct fx_config){ .threading = FI_THREAD_SAFE },
-		       await_polling);
-}
-
-static void one_blocking_read_serves_all(void)
-{
-	serve_unpolled((struct fx_config){ .cq_wait = FI_WAIT_UNSPEC },
-		       await_reading);
-	serve_unpolled((struct fx_config){ .cq_wait = FI_WAIT_YIELD },
-		       await_reading);
-}
-
-static void one_descriptor_serves_all(void)
-{
-	serve_unpolled((struct fx_config){ .cq_wait = FI_WAIT_FD },
-		       await_descriptor);
-	serve_unpolled((struct fx_config){ .cq_wait = FI_WAIT_FD },
-		       await_one_of_two);
-}
-
-/* No read comes back empty, as each follows a peek that finds a message. */
-static void busy_cq_serves_all(void)
-{
-	struct fx_side *busy = &sides[2];
-	struct fi_cq_tagged_entry entry;
-	double since = 0;
-
-	open_sides("4", (struct fx_config){ 0 });
-	fx_tsend(&sides[3], 0, 8, 1, 1);
-	fx_await_arrival(busy, 1);
-	fx_trecv(b, 0, 8, 2);
-	fx_tsend(a, 0, 8, 2, 2);
-	while (memcmp(a->buf, b->buf, 8) != 0) {
-		fx_post_trecv(busy,
-			      (struct fx_tagged){ .tag = 1, .flags = FI_PEEK });
-		CHECK_EQ(fi_cq_read(busy->rx_cq, &entry, 1), 1);
-		fx_idle(&since, "the other endpoints' progress");
-	}
-	fx_find_rx(b, 0, 8, 2);
-	close_sides();
 }
 
 static void sharing_a_cq_shares_a_worker(void)
@@ -371,46 +214,6 @@ static void atomics_across_workers(void)
 	close_sides();
 }
 
-static void *read_one(void *object)
-{
-	struct fx_side *side = object;
-	struct fi_cq_tagged_entry entry;
-
-	CHECK_EQ(fi_cq_sread(side->rx_cq, &entry, 1, NULL, PATIENCE_MS), 1);
-	return NULL;
-}
-
-/* The CQ changes its worker under two threads that are waiting for it. */
-static void enable_under_readers(enum fi_wait_obj wait)
-{
-	pthread_t threads[2];
-
-	open_domain("4", (struct fx_config){ .threading = FI_THREAD_SAFE,
-					     .cq_wait = wait });
-	elder.ep = fx_endpoint(&elder, elder.info);
-	fx_sibling_open(a, &elder);
-	for (size_t i = 0; i < FX_COUNT(threads); i++)
-		CHECK_OK(pthread_create(&threads[i], NULL, read_one, a));
-	usleep(20000);
-	a->ep = fx_endpoint(a, elder.info);
-	fx_sibling_aim(&elder, a);
-	for (size_t i = 0; i < FX_COUNT(threads); i++) {
-		fx_trecv(a, 8 * i, 8, 1);
-		fx_tsend(&elder, 8 * i, 8, 1, i);
-	}
-	for (size_t i = 0; i < FX_COUNT(threads); i++)
-		CHECK_OK(pthread_join(threads[i], NULL));
-	CHECK_PAYLOAD(a->buf + 8, 8, 1);
-	fx_sibling_close(a);
-	fx_close(&elder);
-}
-
-static void enabling_under_readers(void)
-{
-	enable_under_readers(FI_WAIT_UNSPEC);
-	enable_under_readers(FI_WAIT_YIELD);
-}
-
 static void *set_options(void *ep)
 {
 	while (running)
@@ -441,72 +244,6 @@ static void enabling_under_a_control_call(void)
 		CHECK_OK(pthread_join(thread, NULL));
 		fx_sibling_aim(side, &elder);
 	}
-	close_sides();
-}
-
-static void *read_until_signal(void *cq)
-{
-	struct fi_cq_tagged_entry entry;
-
-	running++;
-	CHECK_EQ(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAGAIN);
-	return NULL;
-}
-
-static void one_signal_ends_all_reads(void)
-{
-	pthread_t threads[3];
-
-	open_domain("4", (struct fx_config){ .threading = FI_THREAD_SAFE,
-					     .cq_wait = FI_WAIT_UNSPEC });
-	for (size_t i = 0; i < FX_COUNT(threads); i++)
-		CHECK_OK(pthread_create(&threads[i], NULL, read_until_signal,
-					elder.rx_cq));
-	while (running < FX_COUNT(threads))
-		usleep(1000);
-	usleep(500000);
-	CHECK_OK(fi_cq_signal(elder.rx_cq));
-	for (size_t i = 0; i < FX_COUNT(threads); i++)
-		CHECK_OK(pthread_join(threads[i], NULL));
-	fx_close(&elder);
-}
-
-/* The blocking call stands for another thread's. */
-static void counter_wait_leaves_the_descriptor_alone(void)
-{
-	struct pollfd fd = { .events = POLLIN };
-	struct fid_cntr *cntr;
-
-	open_domain("4", (struct fx_config){ .threading = FI_THREAD_SAFE });
-	cntr = open_counter(FI_WAIT_FD);
-	CHECK_OK(fi_control(&cntr->fid, FI_GETWAIT, &fd.fd));
-	CHECK_OK(fi_trywait(elder.fabric, &(struct fid *){ &cntr->fid }, 1));
-	CHECK_OK(fi_cntr_add(cntr, 1));
-	CHECK_EQ(fi_cntr_wait(cntr, 2, 10), -FI_ETIMEDOUT);
-	CHECK_EQ(poll(&fd, 1, 0), 1);
-	CHECK_OK(fi_close(&cntr->fid));
-	fx_close(&elder);
-}
-
-static void poll_set_of_all_workers(void)
-{
-	struct fid_poll *set;
-	double since = 0;
-	void *contexts[SIDES];
-
-	open_sides("4", (struct fx_config){ 0 });
-	CHECK_OK(fi_poll_open(elder.domain, &(struct fi_poll_attr){ 0 }, &set));
-	for (size_t i = 0; i < SIDES; i++)
-		CHECK_OK(fi_poll_add(set, &sides[i].rx_cq->fid, 0));
-	for (size_t i = 0; i < SIDES; i++) {
-		fx_trecv(&sides[i], 8, 8, 1);
-		fx_tsend(&sides[i], 0, 8, 1, i);
-	}
-	while (fi_poll(set, contexts, SIDES) != SIDES)
-		fx_idle(&since, "all members of a poll set");
-	for (size_t i = 0; i < SIDES; i++)
-		fx_find_rx(&sides[i], 8, 8, i ^ 1);
-	CHECK_OK(fi_close(&set->fid));
 	close_sides();
 }
 
@@ -648,19 +385,11 @@ static const struct fx_case cases[] = {
 	FX_CASE(threads_at_level_safe),
 	FX_CASE(threads_with_automatic_progress),
 	FX_CASE(threads_outnumber_workers),
-	FX_CASE(one_cq_read_serves_all),
-	FX_CASE(one_blocking_read_serves_all),
-	FX_CASE(one_descriptor_serves_all),
-	FX_CASE(busy_cq_serves_all),
 	FX_CASE(sharing_a_cq_shares_a_worker),
 	FX_CASE(cqs_of_two_workers),
 	FX_CASE(counter_of_all_workers),
 	FX_CASE(atomics_across_workers),
-	FX_CASE(enabling_under_readers),
 	FX_CASE(enabling_under_a_control_call),
-	FX_CASE(one_signal_ends_all_reads),
-	FX_CASE(counter_wait_leaves_the_descriptor_alone),
-	FX_CASE(poll_set_of_all_workers),
 	FX_CASE(closing_serves_a_sibling),
 	FX_CASE(msg_workers_are_bounded),
 	FX_CASE(msg_receive_contexts),
