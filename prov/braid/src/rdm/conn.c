@@ -296,6 +296,8 @@ static const struct braid_conn_ops conn_ops = {
 	.drained = drained,
 	.recall = braid_rdm_recall,
 	.missed = braid_key_missed,
+	.bounced = braid_txbuf_sent,
+	.unload = braid_txbuf_unload_all,
 };
 
 struct braid_rdm_conn *braid_rdm_conn_find(const struct braid_rdm_ep *rdm,

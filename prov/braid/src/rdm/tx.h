@@ -35,6 +35,9 @@ void braid_txbuf_unload(struct braid_rdm_conn *conn, struct braid_op *op);
 void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error);
 void braid_txbuf_read(struct braid_op *op, const struct braid_error *error);
 
+/* For struct braid_conn_ops. */
+void braid_txbuf_unload_all(struct braid_op *first, unsigned int count);
+
 /* Has it report to nobody after all. */
 void braid_txbuf_silence(struct braid_op *op);
 

@@ -104,7 +104,9 @@ static BRAID_INLINE void complete_alike(struct braid_conn *conn, bool reported)
 		last = op;
 		op = op->next;
 	} while (op && op->seq <= done && op->flags == flags &&
-		 op->flushes == flushes && !op->finish);
+		 op->flushes == flushes && op->finish == first->finish);
+	if (first->finish)
+		conn->ops->unload(first, count);
 	conn->flushing -= flushes ? count : 0;
 	unlink_through(conn, last, count);
 	braid_pool_put_list(&conn->transport->ops.pool, first, last);
@@ -125,7 +127,8 @@ void braid_queue_complete(struct braid_conn *conn)
 			    !braid_op_is_refused(op))
 				return;
 			fail_first(conn);
-		} else if (op->finish || conn->next || conn->compound) {
+		} else if ((op->finish && op->finish != conn->ops->bounced) ||
+			   conn->next || conn->compound) {
 			complete_first(conn, NULL);
 		} else if (op->flags & FI_COMPLETION) {
 			complete_alike(conn, true);

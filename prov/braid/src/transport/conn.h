@@ -85,6 +85,13 @@ struct braid_conn_ops {
 	void (*recall)(struct braid_conn *conn, struct braid_op *op);
 	void (*missed)(struct braid_conn *conn, struct braid_op *op);
 
+	/*
+	 * A finish() that only reports and gives back a bounce buffer, and what
+	 * does the second of those for so many operations in a row.
+	 */
+	void (*bounced)(struct braid_op *op, const struct braid_error *error);
+	void (*unload)(struct braid_op *first, unsigned int count);
+
 	/* MSG's rendezvous.  The stage that a send which may start goes to. */
 	enum braid_op_stage (*start_send)(struct braid_conn *conn,
 					  struct braid_op *op);
