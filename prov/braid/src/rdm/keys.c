@@ -192,15 +192,17 @@ void braid_keys_heard(struct braid_rdm_conn *conn,
 static bool send_count(struct braid_rdm_conn *conn, struct braid_key *key)
 {
 	bool asks = conn->counts_unasked + 1 == MOST_UNHEARD / 2;
-	struct braid_packet count = { .type = BRAID_PACKET_COUNT,
-				      .id = asks ? MOST_UNHEARD / 2 : 0,
-				      .len = key->due[BRAID_ACCESS_WRITE],
-				      .reads = key->due[BRAID_ACCESS_READ],
-				      .data = key->due[BRAID_ACCESS_BOTH],
-				      .key = key->node.key };
+	struct braid_packet count;
+	struct braid_op *op;
 	char *unused;
-	struct braid_op *op = braid_packet_load(conn, &count, &unused);
 
+	braid_packet_init(&count, BRAID_PACKET_COUNT);
+	count.id = asks ? MOST_UNHEARD / 2 : 0;
+	count.len = key->due[BRAID_ACCESS_WRITE];
+	count.reads = key->due[BRAID_ACCESS_READ];
+	count.data = key->due[BRAID_ACCESS_BOTH];
+	count.key = key->node.key;
+	op = braid_packet_load(conn, &count, &unused);
 	if (!op)
 		return false;
 	op->flags |=
