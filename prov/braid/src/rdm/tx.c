@@ -92,13 +92,9 @@ void braid_txbuf_sent(struct braid_op *op, const struct braid_error *error)
 void braid_txbuf_unload_all(struct braid_op *first, unsigned int count)
 {
 	struct braid_rdm_conn *conn = braid_rdm_conn_of(first->conn);
-	struct braid_pool *bounces = &conn->rdm->bounces.pool;
 
 	for (struct braid_op *op = first; count; op = op->next, count--) {
-		struct braid_bounce *bounce = op->user[0];
-
-		++*bounce->quota;
-		braid_pool_put(bounces, bounce);
+		braid_txbuf_unload(conn, op);
 		op->finish = NULL;
 		op->wr.done = braid_op_done;
 	}
